@@ -1,0 +1,1 @@
+"""Gaussian-process models with any noise."""

@@ -1,0 +1,13 @@
+"""What bayesgp raises and warns with."""
+
+
+class InputError(ValueError):
+    """The data, the model or an option is wrong. The message names the cause."""
+
+
+class UnsupportedError(ValueError):
+    """A method cannot serve this model. The message names those that can."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A result is doubtful. The message says what to try."""
