@@ -1,0 +1,165 @@
+"""X as a matrix of numbers, by a recipe that is learnt at the fit and kept for prediction."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesgp.data.cells import are_dates, as_frame, check_present, days, numbers, text, try_numbers
+from bayesgp.data.messages import listed, nearest_names, quoted, refuse
+from bayesgp.errors import InputError
+
+MAX_CATEGORIES = 200
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column as the user gave it. A category's levels are kept as text."""
+
+    name: str
+    kind: Literal["number", "category", "date"]
+    levels: tuple[str, ...] = ()
+
+    @classmethod
+    def learn(cls, cells: pd.Series) -> Column:
+        """Text is a category, unless half of its cells or more are numbers, or dates."""
+        if cells.dtype.kind in "biufm":
+            return cls(cells.name, "number")
+        check_present(cells)
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            levels = list(dict.fromkeys(map(text, cells.cat.categories)))
+        elif are_dates(cells).mean() >= 0.5:
+            return cls(cells.name, "date")
+        elif np.isnan(try_numbers(cells)).mean() <= 0.5:
+            numbers(cells, "Correct the cells, or give the column the dtype 'category'.")
+            return cls(cells.name, "number")
+        else:
+            levels = sorted(set(map(text, cells)))
+        if len(levels) > MAX_CATEGORIES:
+            raise InputError(
+                f"Column {quoted(cells.name)} has {len(levels):,} categories ({listed(levels, 3)}); the limit is "
+                f"{MAX_CATEGORIES}. Drop it if it is an identifier, or merge its rare levels."
+            )
+        return cls(cells.name, "category", tuple(levels))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the encoded columns. Two levels share one 0/1 column; more have one each."""
+        levels = self.levels[1:] if len(self.levels) == 2 else self.levels
+        return tuple(f"{self.name}={level}" for level in levels) or (self.name,)
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        """Shape (n, len(names))."""
+        if self.kind != "category":
+            return (days(cells) if self.kind == "date" else numbers(cells))[:, None]
+        check_present(cells)
+        found = pd.Index(self.levels).get_indexer([text(cell) for cell in cells])
+        refuse(cells, found < 0, "has a category that the fit did not see", f"It saw {listed(self.levels)}.")
+        return np.eye(len(self.levels))[found, -len(self.names) :]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How X becomes a float64 matrix. Nothing is centred or scaled.
+
+    `flat` says that X was 1-D, and `named` that it came with column names, by which later frames are matched.
+    """
+
+    columns: tuple[Column, ...]
+    flat: bool = False
+    named: bool = False
+
+    @classmethod
+    def learn(cls, X: Any) -> Inputs:
+        """Read the columns of a list, an array, a Series or a DataFrame, and check every cell."""
+        frame, flat = as_frame(X, "X")
+        named = _has_names(X)
+        names = [str(name) if named else f"x{j}" for j, name in enumerate(frame.columns)]
+        _check_distinct(names)
+        frame = frame.set_axis(names, axis=1)
+        inputs = cls(tuple(Column.learn(cells) for _, cells in frame.items()), flat, named)
+        inputs.encode(frame)
+        return inputs
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The name of each encoded column."""
+        return tuple(name for column in self.columns for name in column.names)
+
+    @cached_property
+    def owners(self) -> tuple[str, ...]:
+        """The name of the source column of each encoded column."""
+        return tuple(column.name for column in self.columns for _ in column.names)
+
+    def encode(self, X: Any) -> np.ndarray:
+        """A fresh float64 matrix of shape (n, len(names))."""
+        frame = self._select(X)
+        if self._all_numbers and all(dtype.kind in "biuf" for dtype in frame.dtypes):
+            matrix = np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C")
+            if np.isfinite(matrix).all():
+                return matrix
+        return np.hstack([column.encode(frame[column.name]) for column in self.columns])
+
+    def axis(self, j: int, values: ArrayLike) -> np.ndarray:
+        """Encoded values of column j as a plot should show them: datetime64 for dates, otherwise as they are."""
+        values = np.asarray(values, dtype=np.float64)
+        if any(column.kind == "date" and column.name == self.owners[j] for column in self.columns):
+            return np.round(values * 86_400e3).astype("datetime64[ms]")
+        return values
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        columns = [{"name": each.name, "kind": each.kind, "levels": list(each.levels)} for each in self.columns]
+        return {"columns": columns, "flat": self.flat, "named": self.named}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Inputs:
+        """The inverse of `to_dict`."""
+        columns = tuple(Column(each["name"], each["kind"], tuple(each["levels"])) for each in saved["columns"])
+        return cls(columns, saved["flat"], saved["named"])
+
+    @property
+    def _all_numbers(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
+    def _select(self, X: Any) -> pd.DataFrame:
+        """The fit's columns of X, in the fit's order and under its names."""
+        frame, flat = as_frame(X, "X")
+        wanted = [column.name for column in self.columns]
+        if _has_names(X) and not (flat and self.flat):
+            given = [str(name) for name in frame.columns]
+            place = {name: j for j, name in enumerate(given)}
+            absent = [name for name in wanted if name not in place]
+            if not absent:
+                used = set(wanted)
+                _check_distinct([name for name in given if name in used])
+                return frame.iloc[:, [place[name] for name in wanted]].set_axis(wanted, axis=1)
+            if self.named:
+                raise InputError(f"X lacks the fit's column {listed(absent)}. {nearest_names(absent[0], given)}")
+        elif self.named and len(wanted) > 1 and not self._all_numbers:
+            raise InputError(f"The fit has categories or dates, so X must be a DataFrame with {listed(wanted)}.")
+        if frame.shape[1] != len(wanted):
+            advice = f" For a single row, give X the shape (1, {len(wanted)})." if flat else ""
+            raise InputError(f"X has {frame.shape[1]} column(s), but the fit has {len(wanted)}.{advice}")
+        return frame.set_axis(wanted, axis=1)
+
+
+def check_lengths(X: np.ndarray, y: np.ndarray) -> None:
+    """Refuse an X and a y of different lengths."""
+    if len(X) != len(y):
+        raise InputError(f"X has {len(X)} rows but y has {len(y)}: their lengths must be the same.")
+
+
+def _has_names(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) or (isinstance(X, pd.Series) and X.name is not None)
+
+
+def _check_distinct(names: list[str]) -> None:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise InputError(f"X has duplicate column names: {listed(repeated)}.")

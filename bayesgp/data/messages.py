@@ -1,0 +1,45 @@
+"""Phrases that the errors about data share."""
+
+import difflib
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesgp.errors import InputError
+
+
+def quoted(value: object) -> str:
+    """A value as a message shows it: short, on one line, and in quotes if it is text."""
+    if isinstance(value, str):
+        return repr(str(value) if len(value) <= 60 else value[:57] + "...")
+    return " ".join(str(value).split())[:60]
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    """The first few values, and how many are left out."""
+    items = list(values)
+    return ", ".join(map(quoted, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def nearest_names(name: object, names: Iterable[object]) -> str:
+    """A sentence to follow an unknown name: "Did you mean 'sex'?", or the choices when none is close."""
+    known = {str(each).casefold(): str(each) for each in names}
+    close = difflib.get_close_matches(str(name).strip().casefold(), known, n=3)
+    if close:
+        return f"Did you mean {' or '.join(quoted(known[each]) for each in close)}?"
+    return f"The choices are {listed(known.values())}." if known else "There is nothing to choose from."
+
+
+def bad_rows(cells: pd.Series, bad: ArrayLike, values: bool = True) -> str:
+    """The first rows marked bad, by their index: "rows 3 ('abc'), 7 ('x')"."""
+    found = cells[np.asarray(bad, dtype=bool)]
+    first = ", ".join(f"{row} ({quoted(cell)})" if values else str(row) for row, cell in found.iloc[:5].items())
+    return f"row{'s' * (len(found) > 1)} {first}" + (f" and {len(found) - 5:,} more" if len(found) > 5 else "")
+
+
+def refuse(cells: pd.Series, bad: ArrayLike, problem: str, advice: str = "", values: bool = True) -> None:
+    """Raise an InputError with the column's name and the first bad rows, if there are any."""
+    if np.any(bad):
+        raise InputError(f"Column {quoted(cells.name)} {problem} in {bad_rows(cells, bad, values)}. {advice}".strip())
