@@ -15,7 +15,9 @@ ISO_DATE = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d.*)?)?"
 
 def as_frame(data: Any, what: str) -> tuple[pd.DataFrame, bool]:
     """The data as a frame that is not empty, and whether they were 1-D. Masked cells become missing."""
-    if not isinstance(data, pd.DataFrame | pd.Series):
+    if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        data = pd.Series(data)
+    elif not isinstance(data, pd.DataFrame | pd.Series):
         data = _as_array(data, what)
     if 0 in data.shape:
         raise InputError(f"{what} is empty: its shape is {data.shape}.")

@@ -21,4 +21,4 @@ def load(name: str) -> pd.DataFrame:
     if name == "coal_yearly":
         years = load("coal")["date"].to_numpy().astype(np.int64)
         return pd.DataFrame({"year": np.arange(1851, 1963), "disasters": np.bincount(years - 1851)})
-    return pd.read_csv(_FOLDER / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(_FOLDER / f"{name}.csv")
