@@ -39,7 +39,7 @@ def _as_array(data: Any, what: str) -> np.ndarray:
         array = np.array(data, dtype=object)
     elif array.dtype.kind == "V" or array.dtype == np.float16:  # JAX's short floats, which pandas lacks
         array = array.astype(np.float64)
-    return np.where(data.mask, None, array) if np.ma.is_masked(data) else array
+    return np.where(data.mask, np.array(None), array) if np.ma.is_masked(data) else array
 
 
 def check_present(cells: pd.Series) -> None:

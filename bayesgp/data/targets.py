@@ -34,7 +34,7 @@ class Target:
         """
         if kind not in KINDS:
             raise InputError(f"There is no kind of target {kind!r}. {nearest_names(kind, KINDS)}")
-        cells = _column(y)
+        cells = as_column(y)
         target = cls(kind, cells.name, () if kind in ("real", "count") else _classes(cells, kind, count))
         target.encode(cells)
         return target
@@ -55,7 +55,7 @@ class Target:
         """A fresh array of shape (n,): the codes of classes, otherwise float64."""
         if (codes := self.codes) is not None:
             return codes[self.index(y)]
-        cells = _column(y, self.name)
+        cells = as_column(y, self.name)
         values = numbers(cells, "Labels need a classifier, such as models.probit or models.softmax.")
         if self.kind == "count":
             refuse(cells, values < 0, "has negative counts")
@@ -66,7 +66,7 @@ class Target:
         """The position of each label in `classes`."""
         if not self.labels:
             raise InputError(f"Column {quoted(self.name)} is a {self.kind} target, which has no classes.")
-        cells = _column(y, self.name)
+        cells = as_column(y, self.name)
         check_present(cells)
         place = {label: i for i, label in enumerate(self.labels)}
         found = np.array([place.get(cell, -1) for cell in cells], dtype=np.int64)
@@ -83,7 +83,8 @@ class Target:
         return cls(saved["kind"], saved["name"], tuple(saved["classes"]))
 
 
-def _column(y: Any, name: str = "y") -> pd.Series:
+def as_column(y: Any, name: str = "y") -> pd.Series:
+    """y as a Series, under its own name if it has one."""
     frame, _ = as_frame(y, "y")
     if frame.shape[1] != 1:
         raise InputError(f"y must be one column, but its shape is {frame.shape}.")

@@ -1,0 +1,87 @@
+"""How people write one cell: a missing value, a number, a date, a name."""
+
+import datetime
+import re
+import unicodedata
+
+from bayesgp.data.cells import ISO_DATE, text
+
+# In lower case. The first set is missing in any column; the second may be a level, as in none/mild/severe or +/-.
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "?"}
+    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+PERHAPS_MISSING = frozenset({"none", "nil", "missing", "-", "--", "–", "—", ".", ".."})
+TRUTH = {"true": True, "false": False}
+
+UNIT = re.compile(r" ?([%$€£¥₹]) ?")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{2,3}})*[{other} '’]\d{{3}})(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
+    )
+    for mark, other in (".,", ",.")
+}
+_PLAIN = {mark: str.maketrans(mark, ".", other + " '’") for mark, other in (".,", ",.")}
+
+_TIME = r"(,? \d\d?:\d\d.*)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
+YEAR_LAST = re.compile(rf"(\d\d?)[/.-] ?(\d\d?)[/.-] ?(\d{{4}}|\d\d){_TIME}")
+_PLAIN_DATE = re.compile(
+    rf"{ISO_DATE}|(?:\d{{4}}[/.-]\d\d?[/.-]\d\d?|(?:[a-z]{{3,9}},? )?"
+    rf"(?:{_DAY}[ -]?{_MONTH},?[ -]?(?:\d\d)?\d\d|{_MONTH} {_DAY},? \d{{4}})|(?:{_MONTH}[ -]|\d\d?/)\d{{4}}){_TIME}",
+    re.IGNORECASE,
+)
+
+
+def tidy(cell: object) -> object:
+    """Text without padding or invisible characters, and with one spelling of each accent. None is empty text."""
+    if not isinstance(cell, str):
+        return "" if cell is None else cell
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(cell.split())
+
+
+def key(name: object) -> str:
+    """A name or label without its padding and case."""
+    return text(tidy(name)).casefold()
+
+
+def number(cell: object, decimal: str) -> float | None:
+    """The cell's value under this decimal mark, or None. Reads 1,234.5, 1 234,5, $5, (5) and 5% (as 0.05)."""
+    if not isinstance(cell, str):
+        return float(cell) if hasattr(cell, "__float__") else None
+    digits = cell
+    if not _NUMBER[decimal].fullmatch(digits):
+        digits = UNIT.sub("", cell.replace("−", "-").replace("–", "-"), count=1)
+        if digits.startswith("(") and digits.endswith(")"):
+            digits = "-" + digits[1:-1]
+        if not _NUMBER[decimal].fullmatch(digits):
+            return None
+    return float(digits.translate(_PLAIN[decimal])) / (100 if "%" in cell else 1)
+
+
+def is_number(cell: object) -> bool:
+    """Whether the cell is a number under either decimal mark."""
+    return number(cell, ".") is not None or number(cell, ",") is not None
+
+
+def is_date(cell: object) -> bool:
+    """Whether the cell has the shape of a date."""
+    if isinstance(cell, str):
+        return bool(_PLAIN_DATE.fullmatch(cell) or YEAR_LAST.fullmatch(cell))
+    return isinstance(cell, datetime.date)
+
+
+def year_first(cell: object, order: str) -> str:
+    """A date such as 1/2/24 as 2024-02-01 or 2024-01-02. Two-digit years run from 1969 to 2068."""
+    if not (match := YEAR_LAST.fullmatch(str(cell))):
+        return str(cell)
+    first, second, year, time = match.groups("")
+    day, month = (first, second) if order == "day-first" else (second, first)
+    if int(month) > 12:
+        return ""  # pandas would swap the two
+    century = "" if len(year) == 4 else "19" if year >= "69" else "20"
+    return f"{century}{year}-{month:0>2}-{day:0>2}{time.lstrip(',')}"

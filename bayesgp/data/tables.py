@@ -1,0 +1,177 @@
+"""A user's file as a typed frame that `Inputs` and `Target` take as it is."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.data.cells import text
+from bayesgp.data.doubts import doubt
+from bayesgp.data.files import read_rows
+from bayesgp.data.inputs import MAX_CATEGORIES, Inputs
+from bayesgp.data.layout import find_table
+from bayesgp.data.messages import bad_rows, listed, nearest_names, quoted, refuse
+from bayesgp.data.options import DataWarning, ReadOptions
+from bayesgp.data.parsing import decimal_mark, find_kind, read_categories, read_dates, read_numbers
+from bayesgp.data.spelling import key
+from bayesgp.data.targets import Target
+from bayesgp.errors import InputError
+
+
+def read_table(
+    path: str | Path,
+    *,
+    target: str | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    **options: Any,
+) -> pd.DataFrame:
+    """Read training data from a CSV, TSV, xlsx or Parquet file. `options` are the fields of `ReadOptions`.
+
+    The index holds the file's row numbers. `attrs["target"]` is the target's name as the file spells it, and
+    `attrs["dropped"]` the number of rows that `drop_missing` removed. Text inputs become Categoricals, so that any
+    subset of the rows still knows every level.
+    """
+    settings = ReadOptions(**options)
+    wanted = [] if target is None else [target]
+    with _naming(path):
+        rows, separator = read_rows(Path(path), settings)
+        cells = find_table(rows, [*wanted, *drop, *categorical], settings.header_row, separator is not None)
+        names = cells.columns.tolist()
+        target = None if target is None else find_column(target, names)
+        dropped = {find_column(name, names) for name in drop}
+        if target in dropped:
+            raise InputError(f"Column {quoted(target)} is the target, so it cannot be dropped.")
+        cells = cells.loc[:, ~cells.columns.isin(dropped)]
+        if cells.shape[1] <= len(wanted):
+            raise InputError("No column is left to predict from.")
+        forced = {find_column(name, names) for name in categorical}
+        kinds = {name: "category" if name in forced else find_kind(column) for name, column in cells.items()}
+        frame, lost = _parse(cells, kinds, {}, settings, separator)
+        for name, column in frame.items():
+            if name != target:
+                _check_input(column, alone=frame.shape[1] == len(wanted) + 1)
+    frame.attrs = {"target": target, "dropped": lost}
+    return frame
+
+
+def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **options: Any) -> pd.DataFrame:
+    """Read test rows, or rows to predict, giving each column the meaning that it had at the fit.
+
+    The frame has the fit's columns under the fit's names, and the target's if one is given. Others are not looked at.
+    """
+    settings = ReadOptions(**options)
+    kinds: dict[str, str] = {column.name: column.kind for column in inputs.columns}
+    levels = {column.name: column.levels for column in inputs.columns}
+    if target is not None:
+        levels[target.name] = tuple(map(text, target.labels))
+        kinds[target.name] = "category" if target.labels and isinstance(target.labels[0], str) else "number"
+    with _naming(path):
+        rows, separator = read_rows(Path(path), settings)
+        cells = find_table(rows, kinds, settings.header_row, separator is not None)
+        names = cells.columns.tolist()
+        exact = set(names)
+        found = {name if name in exact else find_column(name, names): name for name in kinds}
+        if lacking := sorted(kinds.keys() - set(found.values())):
+            raise InputError(f"There is no column {listed(lacking)}.")
+        frame, lost = _parse(cells[list(found)].rename(columns=found), kinds, levels, settings, separator)
+        if target is not None:
+            target.encode(frame[target.name])
+    frame.attrs = {"target": None if target is None else target.name, "dropped": lost}
+    return frame
+
+
+def find_column(name: str, names: Iterable[str]) -> str:
+    """The name as the table spells it. Padding, case, and spaces for underscores are forgiven."""
+    names = list(names)
+    if name in names:
+        return name
+    matches = sorted({each for each in names if key(each).replace("_", " ") == key(name).replace("_", " ")})
+    if len(matches) > 1:
+        raise InputError(f"Column {quoted(name)} could be any of {listed(matches)}. Spell it exactly.")
+    if not matches:
+        advice = " Only one column was found: see --separator and --header-row." if len(names) == 1 else ""
+        raise InputError(f"There is no column {quoted(name)}. {nearest_names(name, names)}{advice}")
+    return matches[0]
+
+
+@contextmanager
+def _naming(path: str | Path) -> Iterator[None]:
+    """Start each error with the file's name."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: The file cannot be read: {error.strerror}.") from None
+
+
+def _parse(
+    cells: pd.DataFrame,
+    kinds: dict[str, str],
+    levels: dict[str, tuple[str, ...]],
+    options: ReadOptions,
+    separator: str | None,
+) -> tuple[pd.DataFrame, int]:
+    """The typed frame, and how many rows were dropped from it."""
+    if cells.columns.has_duplicates:
+        raise InputError(f"Several columns are named {listed(cells.columns[cells.columns.duplicated()])}. Rename them.")
+    columns = dict(cells.items())
+    marks = {name: options.decimal or decimal_mark(columns[name].tolist()) for name in kinds if kinds[name] == "number"}
+    file_marks = {mark for mark in marks.values() if mark}
+    parsed: dict[str, Any] = {}
+    for name, column in columns.items():
+        if kinds[name] == "category":
+            parsed[name] = read_categories(column, options, levels.get(name))
+        elif kinds[name] == "date":
+            parsed[name] = read_dates(column, options.dates)
+        else:
+            parsed[name] = read_numbers(column, marks.get(name), file_marks, separator)
+    keep = _complete_rows(columns, parsed, options.drop_missing)
+    typed = {name: _narrow(values[keep], kinds[name]) for name, values in parsed.items()}
+    return pd.DataFrame(typed, cells.index[keep]), int((~keep).sum())
+
+
+def _complete_rows(columns: dict[str, pd.Series], parsed: dict[str, Any], drop: bool) -> np.ndarray:
+    gaps = {name: pd.isna(values) for name, values in parsed.items()}
+    lost = np.any(list(gaps.values()), axis=0)
+    if not lost.any():
+        return ~lost
+    holed = [name for name, gap in gaps.items() if gap.any()]
+    if empty := [name for name in holed if gaps[name].all()]:
+        raise InputError(f"Column {listed(empty)} has no values. Fill it, or leave it out of the fit with --drop.")
+    if lost.all():
+        raise InputError(f"Every row has a missing cell, in {listed(holed)}. Leave such columns out with --drop.")
+    first = columns[holed[0]]
+    if not drop:
+        others = f"So has {listed(holed[1:], 5)}. " if holed[1:] else ""
+        advice = f"{others}Fill them, or give --drop-missing to leave out {lost.sum():,} of {len(lost):,} rows."
+        refuse(first, gaps[holed[0]], "has missing cells", advice, values=False)
+    message = f"Left out {lost.sum():,} of {len(lost):,} rows for missing cells in {listed(holed, 5)}"
+    warnings.warn(f"{message}: {bad_rows(first, lost, values=False)}.", DataWarning, stacklevel=2)
+    return ~lost
+
+
+def _narrow(values: Any, kind: str) -> Any:
+    """The plainest type that holds a complete column."""
+    if kind == "category":
+        return values.remove_unused_categories()
+    if kind == "truth":
+        return values.astype(bool)
+    if kind == "number" and (values == np.round(values)).all() and np.abs(values).max() < 2**53:
+        return values.astype(np.int64)
+    return values
+
+
+def _check_input(column: pd.Series, alone: bool) -> None:
+    if isinstance(column.dtype, pd.CategoricalDtype) and len(levels := column.cat.categories) > MAX_CATEGORIES:
+        raise InputError(
+            f"Column {quoted(column.name)} has {len(levels):,} categories ({listed(levels, 3)}); the limit is "
+            f"{MAX_CATEGORIES}. If it is an identifier, leave it out with --drop {quoted(column.name)}."
+        )
+    if message := doubt(column, alone):
+        warnings.warn(message, DataWarning, stacklevel=3)
