@@ -1,0 +1,35 @@
+"""bayesgp's NUTS at its default settings: four chains, one after another on the one core."""
+
+from importlib.metadata import version
+
+import arviz_base  # noqa: F401  (bayesgp imports ArviZ lazily, and imports are not timed)
+import arviz_stats  # noqa: F401
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesgp import NUTS, Model, fit, kernels, models
+from benchmarks.problems import AMPLITUDE_PRIOR, JITTER, NOISE_PRIOR, STUDENT_DF, Problem
+from benchmarks.run import Run, Settings, Stopwatch
+
+
+def _model(problem: Problem) -> Model:
+    rbf = kernels.RBF(
+        lengthscale=dist.LogNormal(*problem.lengthscale_prior),
+        amplitude=dist.LogNormal(*AMPLITUDE_PRIOR),
+        ard=problem.ard,
+    )
+    options: dict[str, object] = {"kernel": rbf + kernels.White(amplitude=JITTER**0.5), "mean": 0.0}
+    if problem.has_noise:
+        options["noise"] = dist.LogNormal(*NOISE_PRIOR)
+    if problem.likelihood == "student_t":
+        options["df"] = STUDENT_DF
+    return Model(getattr(models, problem.likelihood), **options)
+
+
+def sample(problem: Problem, settings: Settings) -> Run:
+    with Stopwatch() as clock:
+        result = fit(_model(problem), problem.X, problem.y, NUTS(draws=settings.draws), seed=settings.seed)
+    posterior = result.to_arviz(predictive=False).posterior
+    draws = {site: np.asarray(posterior[site]) for site in problem.sites}
+    versions = {name: version(name) for name in ("bayesgp", "numpyro", "jax")}
+    return Run(draws, int(result.diagnostics.divergences), clock, versions)
