@@ -21,9 +21,10 @@ RUN_HEADER = ["Problem", "Sampler", "Chains × draws", "ESS", "Wall s", "CPU s",
 NOTES = f"""\
 Smallest bulk ESS over the hyperparameters and t (normal500: the hyperparameters), per second, in a cold process on one
 core. Warm-up and compilation are counted; imports and Stan's C++ build are not. A peer runs one chain, so its
-compilation counts at a quarter. Seconds to ESS {TARGET_ESS} is a separate cold run of bayesgp, with its draws scaled
-from the first run's ESS and raised until it gets there. z compares posterior means between samplers in units of their
-Monte Carlo error; a sampler that disagrees scores nothing."""
+compilation counts at a quarter. bayesgp is charged its wall time, a peer the smaller of its wall and CPU time.
+Seconds to ESS {TARGET_ESS} is a separate cold run of bayesgp, with its draws scaled from the first run's ESS and raised
+until it gets there. z compares posterior means between samplers in units of their Monte Carlo error; a sampler that
+disagrees scores nothing."""
 
 
 def applies(sampler: str, problem: str) -> bool:
@@ -31,9 +32,12 @@ def applies(sampler: str, problem: str) -> bool:
     return problem != "normal500" or sampler in ("numpyro", OURS)
 
 
-def rate(record: Record) -> float:
-    """ESS a second."""
-    return record["ess"] / (record["wall_seconds"] - 0.75 * record["shared_seconds"])
+def rate(sampler: str, record: Record) -> float:
+    """ESS a second. A peer is not charged for time that its core gave to others, so a busy machine only hurts us."""
+    seconds = record["wall_seconds"] - 0.75 * record["shared_seconds"]
+    if sampler != OURS:
+        seconds *= min(1.0, record["cpu_seconds"] / record["wall_seconds"])
+    return record["ess"] / seconds
 
 
 def _number(value: float) -> str:
@@ -48,7 +52,7 @@ def _score_row(problem: str, measured: dict[str, Record]) -> tuple[list[str], fl
     """A problem's row, and our ratio to the best peer if both have a score."""
     verdict = agreement.check(measured)
     outliers = verdict.outliers if verdict else set()
-    rates = {sampler: rate(record) for sampler, record in measured.items() if sampler not in outliers}
+    rates = {sampler: rate(sampler, record) for sampler, record in measured.items() if sampler not in outliers}
     peers = [value for sampler, value in rates.items() if sampler != OURS]
     ratio = rates[OURS] / max(peers) if OURS in rates and peers else None
     cells = {sampler: "not measured" if applies(sampler, problem) else "–" for sampler in SAMPLERS}
