@@ -20,14 +20,17 @@ from bayesgp.errors import InputError
 Rows = dict[int, list[object]]  # by row number, without the empty rows
 
 
-def read_rows(path: Path, options: ReadOptions) -> tuple[Rows, str | None]:
-    """The rows, numbered as a spreadsheet shows them, and the separator if the file is text."""
+def read_rows(path: Path, options: ReadOptions, expected: Iterable[str]) -> tuple[Rows, str | None]:
+    """The rows, numbered as a spreadsheet shows them, and the separator if the file is text.
+
+    Of several sheets, the one that mentions an `expected` column name is read.
+    """
     if not path.is_file():
         raise InputError("This is a folder, not a file." if path.is_dir() else "There is no such file.")
     check_size(size=path.stat().st_size)
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        return _workbook(path, options.sheet), None
+        return _workbook(path, options.sheet, set(map(key, expected))), None
     if suffix in (".parquet", ".pq"):
         return _parquet(path), None
     if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".gz", ".zip"):
@@ -61,6 +64,8 @@ def _delimited(path: Path, options: ReadOptions) -> tuple[Rows, str]:
     declared = re.match(r"sep=(.)\n", content)  # Excel's hint
     separator = options.separator or (declared[1] if declared else _find_separator(content))
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
+    if separator != " ":
+        check_size(cells=content.count(separator))
     return _collect(_records(content, separator)), separator
 
 
@@ -106,7 +111,7 @@ def _opening(kind: str) -> Iterator[None]:
         raise InputError(f"The file cannot be read as {kind}: {tidy(str(error))}") from error
 
 
-def _workbook(path: Path, name: str | None) -> Rows:
+def _workbook(path: Path, name: str | None, expected: set[str]) -> Rows:
     with _opening("xlsx"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and other parts that hold no data
         with zipfile.ZipFile(path) as archive:
@@ -120,9 +125,14 @@ def _workbook(path: Path, name: str | None) -> Rows:
             for sheet in chosen:
                 sheet.reset_dimensions()  # the stored ones are often wrong
             filled = [sheet for sheet in chosen if any(cell is not None for row in sheet.values for cell in row)]
+            filled = [sheet for sheet in filled if _mentions(sheet.values, expected)] or filled
             if len(filled) > 1:
                 raise InputError(f"There are sheets {listed(sheet.title for sheet in filled)}. Name one with --sheet.")
             return _collect(filled[0].values) if filled else {}
+
+
+def _mentions(rows: Iterable[Sequence[object]], names: set[str]) -> bool:
+    return any(key(cell) in names for row in islice(rows, 200) for cell in row)
 
 
 def _parquet(path: Path) -> Rows:

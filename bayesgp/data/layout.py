@@ -64,11 +64,11 @@ def _find_header(rows: Rows, expected: set[str]) -> int:
     usual = statistics.median_high(width for width in widths.values() if width > 1 or max(widths.values()) == 1)
     if 2 * sum(width > 1 for width in widths.values()) < len(widths) and len(widths) > 20:
         usual = 1
-    wide = [place for place, width in widths.items() if 2 * width > usual]
-    for place in wide:
-        if not expected.isdisjoint(map(key, first[place])):
-            return place
-    header = next(place for place in wide if widths[place] >= usual - 1)
+    # The header of a saved data frame has no name over its index.
+    wide = [place for place, width in widths.items() if 2 * (width + (first[place][0] == "")) > usual]
+    if naming := [place for place in wide if not expected.isdisjoint(map(key, first[place]))]:
+        return naming[0]
+    header = next(place for place in wide if widths[place] >= usual - 1 and 2 * widths[place] > usual)
     below = next((row for place, row in first.items() if place > header), [])
     if _values(first[header]) and _values(first[header]) == _values(below):
         raise InputError(

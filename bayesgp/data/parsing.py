@@ -21,6 +21,7 @@ from bayesgp.data.spelling import (
     is_number,
     key,
     number,
+    tidy,
     year_first,
 )
 from bayesgp.errors import InputError
@@ -134,7 +135,7 @@ def _own_levels(cells: pd.Series, counts: Counter[str], options: ReadOptions) ->
 def _known_levels(cells: pd.Series, counts: Counter[str], options: ReadOptions, known: Sequence[str]) -> dict[str, str]:
     def loose(word: str) -> object:  # a spreadsheet rewrites 01 and 1.0 as 1, and True as TRUE
         value = number(word, ".")
-        return value if value is not None else key(word) if options.fold_case or key(word) in TRUTH else word
+        return value if value is not None else key(word) if options.fold_case or key(word) in TRUTH else tidy(word)
 
     times = Counter(map(loose, known))
     by_loose = {loose(level): level for level in known if times[loose(level)] == 1}

@@ -39,8 +39,9 @@ def read_table(
     settings = ReadOptions(**options)
     wanted = [] if target is None else [target]
     with _naming(path):
-        rows, separator = read_rows(Path(path), settings)
-        cells = find_table(rows, [*wanted, *drop, *categorical], settings.header_row, separator is not None)
+        expected = [*wanted, *drop, *categorical]
+        rows, separator = read_rows(Path(path), settings, expected)
+        cells = find_table(rows, expected, settings.header_row, separator is not None)
         names = cells.columns.tolist()
         target = None if target is None else find_column(target, names)
         dropped = {find_column(name, names) for name in drop}
@@ -71,7 +72,7 @@ def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **
         levels[target.name] = tuple(map(text, target.labels))
         kinds[target.name] = "category" if target.labels and isinstance(target.labels[0], str) else "number"
     with _naming(path):
-        rows, separator = read_rows(Path(path), settings)
+        rows, separator = read_rows(Path(path), settings, kinds)
         cells = find_table(rows, kinds, settings.header_row, separator is not None)
         names = cells.columns.tolist()
         exact = set(names)

@@ -44,6 +44,7 @@ def test_workbooks_and_parquet(tmp_path):
     table.set_index("when").to_parquet(tmp_path / "a.parquet")
     with pytest.raises(InputError, match=r"'Notes', 'Data'.*--sheet"):
         read_table(tmp_path / "a.xlsx")
+    assert read_table(tmp_path / "a.xlsx", target="y")["y"].tolist() == TABLE["y"]
     for frame, first in [(read_table(tmp_path / "a.xlsx", sheet="data"), 4), (read_table(tmp_path / "a.parquet"), 1)]:
         assert frame.to_dict("list") == table.to_dict("list")
         assert frame.index[0] == first and frame["wet"].dtype == bool
@@ -126,6 +127,12 @@ def test_missing_cells(file):
 def test_what_is_not_the_table_is_left_out_aloud(file, content):
     with pytest.warns(DataWarning, match="left out"):
         assert read_table(file(content), target="y").to_dict("list") == {"x": ["a", "b"], "y": [1, 2]}
+
+
+def test_one_column_saved_with_its_index(file):
+    with pytest.warns(DataWarning, match="no name"):
+        frame = read_like(file(",x\n0,1.5\n1,2.5\n"), Inputs.learn(pd.DataFrame({"x": [0]})))
+    assert frame.to_dict("list") == {"x": [1.5, 2.5]}
 
 
 def test_identifiers(file):
