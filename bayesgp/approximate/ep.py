@@ -1,0 +1,98 @@
+"""Expectation propagation with damped parallel updates. Minka (2001); Jylänki, Vanhatalo & Vehtari (2011)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from bayesgp.approximate.solution import Solution, conditioner, empty_like
+from bayesgp.covariance import Conditioned, Sites
+from bayesgp.covariance.sites import expand
+from bayesgp.program import Program
+from bayesgp.quadrature import Tilted, tilt
+from bayesgp.runtime import Array, with_gradient
+
+MAX_SWEEPS = 400
+
+
+class Settings(NamedTuple):
+    """How EP runs. These are arrays, so that other settings compile nothing."""
+
+    tolerance: Array  # on each row's moments, in posterior standard deviations
+    floor: Array  # the least site precision, relative to the cavity's; -inf allows negative ones
+    damping: Array  # the largest share of an update that is taken
+
+
+class _Sweep(NamedTuple):
+    """One look at a set of sites."""
+
+    posterior: Conditioned
+    tilted: Tilted
+    mean: Array
+    log_evidence: Array
+    matched: Sites  # the sites that match each row's tilted moments
+    mismatch: Array  # NaN if the posterior or a cavity is improper
+
+
+class _State(NamedTuple):
+    sweeps: Array
+    sites: Sites  # to look at next
+    good: Sites  # the last that were proper
+    mismatch: Array  # theirs
+    damping: Array
+    sweep: _Sweep
+
+
+def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solution:
+    """Sites such that each row's marginal has the mean and variance of its cavity times its true likelihood.
+
+    At a fixed point the evidence is stationary in the sites, so its gradient in θ holds them fixed.
+    """
+    covariances, held = program.covariances(theta), jax.lax.stop_gradient(theta)
+    condition = conditioner(covariances)
+
+    def look(sites: Sites) -> _Sweep:
+        posterior = condition(sites.precision)
+        u = posterior.mean(sites.shift)
+        f, v = expand(posterior.factors, u), posterior.marginals()[:, 0, 0]
+        mean, cavity_precision = f[:, 0], 1 / v - sites.precision[:, 0, 0]
+        cavity_mean = mean - sites.slope(f)[:, 0] / cavity_precision
+        tilted = tilt(lambda f: program.log_lik(held, f[:, None]), cavity_mean, cavity_precision**-0.5)
+
+        W = jnp.maximum(1 / tilted.variance - cavity_precision, settings.floor * cavity_precision)
+        slope = (tilted.mean - cavity_mean) * cavity_precision
+        matched = Sites.through(tilted.mean[:, None], slope[:, None], W[:, None, None])
+        errors = jnp.abs(tilted.mean - mean) / jnp.sqrt(v) + 0.5 * jnp.abs((W + cavity_precision) * v - 1)
+        overlap = 0.5 * (jnp.log(v * cavity_precision) - (mean - cavity_mean) ** 2 * cavity_precision)
+        log_evidence = jnp.sum(tilted.log_mass - overlap) - 0.5 * jnp.sum(u**2) - posterior.log_det
+        mismatch = jnp.where(jnp.isfinite(log_evidence + jnp.sum(errors)), jnp.max(errors), jnp.nan)
+        return _Sweep(posterior, tilted, f, log_evidence, matched, mismatch)
+
+    def update(state: _State) -> _State:
+        sweep = look(state.sites)
+        proper = ~jnp.isnan(sweep.mismatch)
+        faster = jnp.minimum(1.1 * state.damping, settings.damping)
+        damping = jnp.where(sweep.mismatch < state.mismatch, faster, jnp.maximum(0.7 * state.damping, 0.1))
+
+        def step(now: Array, matched: Array, good: Array) -> Array:
+            return jnp.where(proper, now + damping * (matched - now), good + 0.3 * (now - good))
+
+        sites = jax.tree.map(step, state.sites, sweep.matched, state.good)
+        good = jax.tree.map(lambda now, good: jnp.where(proper, now, good), state.sites, state.good)
+        return _State(state.sweeps + 1, sites, good, jnp.where(proper, sweep.mismatch, state.mismatch), damping, sweep)
+
+    def unfinished(state: _State) -> Array:
+        last_is_proper = ~jnp.isnan(state.sweep.mismatch)
+        return (state.mismatch > settings.tolerance) & (state.sweeps < MAX_SWEEPS + 20 * ~last_is_proper)
+
+    flat = jax.tree.map(jnp.zeros_like, start)
+    first = _State(0, start, flat, jnp.inf, 0.7 * settings.damping, empty_like(look, start))
+    state = jax.lax.while_loop(unfinished, update, first)
+    sweep, tilted = state.sweep, state.sweep.tilted
+
+    alpha = state.good.slope(sweep.mean)
+    log_lik = jax.vmap(lambda f: program.log_lik(theta, f[:, None]))(tilted.nodes)
+    weights = jax.lax.stop_gradient(jnp.exp(log_lik + tilted.log_weights - tilted.log_mass))
+    surrogate = jnp.sum(weights * log_lik) + sweep.posterior.pullback(covariances, alpha, alpha)
+    converged = state.mismatch <= 10 * settings.tolerance
+    return Solution(with_gradient(sweep.log_evidence, surrogate), state.good, sweep.mean, converged)

@@ -1,0 +1,127 @@
+"""The one outer loop: the evidence of any approximation as a function of θ, and its maximum."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.optimize import minimize
+
+from bayesgp.approximate.solution import Solver
+from bayesgp.covariance import Sites
+from bayesgp.errors import InputError
+from bayesgp.program import Program
+from bayesgp.runtime import Array, compiled
+
+REACH = 12.0  # the search stays within this many prior standard deviations, or as many e-folds if that is more
+LARGE = 1e9  # n r² C³ beyond which one evaluation is dear enough to search from one start only
+
+
+class Point(NamedTuple):
+    """An approximation at one θ."""
+
+    theta: np.ndarray
+    height: float  # the log evidence, plus the log prior unless the search is for type-II ML
+    gradient: np.ndarray  # of the height
+    log_evidence: float
+    sites: Sites
+    mean: np.ndarray
+    converged: bool
+
+
+@compiled
+def _evaluate(solver: Solver, program: Program, theta: Array, start: Sites, prior_weight: Array) -> Point:
+    def height(theta: Array) -> tuple[Array, Array]:
+        solution = solver(program, theta, start)
+        return solution.log_evidence + prior_weight * program.log_prior(theta), solution
+
+    (value, solution), gradient = jax.value_and_grad(height, has_aux=True)(theta)
+    return Point(theta, value, gradient, *solution)
+
+
+class Surface(NamedTuple):
+    """log p(y | θ) as a solver gives it, with log p(θ) added unless `prior` is off."""
+
+    solver: Solver
+    program: Program
+    prior: bool = True
+
+    def at(self, theta: np.ndarray, near: Point | None = None) -> Point:
+        """The approximation at θ, started from the sites of a point nearby. If it fails, its height is -inf."""
+        start = Sites.flat(*self.program.shape) if near is None else near.sites
+        point = _evaluate(self.solver, self.program, np.array(theta, dtype=float), start, np.array(float(self.prior)))
+        if not np.isfinite(point.height + point.gradient.sum()):
+            return point._replace(height=-np.inf, gradient=np.zeros(len(theta)), sites=start, converged=False)
+        return point._replace(height=float(point.height), log_evidence=float(point.log_evidence))
+
+    @property
+    def bound(self) -> np.ndarray:
+        """How far from 0 each entry of θ may go."""
+        return REACH * np.maximum(1, 1 / self.program.scale)
+
+    @property
+    def is_large(self) -> bool:
+        (n, C), r = self.program.shape, self.program.layout.width
+        return n * r**2 * C**3 > LARGE or n > 10_000
+
+    def climb(self, start: Point, tolerance: float, known: list[Point]) -> Point:
+        """The nearest maximum, by L-BFGS. The search ends early if it joins one that is `known`."""
+        best = start
+        unit = 1 / np.sqrt(max(1.0, np.linalg.norm(start.gradient)))  # makes the first step one prior sd at most
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best
+            point = best if np.allclose(x * unit, best.theta, rtol=0, atol=1e-13) else self.at(x * unit, best)
+            best = max(best, point, key=_merit)
+            if point.height == -np.inf:  # a wall that the line search can back away from
+                step = x - best.theta / unit
+                return 10 + abs(step @ best.gradient) * unit - best.height, 20 * step / (step @ step + 1e-300)
+            return -point.height, -point.gradient * unit
+
+        def stop_if_known(_: np.ndarray) -> None:
+            if any(_same_hill(best, other) for other in known):
+                raise StopIteration
+
+        bounds = np.c_[-self.bound, self.bound] / unit
+        options = {"ftol": 1e-6 * tolerance / max(1, len(start.mean)), "gtol": tolerance * unit, "maxiter": 300}
+        options |= {"maxls": 8, "maxcor": 30}
+        minimize(loss, start.theta / unit, jac=True, bounds=bounds, method="L-BFGS-B", options=options, callback=stop_if_known)
+        return best
+
+    def maxima(self, starts: int | None, rng: np.random.Generator, tolerance: float = 1e-3) -> list[Point]:
+        """Distinct local maxima, best first, from the prior's centre and the best of a wide screen around it."""
+        d = self.program.size
+        points = [self.at(np.zeros(d))]
+        if d and starts != 1:
+            count = (4 if self.is_large else 12) if starts is None else 4 * starts
+            screen = rng.permuted(np.tile(np.linspace(-3.5, 2, count), (d, 1)), axis=1).T / max(1, d / 4) ** 0.5
+            points += sorted((self.at(theta, points[0]) for theta in screen), key=_merit, reverse=True)
+        if self.is_large:
+            points.sort(key=_merit, reverse=True)
+        points = [point for point in points if point.height > -np.inf][: starts or (1 if self.is_large else 3)]
+        if not points:
+            raise InputError(
+                "The evidence is not finite at any hyperparameters tried. Check that fixed values and priors are in the "
+                "units of the data, and that the kernel is positive definite."
+            )
+        found: list[Point] = []
+        for point in points:
+            top = self.climb(point, tolerance, found) if d else point
+            if not any(_same_hill(top, other) for other in found):
+                found.append(top)
+        return sorted(found, key=_merit, reverse=True)
+
+    def covariance(self, top: Point) -> np.ndarray:
+        """The inverse Hessian at a maximum, from differences of the gradient; no direction is wider than 2 prior sds."""
+        d = len(top.theta)
+        steps = 0.1 * np.eye(d)
+        hessian = np.array([self.at(top.theta - s, top).gradient - self.at(top.theta + s, top).gradient for s in steps])
+        values, vectors = np.linalg.eigh((hessian + hessian.T).reshape(d, d) / 0.4)
+        return vectors / np.maximum(np.abs(values), 0.25) @ vectors.T
+
+
+def _merit(point: Point) -> tuple[bool, float]:
+    return bool(point.converged), point.height
+
+
+def _same_hill(point: Point, top: Point) -> bool:
+    return point.height <= top.height + 1e-3 and bool(np.max(np.abs(point.theta - top.theta), initial=0) < 0.15)

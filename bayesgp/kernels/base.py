@@ -1,0 +1,277 @@
+"""What every kernel has, and sums and products of kernels."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesgp.data import nearest_names
+from bayesgp.errors import InputError
+from bayesgp.priors import NONNEGATIVE, Hyper, around, column_indices, hyperparameter, settled, spread_of
+from bayesgp.runtime import Array, compiled
+
+
+class Context(NamedTuple):
+    """What a kernel needs to turn its priors into values."""
+
+    X: Array  # the training inputs, (n, d)
+    usable: tuple[int, ...]  # the columns that a kernel sees unless it names others
+    spread: Array | None  # the typical size of t; None once another factor of a product carries it
+    labels: Iterator[tuple[str, str]]  # for each leaf in turn: a unique key, and the prefix of its sites
+
+
+class _Checked(type(eqx.Module)):  # type: ignore[misc]
+    """Refuses a misspelt argument with the nearest names."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in kwargs.keys() - set(known):
+            raise InputError(f"{cls.__name__} has no argument {name!r}. {nearest_names(name, known)}".strip())
+        return super().__call__(*args, **kwargs)
+
+
+class Kernel(eqx.Module, metaclass=_Checked):
+    """A covariance function k(x, x')."""
+
+    def __call__(self, X: Array, Z: Array | None = None) -> np.ndarray:
+        """The matrix k(X, Z), shape (n, m), in float64; without Z, that of X with itself. Needs fixed values."""
+        if any(leaf.is_free for leaf in self.leaves):
+            raise InputError(f"{self!r} has free hyperparameters: give each a number to evaluate it.")
+        X, Z = (None if A is None else np.array(A, dtype=float).reshape(len(A), -1) for A in (X, Z))
+        return _evaluate(as_arrays(self), X, Z)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    @property
+    def leaves(self) -> tuple["Leaf", ...]:
+        """The named kernels that this one is built from."""
+        raise NotImplementedError
+
+    @property
+    def terms(self) -> tuple["Kernel", ...]:
+        """The kernels that this one is the sum of."""
+        return (self,)
+
+    def resolve(self, context: Context) -> "Kernel":
+        """This kernel with values in place of priors, each drawn at a NumPyro site."""
+        raise NotImplementedError
+
+    def cross(self, X: Array, Z: Array) -> Array:
+        """k between the rows of X and other rows Z, shape (n, m)."""
+        raise NotImplementedError
+
+    def diagonal(self, X: Array) -> Array:
+        """Each row's own variance, shape (n,)."""
+        raise NotImplementedError
+
+    def matrix(self, X: Array) -> Array:
+        """The covariance of the rows of X, shape (n, n)."""
+        return jnp.where(jnp.eye(len(X), dtype=bool), self.diagonal(X), self.cross(X, X))
+
+
+@compiled
+def _evaluate(kernel: Kernel, X: Array, Z: Array | None) -> Array:
+    kernel = kernel.resolve(Context(X, tuple(range(X.shape[1])), 1.0, labels([kernel])))
+    return kernel.matrix(X) if Z is None else kernel.cross(X, Z)
+
+
+def as_arrays(tree: Any) -> Any:
+    """`tree` with float64 arrays for its real numbers, so that another value does not compile anew."""
+
+    def inside_prior(leaf: Any) -> Any:
+        return np.array(leaf, dtype=float) if isinstance(leaf, int | float) or eqx.is_array(leaf) else leaf
+
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, dist.Distribution | Kernel):
+            return jax.tree.map(inside_prior, leaf)
+        if isinstance(leaf, np.integer):
+            return int(leaf)
+        return np.array(leaf, dtype=float) if isinstance(leaf, float) or eqx.is_inexact_array(leaf) else leaf
+
+    return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, dist.Distribution | Kernel))
+
+
+def labels(kernels: Sequence[Kernel]) -> Iterator[tuple[str, str]]:
+    """Name the leaves. Sites are prefixed by `name`, or by the kernel's kind if several leaves have free values."""
+    leaves = [leaf for kernel in kernels for leaf in kernel.leaves]
+    alone = [leaf for leaf in leaves if leaf.is_free] or leaves
+    seen: Counter[str] = Counter()
+    for leaf in leaves:
+        label = leaf.name or type(leaf).__name__.lower()
+        seen[label] += 1
+        key = label if seen[label] == 1 else f"{label}_{seen[label]}"
+        yield key, "" if len(alone) == 1 and leaf is alone[0] and not leaf.name else f"{key}_"
+
+
+def _as_columns(columns: Any) -> tuple[int | str, ...] | None:
+    if columns is None:
+        return None
+    listed = [columns] if np.ndim(columns) == 0 else list(columns)
+    return tuple(column if isinstance(column, str) else int(column) for column in listed)
+
+
+class Columns(NamedTuple):
+    """The centre and spread of a kernel's columns in the training data."""
+
+    centre: Array
+    spread: Array  # 1 for a constant column
+    count: Array  # of the columns that vary, at least 1
+
+    @classmethod
+    def of(cls, X: Array, key: str) -> "Columns":
+        centre, spread = settled(key, lambda: jnp.stack([X.mean(axis=0), spread_of(X)]))
+        return cls(centre, jnp.where(spread > 0, spread, 1.0), jnp.maximum(jnp.sum(spread > 0), 1))
+
+
+class Leaf(Kernel):
+    """a² times a formula. A new kernel gives `formula`, and `draw` if it has hyperparameters besides the amplitude."""
+
+    _: dataclasses.KW_ONLY
+    amplitude: Hyper = None
+    columns: Any = eqx.field(default=None, static=True, converter=_as_columns)
+    name: str | None = eqx.field(default=None, static=True)
+
+    def formula(self, X: Array, Z: Array) -> Array:
+        """k at unit amplitude on this kernel's columns, shape (n, m)."""
+        raise NotImplementedError
+
+    def own(self, X: Array) -> Array:
+        """The diagonal of `formula(X, X)`."""
+        return jnp.ones(len(X))
+
+    def draw(self, X: Array, key: str, prefix: str) -> Self:
+        """This kernel with a value for each hyperparameter but the amplitude. X holds its columns only."""
+        return self
+
+    def size(self, X: Array, key: str) -> Array:
+        """The typical standard deviation at unit amplitude, by which the default amplitude is divided."""
+        return 1.0
+
+    @property
+    def is_free(self) -> bool:
+        """Whether any hyperparameter has a prior, given or default."""
+        values = [getattr(self, field.name) for field in dataclasses.fields(self) if _is_hyper(field)]
+        return any(value is None or isinstance(value, dist.Distribution) for value in values)
+
+    @property
+    def leaves(self) -> tuple["Leaf", ...]:
+        return (self,)
+
+    def resolve(self, context: Context) -> Kernel:
+        key, prefix = next(context.labels)
+        columns = context.usable if self.columns is None else column_indices(self.columns, context.X.shape[1])
+        if not columns:
+            raise InputError(f"{type(self).__name__} has no column of X to work on.")
+        X = context.X[:, np.array(columns)]
+        kernel = self.draw(X, key, prefix)
+        if kernel.amplitude is None and context.spread is None:
+            amplitude = 1 / kernel.size(X, key)
+        else:
+            default = around(context.spread / kernel.size(X, key)) if kernel.amplitude is None else None
+            amplitude = hyperparameter(prefix + "amplitude", kernel.amplitude, default, NONNEGATIVE)
+        if jnp.ndim(amplitude):
+            raise InputError(f"{prefix}amplitude must be one number, and has shape {jnp.shape(amplitude)}.")
+        return dataclasses.replace(kernel, amplitude=amplitude, columns=columns)
+
+    def select(self, X: Array) -> Array:
+        """This kernel's columns of X."""
+        return X if self.columns in (None, tuple(range(X.shape[1]))) else X[:, np.array(self.columns)]
+
+    def cross(self, X: Array, Z: Array) -> Array:
+        return self.amplitude**2 * self.formula(self.select(X), self.select(Z))
+
+    def diagonal(self, X: Array) -> Array:
+        return self.amplitude**2 * self.own(self.select(X))
+
+    def __repr__(self) -> str:
+        def show(value: Any) -> str:
+            return f"{type(value).__name__}(...)" if isinstance(value, dist.Distribution) else str(value)
+
+        given = [(field.name, getattr(self, field.name), field.default) for field in dataclasses.fields(self)]
+        shown = [f"{name}={show(value)}" for name, value, default in given if value is not default]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _is_hyper(field: dataclasses.Field) -> bool:
+    return not field.metadata.get("static") and not field.metadata.get("data")
+
+
+class Sum(Kernel):
+    """k₁(x, x') + k₂(x, x')."""
+
+    left: Kernel
+    right: Kernel
+
+    @property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return self.left.leaves + self.right.leaves
+
+    @property
+    def terms(self) -> tuple[Kernel, ...]:
+        return self.left.terms + self.right.terms
+
+    def resolve(self, context: Context) -> Kernel:
+        context = context._replace(spread=1.0 if context.spread is None else context.spread)
+        return Sum(self.left.resolve(context), self.right.resolve(context))
+
+    def cross(self, X: Array, Z: Array) -> Array:
+        return self.left.cross(X, Z) + self.right.cross(X, Z)
+
+    def diagonal(self, X: Array) -> Array:
+        return self.left.diagonal(X) + self.right.diagonal(X)
+
+    def __repr__(self) -> str:
+        return f"{self.left!r} + {self.right!r}"
+
+
+class Product(Kernel):
+    """k₁(x, x') k₂(x, x'). Only the product of the amplitudes matters: after the first left-out one, they are 1."""
+
+    left: Kernel
+    right: Kernel
+
+    @property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return self.left.leaves + self.right.leaves
+
+    def resolve(self, context: Context) -> Kernel:
+        carried = any(leaf.amplitude is None for leaf in self.left.leaves)
+        rest = context._replace(spread=None) if carried else context
+        return Product(self.left.resolve(context), self.right.resolve(rest))
+
+    def cross(self, X: Array, Z: Array) -> Array:
+        return self.left.cross(X, Z) * self.right.cross(X, Z)
+
+    def diagonal(self, X: Array) -> Array:
+        return self.left.diagonal(X) * self.right.diagonal(X)
+
+    def __repr__(self) -> str:
+        return " * ".join(f"({part!r})" if isinstance(part, Sum) else repr(part) for part in (self.left, self.right))
+
+
+class Constant(Leaf):
+    """k = a²: a constant with a normal prior."""
+
+    amplitude: Hyper = None
+
+    def formula(self, X: Array, Z: Array) -> Array:
+        return jnp.ones((len(X), len(Z)))
+
+
+class White(Leaf):
+    """Adds a² to each row's own variance. Two rows with equal inputs still get independent values."""
+
+    amplitude: Hyper = None
+
+    def formula(self, X: Array, Z: Array) -> Array:
+        return jnp.zeros((len(X), len(Z)))

@@ -1,0 +1,176 @@
+"""Kernels of the difference x - x'. Rasmussen & Williams (2006), section 4.2.1.
+
+r is the Euclidean distance in units of the length-scale, and a is the amplitude.
+"""
+
+import dataclasses
+import math
+from typing import ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from bayesgp.errors import InputError
+from bayesgp.kernels.base import Columns, Leaf
+from bayesgp.priors import Hyper, around, hyperparameter
+from bayesgp.runtime import Array
+
+FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
+
+
+def per_column(name: str, value: Array, width: int) -> Array:
+    """`value`, after checking that it is one number or one for each column."""
+    if jnp.shape(value) not in ((), (1,), (width,)):
+        raise InputError(f"{name} has shape {jnp.shape(value)}, and its kernel works on {width} columns.")
+    return value
+
+
+def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array:
+    """A length in the units of X. Left out, it is a multiple of each column's spread, with median √d."""
+    width = X.shape[1]
+    if given is not None:
+        return per_column(name, hyperparameter(name, given, None, shape=(width,) if ard else ()), width)
+    columns = Columns.of(X, key)
+    typical = jnp.sqrt(columns.count)
+    if ard or width == 1:
+        return hyperparameter(name, None, around(typical * (columns.spread if ard else columns.spread[0])))
+    return hyperparameter(name, None, around(typical)) * columns.spread
+
+
+def squared_distance(X: Array, Z: Array, lengthscale: Array) -> Array:
+    """r², shape (n, m). Differences are taken before scaling, so a far origin costs no precision."""
+    inverse = jnp.broadcast_to(1 / lengthscale, X.shape[1:])
+    if X.shape[1] <= FEW_COLUMNS:
+        return sum(((X[:, j, None] - Z[:, j]) * inverse[j]) ** 2 for j in range(X.shape[1]))
+    origin = jax.lax.stop_gradient(Z[0])
+    X, Z = (X - origin) * inverse, (Z - origin) * inverse
+    norms = jnp.sum(X**2, axis=1)[:, None] + jnp.sum(Z**2, axis=1)
+    squared = norms - 2 * X @ Z.T
+    return jnp.where(squared > 8 * jnp.finfo(squared.dtype).eps * norms, squared, 0.0)  # equal rows get exactly 0
+
+
+def _root(squared: Array) -> Array:
+    """√, with gradient 0 at 0."""
+    return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1.0)), 0.0)
+
+
+class Stationary(Leaf):
+    """a² times a profile of r²."""
+
+    lengthscale: Hyper = None
+    amplitude: Hyper = None
+    ard: bool = eqx.field(default=False, static=True, kw_only=True)
+    smoothness: ClassVar[float | None] = None  # Matérn's ν, for the kernels that have one
+
+    def profile(self, squared: Array) -> Array:
+        """k at unit amplitude, as a function of r²."""
+        raise NotImplementedError
+
+    def formula(self, X: Array, Z: Array) -> Array:
+        return self.profile(squared_distance(X, Z, self.lengthscale))
+
+    def draw(self, X: Array, key: str, prefix: str) -> Self:
+        lengthscale = draw_length(prefix + "lengthscale", self.lengthscale, self.ard, X, key)
+        return dataclasses.replace(self, lengthscale=lengthscale)
+
+
+class RBF(Stationary):
+    """k = a² exp(-r²/2). Draws are infinitely smooth."""
+
+    smoothness = math.inf
+
+    def profile(self, squared: Array) -> Array:
+        return jnp.exp(-0.5 * squared)
+
+
+class Laplacian(Stationary):
+    """k = a² exp(-r), the Matérn kernel with ν = 1/2. Draws are continuous and rough."""
+
+    smoothness = 0.5
+
+    def profile(self, squared: Array) -> Array:
+        return jnp.exp(-_root(squared))
+
+
+class Matern32(Stationary):
+    """k = a² (1 + √3 r) exp(-√3 r). Draws have one derivative."""
+
+    smoothness = 1.5
+
+    def profile(self, squared: Array) -> Array:
+        s = _root(3 * squared)
+        return (1 + s) * jnp.exp(-s)
+
+
+class Matern52(Stationary):
+    """k = a² (1 + √5 r + 5r²/3) exp(-√5 r). Draws have two derivatives."""
+
+    smoothness = 2.5
+
+    def profile(self, squared: Array) -> Array:
+        s = _root(5 * squared)
+        return (1 + s + 5 / 3 * squared) * jnp.exp(-s)
+
+
+class RationalQuadratic(Stationary):
+    """k = a² (1 + r²/(2α))^-α: a mixture of RBF kernels over length-scales."""
+
+    alpha: Hyper = None
+
+    def profile(self, squared: Array) -> Array:
+        return jnp.exp(-self.alpha * jnp.log1p(squared / (2 * self.alpha)))
+
+    def draw(self, X: Array, key: str, prefix: str) -> Self:
+        kernel = super().draw(X, key, prefix)
+        return dataclasses.replace(kernel, alpha=hyperparameter(prefix + "alpha", self.alpha, around(2.0)))
+
+
+class Spherical(Stationary):
+    """k = a² (1 - 3r/2 + r³/2) for r < 1, and 0 beyond. Positive definite in at most 3 dimensions."""
+
+    def profile(self, squared: Array) -> Array:
+        r = jnp.minimum(_root(squared), 1.0)
+        return 1 - 1.5 * r + 0.5 * r**3
+
+    def draw(self, X: Array, key: str, prefix: str) -> Self:
+        if X.shape[1] > 3:
+            raise InputError(f"Spherical is a covariance in at most 3 dimensions, and has {X.shape[1]} columns.")
+        return super().draw(X, key, prefix)
+
+
+class Spline(Stationary):
+    """k = a² Π_j B((x_j - x'_j) / lengthscale) / B(0), with B the centred B-spline of odd `order` (3 is cubic).
+
+    Schölkopf & Smola (2002), Learning with Kernels, section 4.4.
+    """
+
+    order: int = eqx.field(default=3, static=True)
+
+    def __check_init__(self) -> None:
+        if self.order not in range(1, 12, 2):
+            raise InputError(f"Spline's order must be odd, from 1 to 11, and is {self.order}.")
+
+    def formula(self, X: Array, Z: Array) -> Array:
+        def spline(x: Array) -> Array:
+            p = int(self.order)
+            half = (p + 1) // 2
+            return sum((-1) ** k * math.comb(p + 1, k) * jnp.maximum(half - k - x, 0.0) ** p for k in range(half))
+
+        return jnp.prod(spline(jnp.abs(X[:, None] - Z) / self.lengthscale) / spline(0.0), axis=-1)
+
+
+class Periodic(Stationary):
+    """k = a² exp(-2 Σ_j sin²(π (x_j - x'_j) / period) / lengthscale²). The length-scale has no unit."""
+
+    period: Hyper = None
+
+    def formula(self, X: Array, Z: Array) -> Array:
+        sines = jnp.sin(jnp.pi * (X[:, None] - Z) / self.period) / self.lengthscale
+        return jnp.exp(-2 * jnp.sum(sines**2, axis=-1))
+
+    def draw(self, X: Array, key: str, prefix: str) -> Self:
+        name, width = prefix + "lengthscale", X.shape[1]
+        lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
+        period = draw_length(prefix + "period", self.period, False, X, key)
+        return dataclasses.replace(self, lengthscale=per_column(name, lengthscale, width), period=period)

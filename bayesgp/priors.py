@@ -1,0 +1,207 @@
+"""Hyperparameters, and the default priors that follow the data's units.
+
+A hyperparameter is a number (fixed), a NumPyro distribution (its prior) or None (a default prior). Defaults depend on
+the training data through `settled`, so a fit can store them and use them again with other rows.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.distributions import transforms
+
+from bayesgp.data import nearest_names
+from bayesgp.errors import InputError
+from bayesgp.runtime import Array
+
+Hyper = Any  # a number or array, a NumPyro distribution, or None
+
+
+@dataclass
+class Record:
+    """What a program may ask of its fit, and what it reports to it besides its NumPyro sites."""
+
+    names: tuple[str, ...] = ()  # of the columns of X
+    owners: tuple[str, ...] = ()  # the user's column behind each
+    defaults: dict[str, Array] = field(default_factory=dict)
+    fixed: dict[str, Array] = field(default_factory=dict)
+
+
+_RECORD: ContextVar[Record | None] = ContextVar("record", default=None)
+
+
+@contextmanager
+def recording(record: Record) -> Iterator[Record]:
+    """Run a program against `record`."""
+    token = _RECORD.set(record)
+    try:
+        yield record
+    finally:
+        _RECORD.reset(token)
+
+
+def settled(name: str, compute: Callable[[], Array]) -> Array:
+    """A statistic of the training data: computed when the fit starts, and from then on read from it."""
+    record = _RECORD.get() or Record()
+    if name not in record.defaults:
+        record.defaults[name] = compute()
+    return record.defaults[name]
+
+
+def column_indices(columns: Any, width: int) -> tuple[int, ...]:
+    """Positions in X of columns given by position or name. A text column stands for all of its indicators."""
+    record = _RECORD.get() or Record()
+    found: list[int] = []
+    for column in [columns] if isinstance(columns, str | int) else columns:
+        if isinstance(column, str):
+            matches = [j for j, pair in enumerate(zip(record.names, record.owners)) if column in pair]
+            if not matches:
+                raise InputError(f"X has no column {column!r}. {nearest_names(column, record.owners)}".strip())
+            found += matches
+        elif -width <= column < width:
+            found.append(int(column) % width)
+        else:
+            raise InputError(f"X has no column {column}: it has {width}, counted from 0.")
+    return tuple(found)
+
+
+class Range(NamedTuple):
+    """The values that a hyperparameter may take: low < value < high, or low <= value if `closed`."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    closed: bool = False
+
+    def check(self, name: str, given: Hyper) -> None:
+        """Refuse a number, or a prior's support, that leaves the range. Traced values pass."""
+        wanted = f"{'[' if self.closed else '('}{self.low:g}, {self.high:g})"
+        if isinstance(given, dist.Distribution):
+            support = getattr(given.support, "base_constraint", given.support)
+            low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+            if _known(low, high) and (np.any(np.asarray(low) < self.low) or np.any(np.asarray(high) > self.high)):
+                raise InputError(f"The prior of {name} must lie in {wanted}, and {type(given).__name__} does not.")
+        elif _known(given):
+            try:
+                value = np.asarray(given, dtype=float)
+            except (TypeError, ValueError):
+                raise InputError(f"{name} must be a number or a NumPyro distribution, not {given!r}.") from None
+            if not np.all((value >= self.low if self.closed else value > self.low) & (value < self.high)):
+                raise InputError(f"{name} must lie in {wanted}, and is {value}.")
+
+
+REAL, POSITIVE, NONNEGATIVE = Range(), Range(0.0), Range(0.0, closed=True)
+
+
+def _known(*values: Any) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def hyperparameter(
+    name: str, given: Hyper, default: dist.Distribution | None, allowed: Range = POSITIVE, shape: tuple[int, ...] = ()
+) -> Array:
+    """The value of a hyperparameter: `given` if it is a number, else a NumPyro site with prior `given` or `default`."""
+    if given is not None:
+        allowed.check(name, given)
+    prior = default if given is None else given
+    if isinstance(prior, dist.Distribution):
+        return numpyro.sample(name, prior.expand(shape) if shape and not prior.shape() else prior)
+    value = jnp.asarray(given, dtype=float)
+    (_RECORD.get() or Record()).fixed[name] = value
+    return value
+
+
+def around(typical: Array, width: float = 1.0) -> dist.Distribution:
+    """The log-normal prior with median `typical`. At width 1 it holds 95% within a factor of 7."""
+    return dist.LogNormal(jnp.log(typical), width)
+
+
+def spread_of(values: Array) -> Array:
+    """The standard deviation of each column, exactly 0 for a constant one."""
+    return jnp.std(values - values[0], axis=0)
+
+
+class Units(NamedTuple):
+    """Where t lies and how far it varies, on the scale of the link. The default priors follow it."""
+
+    centre: Array = 0.0
+    spread: Array = 1.0
+
+    @classmethod
+    def of(cls, y: Array | None) -> "Units":
+        """For real y: its mean and standard deviation."""
+
+        def compute() -> Array:
+            if y is None:
+                return jnp.array([0.0, 1.0])
+            spread = spread_of(jnp.asarray(y, dtype=float))
+            return jnp.stack([jnp.mean(jnp.asarray(y, dtype=float)), jnp.where(spread > 0, spread, 1.0)])
+
+        return cls(*settled("y", compute))
+
+    @classmethod
+    def of_counts(cls, y: Array | None, exposure: Array) -> "Units":
+        """For counts: the log of the overall rate, and the spread of the log rates with their Poisson error."""
+
+        def compute() -> Array:
+            if y is None:
+                return jnp.array([0.0, 1.0])
+            counts = jnp.asarray(y, dtype=float)
+            variance = jnp.var(jnp.log((counts + 0.5) / exposure)) + 1 / (1 + counts.mean())
+            return jnp.stack([jnp.log((counts.sum() + 0.5) / exposure.sum()), jnp.sqrt(variance)])
+
+        return cls(*settled("y", compute))
+
+    @property
+    def noise(self) -> dist.Distribution:
+        """The default prior of a noise scale: 95% between 1/75 and 5 times the spread."""
+        return around(self.spread / 4, 1.5)
+
+    @property
+    def log_noise(self) -> "Units":
+        """The units of the logarithm of the noise scale."""
+        return Units(jnp.log(self.spread / 4), 1.0)
+
+
+LOGIT, PROBIT = Units(0.0, 2.0), Units(0.0, 1.25)
+
+
+def degrees_of_freedom() -> dist.Distribution:
+    """2 + LogNormal(log 3, 1), which keeps the variance of y finite."""
+    shift = transforms.AffineTransform(2.0, 1.0, domain=dist.constraints.positive)
+    return dist.TransformedDistribution(around(3.0), shift)
+
+
+def flip_rate() -> dist.Distribution:
+    """½ sigmoid(Normal(-2, 1)): 95% between 0.01 and 0.24."""
+    halve = transforms.AffineTransform(0.0, 0.5, domain=dist.constraints.unit_interval)
+    return dist.TransformedDistribution(dist.Normal(-2.0, 1.0), [transforms.SigmoidTransform(), halve])
+
+
+def cut_points(classes: int) -> dist.Distribution:
+    """A normal first cut and log-normal gaps, centred on the cuts that make all classes equally likely."""
+    share = np.arange(1, classes) / classes
+    cuts = 1.5 * np.log(share / (1 - share))
+    loc, scale = np.r_[cuts[0], np.log(np.diff(cuts))], np.r_[2.0, np.full(classes - 2, 0.75)]
+    return dist.TransformedDistribution(dist.Normal(loc, scale).to_event(1), transforms.OrderedTransform())
+
+
+def count_classes(y: Array | None, classes: int | None) -> int:
+    """`classes`, or as many as the codes 0, 1, ... in y show."""
+    if classes is not None:
+        return classes
+    if y is None:
+        raise InputError("Without y the number of classes is unknown: give classes=.")
+    return int(np.max(np.asarray(y))) + 1
+
+
+def exposure_of(X: Array, column: int | str | None) -> Array:
+    """Each row's exposure, shape (n,): that column of X, or 1."""
+    X = jnp.asarray(np.asarray(X) if hasattr(X, "columns") else X, dtype=float).reshape(len(X), -1)
+    return jnp.ones(len(X)) if column is None else X[:, column_indices(column, X.shape[1])[0]]

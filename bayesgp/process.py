@@ -1,0 +1,159 @@
+"""The one distribution that bayesgp adds to NumPyro."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+from numpyro.infer.reparam import Reparam
+
+from bayesgp.covariance import Approx, algebra
+from bayesgp.covariance.sites import each_output, expand
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.kernels import RBF, Constant, Kernel
+from bayesgp.kernels.base import Context, labels
+from bayesgp.priors import REAL, Hyper, Units, column_indices, hyperparameter
+from bayesgp.runtime import Array
+
+
+class GaussianProcess(dist.Distribution):
+    """t ~ N(mean(X), k(X, X)), with shape (n,), or (n, C) for C independent GPs.
+
+    Creating it draws the free hyperparameters of the kernel and the mean at NumPyro sites of their own.
+
+    Args:
+        kernel: a kernel, None for `RBF()`, or a list with one for each output.
+        X: the inputs, shape (n, d) or (n,).
+        mean: a number, a prior, a function of X (shape (n, d)), or a list of these. None is a constant with prior
+            N(centre, spread²) from `units`, which is integrated out by adding spread² to the kernel.
+        outputs: C, for GPs that share one kernel.
+        approx: `Nystrom`, `Hilbert` or `Vecchia`, for large n. Only `bayesgp.fit` reads it.
+        units: the centre and spread that default priors follow, or a list of them.
+        skip: a column of X that kernels leave out unless they name it.
+    """
+
+    pytree_data_fields = ("kernels", "X", "loc", "approx")
+
+    def __init__(
+        self,
+        kernel: Kernel | Sequence[Kernel | None] | None,
+        X: Array,
+        mean: Any = 0.0,
+        *,
+        outputs: int | None = None,
+        approx: Approx | None = None,
+        units: Units | Sequence[Units] | None = None,
+        skip: int | str | None = None,
+    ) -> None:
+        X = jnp.asarray(np.asarray(X) if hasattr(X, "columns") else X, dtype=float)
+        if X.ndim not in (1, 2):
+            raise InputError(f"X must have shape (n,) or (n, d), and has shape {X.shape}.")
+        if approx is not None and not isinstance(approx, Approx):
+            raise InputError(f"approx must be Nystrom(...), Hilbert(...) or Vecchia(...), and is {approx!r}.")
+        self.X, self.approx = X.reshape(len(X), -1), approx
+        if isinstance(kernel, list | tuple):
+            outputs = outputs or len(kernel)
+        given = [RBF() if k is None else k for k in _listed("kernel", kernel, outputs)]
+        if not all(isinstance(k, Kernel) for k in given):
+            raise InputError(f"kernel must come from bayesgp.kernels, such as kernels.RBF(), and is {kernel!r}.")
+        means = _listed("mean", mean, outputs)
+        scales = _listed("units", [units or Units()] if units is None or isinstance(units, Units) else units, outputs)
+        if len(given) == 1 and len({m is None for m in means}) > 1:
+            raise InputError("Outputs that share a kernel must all leave the mean out, or all give it.")
+
+        skipped = () if skip is None else column_indices(skip, self.X.shape[1])
+        usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given)
+        kernels = []
+        for k, m, scale in zip(given, means * len(given), scales * len(given)):
+            k = k.resolve(Context(self.X, usable, scale.spread, names))
+            kernels.append(k + Constant(jnp.asarray(scale.spread, dtype=float)) if m is None else k)
+        self.kernels = tuple(kernels)
+
+        count = max(len(means), len(scales))
+        pairs = enumerate(zip(each_output(means, count), each_output(scales, count)))
+        parts = [self._mean(f"mean_{c}" if count > 1 else "mean", m, scale, outputs) for c, (m, scale) in pairs]
+        self.loc = jnp.broadcast_to(jnp.concatenate(parts, axis=1), (len(X), outputs or 1))
+        super().__init__(event_shape=(len(X), outputs) if outputs else (len(X),))
+
+    def _mean(self, name: str, given: Hyper, units: Units, outputs: int | None) -> Array:
+        """Shape (n, 1) or (n, C)."""
+        n = len(self.X)
+        if callable(given) and not isinstance(given, dist.Distribution):
+            value = jnp.asarray(given(self.X), dtype=float)
+        else:
+            value = jnp.asarray(units.centre, dtype=float) if given is None else hyperparameter(name, given, None, REAL)
+        if value.shape in ((), (1,)) or (outputs and value.shape == (outputs,) and not callable(given)):
+            return jnp.broadcast_to(value, (n, value.size))
+        if value.shape in ((n,), (n, 1), (n, outputs)):
+            return value.reshape(n, -1)
+        raise InputError(f"The mean has shape {value.shape}; it must be one number, or one for each of the {n} rows.")
+
+    @constraints.dependent_property(is_discrete=False)
+    def support(self) -> Any:
+        return constraints.independent(constraints.real, len(self.event_shape))
+
+    @property
+    def mean(self) -> Array:
+        return self.loc.reshape(self.event_shape)
+
+    @property
+    def variance(self) -> Array:
+        diagonals = jnp.stack([kernel.diagonal(self.X) for kernel in self.kernels], axis=1)
+        return jnp.broadcast_to(diagonals, self.loc.shape).reshape(self.event_shape)
+
+    @property
+    def covariance_matrix(self) -> Array:
+        """K without jitter: shape (n, n), or (C, n, n) for a list of kernels."""
+        matrices = [kernel.matrix(self.X) for kernel in self.kernels]
+        return matrices[0] if len(matrices) == 1 else jnp.stack(matrices)
+
+    def factors(self) -> list[Array]:
+        """The Cholesky factor of each kernel's matrix."""
+        if self.approx is not None:
+            raise UnsupportedError("approx= is read by bayesgp.fit. Under NumPyro's own inference, leave it out.")
+        jitter = algebra.JITTER
+        if self.X.dtype == jnp.float32:
+            jitter = max(1e-5, 5e-7 * len(self.X))
+            warnings.warn(
+                f"JAX is in float32, so the GP gets a relative jitter of {jitter:.0e}. Call numpyro.enable_x64() first.",
+                stacklevel=2,
+            )
+        diagonals = [algebra.jittered(kernel.diagonal(self.X), jitter) for kernel in self.kernels]
+        return [jnp.linalg.cholesky(algebra.with_diagonal(k.matrix(self.X), d)) for k, d in zip(self.kernels, diagonals)]
+
+    def colour(self, z: Array) -> Array:
+        """t = mean + chol(K) z, for z of shape (C, n)."""
+        return (self.loc + expand(self.factors(), z)).reshape(self.event_shape)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        z = jax.random.normal(key, (int(np.prod(sample_shape)), *self.loc.shape[::-1]))
+        return jax.vmap(self.colour)(z).reshape(sample_shape + self.event_shape)
+
+    def log_prob(self, value: Array) -> Array:
+        n, C = self.loc.shape
+        f = jnp.reshape(value, (-1, n, C)) - self.loc
+        total = -0.5 * n * C * algebra.LOG_2PI
+        for c, L in enumerate(each_output(self.factors(), C)):
+            total -= 0.5 * jnp.sum(algebra.forward(L, f[:, :, c].T) ** 2, axis=0) + algebra.log_det(L)
+        return jnp.reshape(total, jnp.shape(value)[: jnp.ndim(value) - len(self.event_shape)])
+
+
+def _listed(name: str, given: Any, outputs: int | None) -> list[Any]:
+    if not isinstance(given, list | tuple):
+        return [given]
+    if len(given) not in (1, outputs):
+        raise InputError(f"{name} lists {len(given)} entries, and the GP has {outputs or 1} outputs.")
+    return list(given)
+
+
+class Whiten(Reparam):
+    """Textbook whitening, t = mean + chol(K) z, for NumPyro's own samplers: `reparam(program, {"t": Whiten()})`."""
+
+    def __call__(self, name: str, fn: GaussianProcess, obs: Array | None) -> tuple[None, Array]:
+        z = numpyro.sample(f"{name}_white", dist.Normal().expand(fn.loc.shape[::-1]).to_event(2))
+        return None, fn.colour(z)

@@ -1,0 +1,61 @@
+"""What the linear algebra cannot do: matrices too large for memory, and singular ones."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from bayesgp.covariance import Approx, Dense, Vecchia
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.kernels import Kernel
+from bayesgp.program.reader import Program
+from bayesgp.runtime import Array, compiled
+
+MATRICES = 10  # factors and work arrays alive at once, at the peak of a gradient
+
+
+def available_memory() -> float:
+    """Bytes of memory of this machine or container; 16 GB where the system does not say."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16e9
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.is_file() else ""
+    return min(total, int(text)) if text.isdigit() else total
+
+
+def check_memory(program: Program) -> None:
+    """Refuse at once a fit whose matrices cannot be held."""
+    (n, C), r, approx = program.shape, program.layout.width, program.approx[0]
+    if isinstance(approx, Vecchia) and program.layout.family != "normal":
+        raise UnsupportedError("Vecchia serves normal noise only. For other noise use approx=Nystrom(rank) or Hilbert().")
+    rows = n if isinstance(approx, Dense) or program.layout.family != "normal" else min(n, 4096)
+    needed = 8 * (MATRICES * max(rows, r) * r * C**2 + n * r)
+    if needed > available_memory():
+        remedy = "Lower the rank."
+        if isinstance(approx, Dense):
+            remedy = "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert(), or bg.Vecchia(20) for normal noise."
+        raise InputError(
+            f"This fit of {n:,} rows needs about {needed / 1e9:,.0f} GB, and there are "
+            f"{available_memory() / 1e9:,.0f}. {remedy}"
+        )
+
+
+@compiled
+def _matrix(kernel: Kernel, X: Array) -> Array:
+    return kernel.matrix(X)
+
+
+def interpolating(approx: Approx, kernel: Kernel, X: np.ndarray) -> Approx:
+    """The covariance for noise = 0, which knows how far K falls short of full rank.
+
+    A kernel of few features shows a cliff in its spectrum. A smooth kernel has none, and loses rank only to repeats.
+    """
+    if isinstance(approx, Vecchia):
+        return approx
+    if not isinstance(approx, Dense):
+        raise UnsupportedError("A low-rank prior cannot interpolate. Leave out approx=, or let noise be positive.")
+    K = _matrix(kernel, X)
+    spectrum = np.linalg.eigvalsh(K)[::-1]
+    rank = int(np.sum(spectrum > 1e-14 * len(K) * spectrum[0]))
+    if rank == len(K) or spectrum[rank - 1] < 1e-7 * spectrum[0]:
+        rank = len(np.unique(K, axis=0))
+    return Dense(nullity=len(K) - rank)

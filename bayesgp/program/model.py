@@ -1,0 +1,53 @@
+"""A program together with its options."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+
+from bayesgp.data import nearest_names
+from bayesgp.errors import InputError
+from bayesgp.kernels.base import as_arrays
+from bayesgp.runtime import Array
+
+
+class Model(eqx.Module):
+    """A NumPyro program `(X, y=None, **options)` with some options set. It is itself such a program.
+
+    >>> Model(models.student_t, kernel=kernels.Matern32(), df=4.0)
+    """
+
+    program: Callable[..., Any] = eqx.field(static=True)
+    options: dict[str, Any]
+
+    def __init__(self, program: Callable[..., Any], /, **options: Any) -> None:
+        if isinstance(program, Model):
+            program, options = program.program, program.options | options
+        if not callable(program):
+            raise InputError(f"A model is a NumPyro program such as models.gaussian, and this is {program!r}.")
+        self.program, self.options = program, as_arrays(options)
+        parameters = list(inspect.signature(program).parameters.values())
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            known = [parameter.name for parameter in parameters[2:]]
+            for name in options.keys() - set(known):
+                raise InputError(f"{self.name} has no option {name!r}. {nearest_names(name, known)}")
+
+    def __call__(self, X: Array, y: Array | None = None) -> Any:
+        return self.program(X, y, **self.options)
+
+    @property
+    def name(self) -> str:
+        """The program's name."""
+        return getattr(getattr(self.program, "func", self.program), "__name__", "program")
+
+    def leaves_out(self, option: str) -> bool:
+        """Whether the program has this option, with default None, and the model does not set it."""
+        parameter = inspect.signature(self.program).parameters.get(option)
+        return parameter is not None and self.options.get(option, parameter.default) is None
+
+    def __repr__(self) -> str:
+        def show(value: Any) -> str:
+            return f"{type(value).__name__}(...)" if hasattr(value, "log_prob") else getattr(value, "__name__", value)
+
+        return f"{self.name}({', '.join(f'{name}={show(value)}' for name, value in self.options.items())})"

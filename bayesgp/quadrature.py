@@ -1,0 +1,139 @@
+"""Integrals of a likelihood against a normal density, for all rows at once."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+from numpy.polynomial import legendre
+from scipy.special import ndtri
+
+from bayesgp.runtime import Array
+
+EDGES = np.array([-1000, -40, -9, -5, -3, -1.5, 0, 1.5, 3, 5, 9, 40, 1000.0])  # the first panels, in standard deviations
+SPLITS = 22  # the most times that a row's worst panel is cut in four
+TOLERANCE = 1e-4  # on the error estimate; the error itself is about a tenth of it at a kink, and its square elsewhere
+
+# The 9-point Lobatto rule on [0, 1]. It includes the ends, so no edge or peak can hide between panels. The two
+# highest Legendre coefficients of the integrand estimate its error.
+_X = np.r_[-1, legendre.Legendre.basis(8).deriv().roots().real, 1]
+_NODES, _WEIGHTS = (_X + 1) / 2, 1 / (72 * legendre.Legendre.basis(8)(_X) ** 2)
+_NULL = np.linalg.inv(legendre.legvander(_X, 8))[-2:]
+
+
+class Tilted(NamedTuple):
+    """The density ∝ p(y | f) N(f; mean, sd²) of each row, and the panels that resolve it."""
+
+    log_mass: Array  # (n,)
+    mean: Array
+    variance: Array
+    nodes: Array  # values of f, (Q, n)
+    log_weights: Array  # of the normal density at the nodes, (Q, n)
+
+
+def _panel_nodes(low: Array, width: Array) -> tuple[Array, Array]:
+    """Nodes and log weights under N(0, 1), from shape (P, n) to (P, 9, n)."""
+    x = low[:, None] + width[:, None] * _NODES[:, None]
+    return x, jnp.log(width[:, None]) + np.log(_WEIGHTS / np.sqrt(2 * np.pi))[:, None] - x**2 / 2
+
+
+def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array) -> Tilted:
+    """Adaptive quadrature, which finds kinks, edges and narrow peaks. `log_lik` maps shape (n,) to (n,)."""
+    n, first = len(mean), (len(EDGES) - 1) // 4
+    slots, quarters = 4 * (first + SPLITS), np.arange(4.0)[:, None]
+
+    def shares(panels: Array) -> Array:
+        relative = jnp.exp(panels[2] - jnp.max(panels[2], axis=0))
+        return relative / jnp.sum(relative, axis=0)
+
+    def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step, panels, errors = state  # panels: low end, width, log mass, mean, variance, relative error
+        worst = (jnp.arange(slots)[:, None] == jnp.argmax(errors, axis=0)) & (step >= first)
+        low, width = jnp.sum(jnp.where(worst, panels[:2], 0.0), axis=1)
+        edges = jax.lax.dynamic_slice(EDGES, (4 * step,), (5,))[:, None]
+        low = jnp.where(step < first, edges[:-1], low + quarters * width / 4)
+        width = jnp.where(step < first, jnp.diff(edges, axis=0), width / 4)
+
+        x, log_weights = _panel_nodes(low, width)
+        logs = jax.vmap(log_lik)((mean + sd * x).reshape(36, n)).reshape(x.shape) + log_weights
+        logs = jnp.where(logs > -1e300, logs, -1e300)  # NaN too, from overflow far in a tail
+        peak = jnp.max(logs, axis=1)
+        terms = jnp.exp(logs - peak[:, None])
+        mass = jnp.sum(terms, axis=1)
+        centre = jnp.sum(terms * x, axis=1) / mass
+        spread = jnp.sum(terms * (x - centre[:, None]) ** 2, axis=1) / mass
+        error = sum(jnp.abs(jnp.sum(terms * (rule / _WEIGHTS)[:, None], axis=1)) for rule in _NULL) / mass
+
+        panels = panels.at[2].set(jnp.where(worst, -jnp.inf, panels[2]))
+        new = jnp.stack([low, width, peak + jnp.log(mass), centre, spread, error])
+        panels = jax.lax.dynamic_update_slice(panels, new, (0, 4 * step, 0))
+        return step + 1, panels, shares(panels) * panels[5]
+
+    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+        return (state[0] < first) | ((state[0] < first + SPLITS) & (jnp.max(state[2]) > TOLERANCE))
+
+    empty = jnp.broadcast_to(np.array([0, 1, -np.inf, 0, 0, 0])[:, None, None], (6, slots, n))
+    _, panels, _ = jax.lax.while_loop(unfinished, refine, (0, empty, jnp.zeros((slots, n))))
+    share = shares(panels)
+    centre = jnp.sum(share * panels[3], axis=0)
+    spread = jnp.sum(share * (panels[4] + (panels[3] - centre) ** 2), axis=0)
+    x, log_weights = _panel_nodes(panels[0], panels[1])
+    used = (share > 1e-14)[:, None]
+    nodes = (mean + sd * jnp.where(used, x, centre)).reshape(-1, n)
+    log_weights = jnp.where(used, log_weights, -jnp.inf).reshape(-1, n)
+    return Tilted(logsumexp(panels[2], axis=0), mean + sd * centre, sd**2 * spread, nodes, log_weights)
+
+
+def small_root(covariance: Array) -> Array:
+    """A lower factor of each row's covariance, shape (n, C, C). It may be singular."""
+    if covariance.shape[-1] == 1:
+        return jnp.sqrt(covariance)
+    floor = 1e-12 * jnp.diagonal(covariance, axis1=1, axis2=2)[:, None] + 1e-200
+    return jnp.linalg.cholesky(covariance + floor * jnp.eye(covariance.shape[-1]))
+
+
+def place(mean: Array, root: Array, scores: Array) -> Array:
+    """mean + root @ score for each row and standard normal score: shapes (n, C), (n, C, C), (Q, C) to (Q, n, C)."""
+    return mean + jnp.sum(root * scores[:, None, None, :], axis=-1)
+
+
+def log_expectation(log_lik: Callable[[Array], Array], mean: Array, covariance: Array, scores: Array) -> Array:
+    """log ∫ p(y_i | f) N(f; mean_i, covariance_i) df, shape (n,). `log_lik` takes shape (n, C).
+
+    The first output is integrated adaptively, given the others at `scores`, of shape (Q, C - 1).
+    """
+    root = small_root(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]  # upper triangular: score 0 moves output 0 alone
+
+    def given(centre: Array) -> Array:
+        return tilt(lambda f: log_lik(centre.at[:, 0].set(f)), centre[:, 0], root[:, 0, 0]).log_mass
+
+    if mean.shape[1] == 1:
+        return given(mean)
+    return logsumexp(jax.lax.map(given, place(mean, root[:, :, 1:], scores)), axis=0) - np.log(len(scores))
+
+
+@cache
+def normal_scores(count: int, dimension: int) -> np.ndarray:
+    """`count` equally weighted points spread evenly under N(0, I), shape (count, dimension).
+
+    They are Sobol' points, so every aligned run of a power of two is itself spread evenly.
+    """
+    from scipy.stats import qmc  # slow to import
+
+    if dimension == 0:
+        return np.zeros((count, 0))
+    size = 1 << (count - 1).bit_length()
+    return ndtri((np.floor(qmc.Sobol(dimension, rng=0).random(size) * size) + 0.5) / size)[:count]
+
+
+def normal_rule(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points (count, dimension) and weights for expectations under N(0, I), exact for polynomials of degree 3."""
+    if dimension == 1:
+        x = np.linspace(-8, 8, count)
+        return x[:, None], np.exp(-(x**2) / 2) / np.sum(np.exp(-(x**2) / 2))
+    half = normal_scores(count // 2, dimension)
+    half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
+    return np.r_[half, -half], np.full(count, 1 / count)

@@ -1,0 +1,119 @@
+"""How bayesgp runs JAX: in float64, compiled once, and on the cores there are."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+import joblib
+import numpy as np
+import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded before its threads can be set
+from threadpoolctl import ThreadpoolController
+
+Array = Any  # a NumPy array on the host, a JAX array inside compiled code
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def float64(function: Callable[P, T]) -> Callable[P, T]:
+    """Run `function` with JAX in double precision, in this thread alone."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+@functools.cache
+def _compiler_options() -> dict[str, Any]:
+    """Options that cut XLA's compile time to a third at no cost in speed, as far as this version has them."""
+    options: dict[str, Any] = {}
+    probe = jax.jit(lambda: None).lower()
+    for name, value in {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}.items():
+        try:
+            probe.compile({name: value})
+        except jax.errors.JaxRuntimeError:
+            continue
+        options[name] = value
+    return options
+
+
+def compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """Compile a top-level function once for each structure and shape of its arguments.
+
+    Arrays are traced and all else is static. The result comes back as NumPy arrays. One compiled function cannot
+    call another.
+    """
+
+    def traced(arrays: list[Array], static: tuple[Any, tuple[Any, ...]]) -> T:
+        structure, others = static
+        args, kwargs = jax.tree.unflatten(structure, [o if a is None else a for a, o in zip(arrays, others)])
+        return function(*args, **kwargs)
+
+    traced.__name__ = traced.__qualname__ = function.__name__
+    jitted = functools.cache(lambda: jax.jit(traced, static_argnums=1, compiler_options=_compiler_options()))
+
+    @float64
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
+        return jax.tree.map(np.asarray, jitted()(arrays, (structure, others)))
+
+    return call
+
+
+@jax.custom_jvp
+def with_gradient(value: Array, surrogate: Array) -> Array:
+    """`value`, with the derivatives of `surrogate`. This is how a hand-derived gradient enters."""
+    return value
+
+
+with_gradient.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep LAPACK on one thread. Its idle threads spin, and slow small factorisations many times on a busy machine."""
+    with _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Map over the cores. Compiled code releases the GIL. Ctrl-C waits only for the calls in progress."""
+    pool = ThreadPoolExecutor(joblib.cpu_count())
+    try:
+        with one_blas_thread():
+            return list(pool.map(float64(function), items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_batches(function: Callable[[Any], Any], stacked: Any, size: int) -> Any:
+    """Apply `function` to equal batches along the first axis of `stacked`, over the cores, and join the results.
+
+    The last batch is padded, so that a compiled function sees one shape.
+    """
+    total = len(jax.tree.leaves(stacked)[0])
+
+    def batch(start: int) -> Any:
+        rows = np.minimum(np.arange(start, start + size), total - 1)
+        return function(jax.tree.map(lambda leaf: leaf[rows], stacked))
+
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *in_threads(batch, range(0, total, size)))
+
+
+def random_key(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """JAX random keys drawn on the host, which compiles nothing."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)

@@ -1,0 +1,28 @@
+"""Two classes by regression on the labels."""
+
+import numpyro
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.noise import SignedNormal, signs
+from bayesgp.priors import Hyper, Units, around, hyperparameter
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def discriminant(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    noise: Hyper = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) = N(y; t, noise²), for labels y = ±1.
+
+    Fisher's discriminant in kernel form. Class probabilities weigh the predictive density at -1 against that at 1.
+    Its evidence is a density, and cannot be compared with a classifier's.
+    """
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=Units()))
+    noise = hyperparameter("noise", noise, around(0.5))
+    numpyro.sample("y", SignedNormal(t, noise), obs=signs(y))

@@ -1,0 +1,28 @@
+"""Regression with normal noise."""
+
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import NONNEGATIVE, Hyper, Units, hyperparameter
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def gaussian(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    noise: Hyper = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) = N(y; t, noise²).
+
+    The first choice for a real y. t integrates out exactly. `noise=0` interpolates.
+    """
+    units = Units.of(y)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
+    noise = hyperparameter("noise", noise, units.noise, NONNEGATIVE)
+    numpyro.sample("y", dist.Normal(t, noise, validate_args=False), obs=y)

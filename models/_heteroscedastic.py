@@ -1,0 +1,28 @@
+"""Regression whose noise changes with the inputs."""
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import Hyper, Units
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def heteroscedastic(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | list[Kernel | None] | None = None,
+    mean: Hyper = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) = N(y; t₁, exp(2 t₂)): one GP for the signal, and one for the log of the noise.
+
+    `kernel` and `mean` are those of the signal, or a pair for the two.
+    """
+    units = Units.of(y)
+    kernels, means = (given if isinstance(given, list | tuple) else [given, None] for given in (kernel, mean))
+    t = numpyro.sample("t", GaussianProcess(kernels, X, means, approx=approx, units=[units, units.log_noise]))
+    numpyro.sample("y", dist.Normal(t[:, 0], jnp.exp(t[:, 1])), obs=y)

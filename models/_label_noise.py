@@ -1,0 +1,31 @@
+"""Two classes, with some labels flipped."""
+
+import numpyro
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.noise import Binary
+from bayesgp.priors import LOGIT, PROBIT, Hyper, Range, flip_rate, hyperparameter
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def label_noise(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    flip: Hyper = None,
+    link: str = "logistic",
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) = flip + (1 - 2 flip) p₀(y | t), with p₀ logistic or probit.
+
+    For labels that are sometimes wrong. The site `flipped` is each row's probability of a wrong label.
+    """
+    t = numpyro.sample(
+        "t", GaussianProcess(kernel, X, mean, approx=approx, units=PROBIT if link == "probit" else LOGIT)
+    )
+    flip = hyperparameter("flip", flip, flip_rate(), Range(0.0, 0.5, closed=True))
+    seen = numpyro.sample("y", Binary(t, link, flip), obs=y)
+    numpyro.deterministic("flipped", Binary(t, link, flip).flipped(seen))

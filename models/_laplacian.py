@@ -1,0 +1,28 @@
+"""Regression with Laplacian noise."""
+
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import Hyper, Units, hyperparameter
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def laplacian(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    noise: Hyper = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) = exp(-|y - t| / noise) / (2 noise).
+
+    Median regression: a far point pulls no harder than a near one.
+    """
+    units = Units.of(y)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
+    noise = hyperparameter("noise", noise, units.noise)
+    numpyro.sample("y", dist.Laplace(t, noise), obs=y)

@@ -1,0 +1,21 @@
+"""Two classes with the logistic link."""
+
+import numpyro
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.noise import Binary
+from bayesgp.priors import LOGIT, Hyper
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def logistic(
+    X: Array, y: Array | None = None, kernel: Kernel | None = None, mean: Hyper = None, approx: Approx | None = None
+) -> None:
+    """p(y = 1 | t) = 1 / (1 + exp(-t)).
+
+    The first choice for two classes. t is the log odds.
+    """
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=LOGIT))
+    numpyro.sample("y", Binary(t, "logistic"), obs=y)

@@ -1,0 +1,31 @@
+"""Counts that vary more than Poisson ones."""
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import Hyper, Units, around, exposure_of, hyperparameter
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def negative_binomial(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    dispersion: Hyper = None,
+    exposure: int | str | None = None,
+    approx: Approx | None = None,
+) -> None:
+    """y has mean μ = exposure · exp(t) and variance μ + dispersion · μ².
+
+    A Poisson count whose rate has gamma noise.
+    """
+    size = exposure_of(X, exposure)
+    units = Units.of_counts(y, size)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=exposure))
+    dispersion = hyperparameter("dispersion", dispersion, around(0.1, 1.5))
+    numpyro.sample("y", dist.NegativeBinomial2(size * jnp.exp(t), 1 / dispersion), obs=y)

@@ -1,0 +1,29 @@
+"""Counts."""
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import Hyper, Units, exposure_of
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def poisson(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    exposure: int | str | None = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) = Poisson(y; exposure · exp(t)).
+
+    The first choice for counts. `exposure` is a column of X, such as time at risk, which the kernel skips.
+    """
+    size = exposure_of(X, exposure)
+    units = Units.of_counts(y, size)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=exposure))
+    numpyro.sample("y", dist.Poisson(size * jnp.exp(t)), obs=y)

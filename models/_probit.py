@@ -1,0 +1,21 @@
+"""Two classes with the probit link."""
+
+import numpyro
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.noise import Binary
+from bayesgp.priors import PROBIT, Hyper
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def probit(
+    X: Array, y: Array | None = None, kernel: Kernel | None = None, mean: Hyper = None, approx: Approx | None = None
+) -> None:
+    """p(y = 1 | t) = Φ(t).
+
+    y is the sign of t plus standard normal noise. Its tails are lighter than the logistic's.
+    """
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=PROBIT))
+    numpyro.sample("y", Binary(t, "probit"), obs=y)

@@ -1,0 +1,27 @@
+"""Several classes."""
+
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import LOGIT, Hyper, count_classes
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def softmax(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    classes: int | None = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y = c | t) = exp(t_c) / Σ exp(t_k).
+
+    For unordered classes: one GP for each, with one shared kernel.
+    """
+    classes = count_classes(y, classes)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, outputs=classes, approx=approx, units=LOGIT))
+    numpyro.sample("y", dist.Categorical(logits=t), obs=y)

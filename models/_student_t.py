@@ -1,0 +1,30 @@
+"""Regression with Student-t noise."""
+
+import numpyro
+import numpyro.distributions as dist
+
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.priors import Hyper, Units, degrees_of_freedom, hyperparameter
+from bayesgp.process import GaussianProcess
+from bayesgp.runtime import Array
+
+
+def student_t(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    noise: Hyper = None,
+    df: Hyper = None,
+    approx: Approx | None = None,
+) -> None:
+    """p(y | t) ∝ (1 + (y - t)² / (df noise²))^(-(df + 1)/2).
+
+    For gross outliers: the farther a point, the less it pulls.
+    """
+    units = Units.of(y)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
+    noise = hyperparameter("noise", noise, units.noise)
+    df = hyperparameter("df", df, degrees_of_freedom())
+    numpyro.sample("y", dist.StudentT(df, t, noise), obs=y)
