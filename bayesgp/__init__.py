@@ -1,1 +1,40 @@
-"""Gaussian-process models with any noise."""
+"""Gaussian-process models with any noise: the whole posterior, the cheap answers beside it, and the evidence."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported when it is first used, so that the command line starts at once.
+_HOMES = {
+    "errors": ("ConvergenceWarning", "InputError", "UnsupportedError"),
+    "covariance": ("Hilbert", "Nystrom", "Vecchia"),
+    "process": ("GaussianProcess",),
+    "program": ("Model",),
+    "posterior": ("Fit", "Prediction"),
+    "posterior.storage": ("load",),
+    "approximate": ("EP", "Exact", "Laplace", "MAP", "Variational"),
+    "sampling": ("Gibbs", "NUTS", "SMC"),
+    "inference": ("fit", "simulate"),
+    "assess.contrasting": ("contrast",),
+    "assess.marginal": ("evidence",),
+    "assess.leave_one_out": ("loo",),
+    "assess.comparison": ("compare",),
+    "assess.calibration": ("calibrate",),
+    "reporting": ("report",),
+}
+_SUBMODULES = ("criteria", "datasets", "kernels", "machines", "models")
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+__all__ = [*_HOME_OF, *_SUBMODULES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"bayesgp.{name}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'bayesgp' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bayesgp.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -32,6 +32,8 @@ class Record:
     owners: tuple[str, ...] = ()  # the user's column behind each
     defaults: dict[str, Array] = field(default_factory=dict)
     fixed: dict[str, Array] = field(default_factory=dict)
+    integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
+    relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
 
 
 _RECORD: ContextVar[Record | None] = ContextVar("record", default=None)
@@ -47,9 +49,14 @@ def recording(record: Record) -> Iterator[Record]:
         _RECORD.reset(token)
 
 
+def current_record() -> Record:
+    """The record of the fit in progress, or one that is thrown away."""
+    return _RECORD.get() or Record()
+
+
 def settled(name: str, compute: Callable[[], Array]) -> Array:
     """A statistic of the training data: computed when the fit starts, and from then on read from it."""
-    record = _RECORD.get() or Record()
+    record = current_record()
     if name not in record.defaults:
         record.defaults[name] = compute()
     return record.defaults[name]
@@ -57,7 +64,7 @@ def settled(name: str, compute: Callable[[], Array]) -> Array:
 
 def column_indices(columns: Any, width: int) -> tuple[int, ...]:
     """Positions in X of columns given by position or name. A text column stands for all of its indicators."""
-    record = _RECORD.get() or Record()
+    record = current_record()
     found: list[int] = []
     for column in [columns] if isinstance(columns, str | int) else columns:
         if isinstance(column, str):
@@ -113,7 +120,7 @@ def hyperparameter(
     if isinstance(prior, dist.Distribution):
         return numpyro.sample(name, prior.expand(shape) if shape and not prior.shape() else prior)
     value = jnp.asarray(given, dtype=float)
-    (_RECORD.get() or Record()).fixed[name] = value
+    current_record().fixed[name] = value
     return value
 
 

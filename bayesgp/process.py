@@ -17,7 +17,7 @@ from bayesgp.covariance.sites import each_output, expand
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import RBF, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
-from bayesgp.priors import REAL, Hyper, Units, column_indices, hyperparameter
+from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter
 from bayesgp.runtime import Array
 
 
@@ -85,8 +85,11 @@ class GaussianProcess(dist.Distribution):
         n = len(self.X)
         if callable(given) and not isinstance(given, dist.Distribution):
             value = jnp.asarray(given(self.X), dtype=float)
+        elif given is None:
+            value = jnp.asarray(units.centre, dtype=float)
+            current_record().integrated[name] = jnp.stack([value, jnp.asarray(units.spread, dtype=float)])
         else:
-            value = jnp.asarray(units.centre, dtype=float) if given is None else hyperparameter(name, given, None, REAL)
+            value = hyperparameter(name, given, None, REAL)
         if value.shape in ((), (1,)) or (outputs and value.shape == (outputs,) and not callable(given)):
             return jnp.broadcast_to(value, (n, value.size))
         if value.shape in ((n,), (n, 1), (n, outputs)):

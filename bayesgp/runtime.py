@@ -117,3 +117,9 @@ def in_batches(function: Callable[[Any], Any], stacked: Any, size: int) -> Any:
 def random_key(rng: np.random.Generator, *shape: int) -> np.ndarray:
     """JAX random keys drawn on the host, which compiles nothing."""
     return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
+def padded_size(count: int) -> int:
+    """The least of 16, 24, 32, 48, 64, ... that holds `count`. Few shapes mean few compilations."""
+    step = 1 << max(3, (count - 1).bit_length() - 2)
+    return max(16, -(-count // step) * step)

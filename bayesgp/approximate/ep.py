@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from bayesgp.approximate.solution import Solution, conditioner, empty_like
+from bayesgp.approximate.solution import Solution, Solver, conditioner, empty_like
 from bayesgp.covariance import Conditioned, Sites
 from bayesgp.covariance.sites import expand
 from bayesgp.program import Program
@@ -96,3 +98,8 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
     surrogate = jnp.sum(weights * log_lik) + sweep.posterior.pullback(covariances, alpha, alpha)
     converged = state.mismatch <= 10 * settings.tolerance
     return Solution(with_gradient(sweep.log_evidence, surrogate), state.good, sweep.mean, converged)
+
+
+def ep_solver(tolerance: float = 2e-5, floor: float = -np.inf, damping: float = 0.9) -> Solver:
+    """`ep` with its settings."""
+    return eqx.Partial(ep, settings=Settings(np.array(tolerance), np.array(floor), np.array(damping)))

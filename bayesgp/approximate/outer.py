@@ -10,9 +10,10 @@ from bayesgp.approximate.solution import Solver
 from bayesgp.covariance import Sites
 from bayesgp.errors import InputError
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import Array, compiled, in_threads
 
 REACH = 12.0  # the search stays within this many prior standard deviations, or as many e-folds if that is more
+STEEP = 0.3  # a gradient, in nats for each prior standard deviation, that no maximum has
 LARGE = 1e9  # n r² C³ beyond which one evaluation is dear enough to search from one start only
 
 
@@ -110,12 +111,45 @@ class Surface(NamedTuple):
                 found.append(top)
         return sorted(found, key=_merit, reverse=True)
 
+    def _slope(self, point: Point) -> float:
+        """The steepest gradient that no bound holds back."""
+        return float(np.max(np.abs(point.gradient) * (np.abs(point.theta) < 0.999 * self.bound), initial=0))
+
+    def polish(self, top: Point) -> Point:
+        """Where gradients fail, as when Huber's curvature jumps, finish by Nelder and Mead's simplex."""
+        d, best = len(top.theta), top
+        if self._slope(top) < STEEP or d > 8 or self.is_large:
+            return top
+
+        def loss(theta: np.ndarray) -> float:
+            nonlocal best
+            point = self.at(theta, best)
+            best = max(best, point, key=_merit)
+            return min(-point.height, 1e300)
+
+        simplex = top.theta + np.r_[np.zeros((1, d)), 0.1 * np.eye(d)]
+        options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 0.02, "maxfev": 100 * d}
+        settled = minimize(loss, top.theta, method="Nelder-Mead", options=options).success
+        return best._replace(gradient=0 * best.gradient) if settled else best
+
+    def doubts(self, top: Point) -> list[str]:
+        """Why a maximum should not be trusted, if so."""
+        found, remedy = [], "Use hyper='integrate' or bg.NUTS(), or fix it." if self.prior else "Use hyper='map'."
+        far = np.abs(top.theta) > (0.999 * self.bound if self.prior else np.minimum(self.bound / 2, 6 / self.program.scale))
+        for name, where in self.program.layout.slices.items():
+            if far[where].any():
+                found.append(f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}")
+        if self._slope(top) > STEEP * max(1, self.program.shape[0] / 100) and not self.program.layout.noise_free:
+            found.append("The search for the hyperparameters stopped short of a maximum. Try more starts, or bg.NUTS().")
+        return found
+
     def covariance(self, top: Point) -> np.ndarray:
         """The inverse Hessian at a maximum, from differences of the gradient; no direction is wider than 2 prior sds."""
         d = len(top.theta)
         steps = 0.1 * np.eye(d)
-        hessian = np.array([self.at(top.theta - s, top).gradient - self.at(top.theta + s, top).gradient for s in steps])
-        values, vectors = np.linalg.eigh((hessian + hessian.T).reshape(d, d) / 0.4)
+        gradients = np.reshape(in_threads(lambda s: self.at(top.theta + s, top).gradient, [*-steps, *steps]), (2, d, d))
+        hessian = (gradients[0] - gradients[1]) / 0.2
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
         return vectors / np.maximum(np.abs(values), 0.25) @ vectors.T
 
 

@@ -5,10 +5,12 @@ Opper & Archambeau (2009) show that the best Gaussian has one site for each row.
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from bayesgp.approximate.solution import Solution, conditioner, empty_like
+from bayesgp.approximate.solution import Solution, Solver, conditioner, empty_like
 from bayesgp.covariance import Conditioned, Sites
 from bayesgp.covariance.sites import expand
 from bayesgp.program import Program
@@ -89,3 +91,8 @@ def variational(program: Program, theta: Array, start: Sites, tolerance: Array, 
         surrogate = expected_log_lik(program, theta, mean, best.marginals)
         surrogate += best.posterior.pullback(covariances, alpha, alpha)
     return Solution(with_gradient(best.elbo, surrogate), best.sites, mean, settled(state))
+
+
+def variational_solver(tolerance: float = 1e-8, mean_field: bool = False) -> Solver:
+    """`variational` with its settings. It stops when a full step would gain less than `tolerance` nats."""
+    return eqx.Partial(variational, tolerance=np.array(tolerance), mean_field=mean_field)

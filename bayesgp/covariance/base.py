@@ -161,6 +161,9 @@ _gram.defvjp(lambda A: (A.T @ A, A), lambda A, cotangent: (A @ (cotangent + cota
 class Approx(eqx.Module):
     """A way to represent K. What it takes from the training inputs is settled once, when the fit starts."""
 
+    has_factor: ClassVar[bool] = True  # whether its covariance gives Φ
+    bounded: ClassVar[bool] = False  # whether new rows can lie `outside`
+
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
         """This representation with its subset, domain or neighbours chosen, for a typical kernel."""
         return self

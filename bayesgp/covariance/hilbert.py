@@ -73,6 +73,8 @@ class Hilbert(Approx):
     variance falls to 0 at its walls, so new rows must lie nearer to the data than to them.
     """
 
+    bounded = True
+
     size: int | None = eqx.field(default=None, static=True)
     boundary: float = eqx.field(default=2.0, static=True)
     box: Array = None  # the lower and upper corner, shape (2, d)

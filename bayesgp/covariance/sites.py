@@ -95,6 +95,10 @@ class Conditioned(eqx.Module):
         """A⁻¹u, shape (C, r)."""
         return backward(self.root, forward(self.root, u.ravel())).reshape(u.shape)
 
+    def colour(self, noise: Array) -> Array:
+        """A draw with covariance A⁻¹, shape (C, r), from Cr standard normal numbers."""
+        return backward(self.root, noise).reshape(self.outputs, -1)
+
     def mean(self, shift: Array) -> Array:
         """The mean of u under sites with this shift, shape (C, r)."""
         return self.solve(project(self.factors, shift))

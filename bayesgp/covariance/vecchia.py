@@ -139,6 +139,8 @@ class Vecchia(Approx):
     as many. Distance is measured in the prior's typical length-scales.
     """
 
+    has_factor = False
+
     neighbours: int = eqx.field(default=20, static=True)
     seed: int = eqx.field(default=0, static=True)
     earlier: Array = None  # each row's neighbours, shape (n, neighbours), padded with -1

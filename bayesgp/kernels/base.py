@@ -26,7 +26,7 @@ class Context(NamedTuple):
     labels: Iterator[tuple[str, str]]  # for each leaf in turn: a unique key, and the prefix of its sites
 
 
-class _Checked(type(eqx.Module)):  # type: ignore[misc]
+class Checked(type(eqx.Module)):  # type: ignore[misc]
     """Refuses a misspelt argument with the nearest names."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -36,7 +36,7 @@ class _Checked(type(eqx.Module)):  # type: ignore[misc]
         return super().__call__(*args, **kwargs)
 
 
-class Kernel(eqx.Module, metaclass=_Checked):
+class Kernel(eqx.Module, metaclass=Checked):
     """A covariance function k(x, x')."""
 
     def __call__(self, X: Array, Z: Array | None = None) -> np.ndarray:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import Columns, Leaf
-from bayesgp.priors import Hyper, around, hyperparameter
+from bayesgp.priors import Hyper, around, current_record, hyperparameter
 from bayesgp.runtime import Array
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
@@ -35,6 +35,7 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
     typical = jnp.sqrt(columns.count)
     if ard or width == 1:
         return hyperparameter(name, None, around(typical * (columns.spread if ard else columns.spread[0])))
+    current_record().relative[name] = columns.spread
     return hyperparameter(name, None, around(typical)) * columns.spread
 
 

@@ -13,8 +13,9 @@ import numpyro.distributions as dist
 from scipy.special import ndtri
 
 from bayesgp.covariance import Dense
+from bayesgp.covariance.sites import expand
 from bayesgp.data import Inputs, Target
-from bayesgp.errors import InputError
+from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.noise import Ordinal, SignedNormal
 from bayesgp.priors import Record
 from bayesgp.process import GaussianProcess
@@ -22,7 +23,7 @@ from bayesgp.program.contract import examine
 from bayesgp.program.limits import check_memory, interpolating
 from bayesgp.program.model import Model
 from bayesgp.program.reader import Layout, Program, Site, run, unwrap
-from bayesgp.runtime import Array, compiled, float64
+from bayesgp.runtime import Array, compiled, float64, in_batches, random_key
 
 T = TypeVar("T")
 PRIOR_DRAWS = 256  # from which each hyperparameter's centre and scale are taken
@@ -139,6 +140,28 @@ def _survey(model: Model, layout: Layout, X: Array, y: Array, keys: Array, score
     return record.defaults, draws
 
 
+@compiled
+def _simulate(program: Program, batch: tuple[Array, Array, Array]) -> tuple[Array, Array, dict[str, Array]]:
+    def draw(key: Array, scores: Array, u: Array) -> tuple[Array, Array, dict[str, Array]]:
+        first, second = jax.random.split(key)
+        free = _unconstrained_draws(program.model, program.layout, program.X, program.y, program.record(), first, scores)
+        theta = (free - program.centre) / program.scale
+        f = expand([covariance.factor for covariance in program.covariances(theta)], u)
+        y = program.read(theta, f).noise.sample(second)
+        return theta, f, program.replace(y=y).values(theta, f) | {program.layout.observed: y}
+
+    return jax.lax.map(lambda parts: draw(*parts), batch)
+
+
+def prior_draws(program: Program, count: int, rng: np.random.Generator) -> tuple[Array, Array, dict[str, Array]]:
+    """θ, f and the value of every site, y too, drawn from the program's own prior."""
+    if program.layout.improper or not program.approx[0].has_factor:
+        raise UnsupportedError("Prior draws need proper priors, and a covariance other than Vecchia.")
+    u = rng.standard_normal((count, program.shape[1], program.layout.width))
+    noise = (random_key(rng, count), rng.standard_normal((count, program.size)), u)
+    return in_batches(lambda batch: _simulate(program, batch), noise, 8)
+
+
 def _explaining_tracers(function: Callable[..., T]) -> Callable[..., T]:
     def explained(model: Model, *args: Any) -> T:
         try:
@@ -184,7 +207,8 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     findings = examine(program, informed)
     approx = findings.approx or Dense()
     width = max(approx.width(kernel, findings.inputs) for kernel in findings.kernels)
-    layout = dataclasses.replace(layout, family=findings.family, unpredictable=findings.unpredictable, width=width)
+    kind = {name: getattr(findings, name) for name in ("family", "noise_free", "unpredictable")}
+    layout = dataclasses.replace(layout, width=width, **kind)
     check_memory(program.replace(layout=layout, approx=(approx,)))
     if findings.noise_free:
         approx = interpolating(approx, findings.kernels[0], findings.inputs)

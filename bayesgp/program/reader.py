@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.primitives import Messenger
@@ -21,7 +22,7 @@ from bayesgp.noise import Binary
 from bayesgp.priors import Record, recording
 from bayesgp.process import GaussianProcess
 from bayesgp.program.model import Model
-from bayesgp.runtime import Array
+from bayesgp.runtime import Array, compiled
 
 _TRACING = threading.RLock()  # NumPyro's handler stack is shared by all threads
 Site = dict[str, Any]
@@ -40,6 +41,7 @@ class Layout:
     improper: tuple[str, ...] = ()  # sites whose priors have no normalised density
     latent_shape: tuple[int, ...] = ()  # of one row of t: () or (C,)
     family: str = "general"  # "normal": N(t + offset, s²); "kinked": piecewise linear in y - t; "mixing": not by row
+    noise_free: bool = False
     width: int = 0  # r, the number of columns of the covariance's factor
     unpredictable: str = ""  # why the program cannot be run on new rows, if so
 
@@ -174,6 +176,13 @@ class Program(eqx.Module):
         variance = jnp.where(self.keep > 0, noise.scale**2, 1e60)  # a row left out is infinitely noisy
         return self.covariances(theta)[0], self.y - noise.loc, variance
 
+    def outside(self, X: np.ndarray) -> np.ndarray:
+        """Which new rows lie outside the domain of the covariance, shape (m,). This runs on the host."""
+        if not any(approx.bounded for approx in self.approx):
+            return np.zeros(len(X), dtype=bool)
+        inputs = _gp_inputs(self, X)
+        return np.any([approx.outside(inputs) for approx in self.approx], axis=0)
+
     def values(self, theta: Array, f: Array | None = None) -> dict[str, Array]:
         """The hyperparameters in the user's units, by site name. With f, also t and the deterministic sites."""
         names = [name for name, _ in self.layout.hypers]
@@ -181,6 +190,11 @@ class Program(eqx.Module):
             names += [self.layout.latent, *self.layout.derived]
         sites = self.read(theta, f).sites
         return {name: jnp.asarray(sites[name]["value"]) for name in names}
+
+
+@compiled
+def _gp_inputs(program: Program, X: Array) -> Array:
+    return program.read(jnp.zeros(program.size), X=X).gp.X
 
 
 def _weight(site: Site) -> Array:

@@ -1,0 +1,95 @@
+"""Data in, a method run, a `Fit` out."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational, checks
+from bayesgp.covariance.base import check_count
+from bayesgp.data import Inputs, Target, check_lengths
+from bayesgp.errors import ConvergenceWarning, InputError
+from bayesgp.posterior import Fit
+from bayesgp.program import Model, Program
+from bayesgp.program.binding import bind, learn_target, prior_draws
+from bayesgp.runtime import float64, one_blas_thread
+from bayesgp.sampling import NUTS, SMC, Gibbs
+
+METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
+
+
+def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None, *, seed: int = 0) -> Fit:
+    """The posterior of a GP model.
+
+    Args:
+        model: a NumPyro program such as `models.probit`, or a `Model` that sets its options.
+        X: an array of shape (n, d) or (n,), or a data frame, whose text columns are categories.
+        y: n numbers, counts or labels.
+        method: `NUTS()` if left out; or `Exact`, `MAP`, `Laplace`, `EP`, `Variational`, `Gibbs` or `SMC`.
+        seed: the same seed gives the same fit.
+
+    A doubtful fit warns with `ConvergenceWarning`, and keeps the reasons in `fit.diagnostics.doubts`.
+    """
+    method = checked_method(method)
+    check_count("seed", seed, least=0)
+    if y is None:
+        raise InputError("fit needs y. For draws from the prior use bayesgp.simulate.")
+    result = run(method, *prepare(model, X, y), seed)
+    warn(result.diagnostics.doubts)
+    return result
+
+
+def checked_method(method: Any) -> Method:
+    """`method`, or the default one for None."""
+    if method is not None and not isinstance(method, Method):
+        raise InputError(f"method must be one of {', '.join(f'bg.{name}()' for name in METHODS)}, and is {method!r}.")
+    return NUTS() if method is None else method
+
+
+def prepare(model: Callable[..., Any], X: Any, y: Any) -> tuple[Program, Inputs, Target]:
+    """Encode the data, and bind the model to it. Without y the default priors are those of a unit-scale y."""
+    inputs = Inputs.learn(X)
+    encoded = inputs.encode(X)[:, 0] if inputs.flat else inputs.encode(X)
+    model, target = learn_target(Model(model), inputs, encoded, y)
+    values = np.zeros(len(encoded), float if target.codes is None else target.codes.dtype)
+    if y is not None:
+        values = target.encode(y)
+        check_lengths(encoded, values)
+    program = bind(model, inputs, encoded, values, informed=y is not None)
+    if y is not None and target.kind == "real" and "y" in program.defaults and program.size and np.ptp(values) == 0:
+        cause = "there is only one row" if len(values) == 1 else "it is constant"
+        raise InputError(f"The scale of {target.name!r} cannot be learnt: {cause}. Give every hyperparameter a value.")
+    return program, inputs, target
+
+
+@float64
+def run(method: Method, program: Program, inputs: Inputs, target: Target, seed: int) -> Fit:
+    """Fit a bound program, and keep quiet about doubts."""
+    with one_blas_thread() if program.layout.width < 1000 else contextlib.nullcontext():
+        outcome = method.run(program, np.random.default_rng(seed))
+        if program.layout.noise_free:
+            checks.check_interpolation(outcome)
+        return Fit(type(method).__name__, method.settings, int(seed), checks.with_rank_check(outcome), inputs, target)
+
+
+def method_of(result: Fit) -> Method:
+    """The method that made a fit."""
+    return METHODS[result.method](**result.settings)
+
+
+def warn(doubts: Iterable[str]) -> None:
+    """Raise each doubt as a warning at the user's call."""
+    for doubt in doubts:
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
+
+
+def simulate(model: Callable[..., Any], X: Any, count: int = 1, *, y: Any = None, seed: int = 0) -> dict[str, np.ndarray]:
+    """Draws of every site from the prior, t and y among them, each with a first axis of length `count`.
+
+    Default priors follow the units of `y` if it is given, as in a fit, and else those of a unit-scale y. Labels come
+    as their codes.
+    """
+    check_count("count", count)
+    return prior_draws(prepare(model, X, y)[0], count, np.random.default_rng(seed))[2]

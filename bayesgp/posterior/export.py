@@ -1,0 +1,69 @@
+"""A fit as ArviZ's `DataTree`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesgp.data import Target
+from bayesgp.posterior import adapter, draws, summary
+from bayesgp.posterior.results import Outcome
+from bayesgp.program import Program
+from bayesgp.runtime import Array, compiled, in_batches, random_key
+
+
+def training_draws(outcome: Outcome, seed: int = 0, count: int = 1000) -> tuple[np.ndarray, np.ndarray | None]:
+    """Equally weighted draws of θ and of f at the training rows, shapes (S, d) and (S, n, C).
+
+    A sampler gives its own draws, and MAP its one point. Others give about `count`, or fewer for large data. f is None
+    for a posterior that has no joint form at the training rows.
+    """
+    mixture, (n, C) = outcome.mixture, outcome.mixture.program.shape
+    count = min(count, max(100, 10_000_000 // (n * C)))
+    if outcome.chains:
+        chosen, each = np.arange(len(mixture)), 1
+    elif len(mixture) == 1:
+        chosen, each = np.zeros(1, int), 1 if mixture.form.plug_in else count
+    else:
+        chosen, each = np.random.default_rng(seed).permutation(mixture.stratified(count)), 1
+    f = None if outcome.latent is None else outcome.latent[chosen]
+    if f is None and mixture.form.can_draw(mixture.program):
+        f = draws.at_training_rows(mixture, chosen, each, np.random.default_rng(seed))
+    return mixture.theta[np.repeat(chosen, each)], f
+
+
+@compiled
+def _sites(program: Program, batch: tuple[Array, Array, Array], predictive: bool) -> dict[str, dict[str, Array]]:
+    def draw(theta: Array, f: Array, key: Array) -> dict[str, dict[str, Array]]:
+        groups, observed = {"posterior": program.values(theta, f)}, program.layout.observed
+        if predictive:
+            groups["posterior_predictive"] = {observed: program.read(theta, f).noise.sample(key)}
+            if program.layout.family != "mixing" and not program.layout.noise_free:
+                groups["log_likelihood"] = {observed: program.log_lik(theta, f)}
+        return groups
+
+    return jax.vmap(draw)(*batch)
+
+
+def to_tree(outcome: Outcome, target: Target, seed: int, predictive: bool, count: int) -> Any:
+    """The groups of `Fit.to_arviz`."""
+    program, (theta, f) = outcome.mixture.program, training_draws(outcome, seed, count)
+    layout, n = program.layout, program.shape[0]
+    groups = {"posterior": summary.site_values(program, theta)}
+    if f is not None:
+        batch = (theta, f, random_key(np.random.default_rng([seed, 1]), len(f)))
+        found = in_batches(lambda batch: _sites(program, batch, predictive), batch, 100)
+        groups = found | {"posterior": groups["posterior"] | found["posterior"]}
+    chains = outcome.chains or 1
+    groups = {g: {k: v.reshape(chains, -1, *v.shape[1:]) for k, v in sites.items()} for g, sites in groups.items()}
+    groups |= {"observed_data": {layout.observed: np.array(program.y)}, "sample_stats": outcome.stats}
+
+    dims = {layout.observed: ["row"], layout.latent: ["row", "output"][: 1 + len(layout.latent_shape)]}
+    dims |= {name: ["row"] for name in layout.derived if f is not None and groups["posterior"][name].shape[2:] == (n,)}
+    coords: dict[str, Any] = {"row": np.arange(n)}
+    if target.kind == "classes" and layout.latent_shape == (len(target.labels),):
+        coords["output"] = list(target.labels)
+    for name, columns in summary.site_columns(program).items():
+        axis = "column" if columns == tuple(range(len(layout.names))) else f"{name}_column"
+        dims[name], coords[axis] = [axis], [layout.names[j] for j in columns]
+    return adapter.data_tree({name: sites for name, sites in groups.items() if sites}, dims, coords)

@@ -1,0 +1,169 @@
+"""Each component's marginal of t on a page of new rows, and the integrals of the noise model over it."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+
+from bayesgp.posterior.forms import Form, Mixture, conditional
+from bayesgp.program import Program
+from bayesgp.quadrature import log_expectation, normal_rule, normal_scores, place, small_root
+from bayesgp.runtime import Array, compiled, in_batches, padded_size
+
+PAGE = 3_000_000  # numbers in the covariances of one page
+BLOCK = 512  # new rows whose features are held at once
+CHUNK = 16  # quadrature nodes evaluated at once
+
+
+@compiled
+def _marginals(program: Program, components: tuple[Array, Form], blocks: Array) -> tuple[Array, Array, Array]:
+    def component(pair: tuple[Array, Form]) -> tuple[Array, Array, Array]:
+        at = conditional(program, *pair)
+
+        def block(X: Array) -> tuple[Array, Array, Array]:
+            loc, f = at(X)
+            return f.mean, loc + f.mean, f.covariance()
+
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(block, blocks))
+
+    return jax.lax.map(component, components)
+
+
+@compiled
+def _each(function: Callable[..., Any], program: Program, X: Array, shared: Any, components: Any) -> Any:
+    return jax.lax.map(lambda component: function(program, X, shared, *component), components)
+
+
+def _fold(term: Callable[[Array, Array], Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
+    """Combine `term(scores, weights)` over chunks of a quadrature rule."""
+    size = min(CHUNK, len(rule[1]))
+    chunks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rule)
+    return jax.lax.scan(lambda total, chunk: (add(total, term(*chunk)), None), zero, chunks)[0]
+
+
+def _normal(program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    noise = program.read(theta, mean, X).noise
+    return noise.loc, noise.scale**2 + covariance[:, 0, 0]
+
+
+def _moments(program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array, rule: Any) -> Any:
+    """The mean and variance of y, shapes (m,)."""
+    root, centre = small_root(covariance), program.read(theta, mean, X).noise.mean
+
+    def node(f: Array) -> Array:
+        noise = program.read(theta, f, X).noise
+        return jnp.stack([noise.mean - centre, (noise.mean - centre) ** 2 + noise.variance])
+
+    def term(scores: Array, weights: Array) -> Array:
+        return jnp.sum(weights[:, None, None] * jax.vmap(node)(place(mean, root, scores)), axis=0)
+
+    first, second = _fold(term, jnp.add, jnp.zeros((2, len(X))), rule)
+    return centre + first, second - first**2
+
+
+def _classes(program: Program, X: Array, codes: Array, theta: Array, mean: Array, covariance: Array, rule: Any) -> Array:
+    """The log probability of each class, shape (m, classes)."""
+    root = small_root(covariance)
+
+    def node(f: Array) -> Array:
+        noise = program.read(theta, f, X).noise
+        return jax.vmap(lambda code: noise.log_prob(jnp.full(len(X), code)))(codes)
+
+    def term(scores: Array, weights: Array) -> Array:
+        return logsumexp(jnp.log(weights)[:, None, None] + jax.vmap(node)(place(mean, root, scores)), axis=0)
+
+    return _fold(term, jnp.logaddexp, jnp.full((len(codes), len(X)), -jnp.inf), rule).T
+
+
+def _density(program: Program, X: Array, y: Array, theta: Array, mean: Array, covariance: Array, scores: Any) -> Array:
+    """log p(y), shape (m,). Without scores, at the mean of t."""
+
+    def log_lik(f: Array) -> Array:
+        noise = program.read(theta, f, X).noise
+        return jnp.where(noise.support(y), noise.log_prob(y), -jnp.inf)
+
+    return log_lik(mean) if scores is None else log_expectation(log_lik, mean, covariance, scores)
+
+
+class Page:
+    """A mixture at some new rows. Arrays have a first axis over its S components and a second over the padded rows."""
+
+    def __init__(self, mixture: Mixture, X: np.ndarray) -> None:
+        self.mixture, self.rows = mixture, len(X)
+        self.X = self.pad(X)
+        blocks = self.X.reshape(-1, min(BLOCK, len(self.X)), *X.shape[1:])
+        components = (mixture.theta, mixture.form)
+        found = in_batches(lambda batch: _marginals(mixture.program, batch, blocks), components, self._batch)
+        self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)
+
+    def pad(self, values: np.ndarray) -> np.ndarray:
+        """`values` with its last row repeated, so that few sizes are ever compiled."""
+        size = padded_size(self.rows)
+        return values[np.minimum(np.arange(size if size <= BLOCK else -(-size // BLOCK) * BLOCK), self.rows - 1)]
+
+    @property
+    def _batch(self) -> int:
+        return 1 if len(self.mixture) == 1 else 32
+
+    def _map(self, function: Callable[..., Any], shared: Any, *extra: Any) -> Any:
+        program, components = self.mixture.program, (self.mixture.theta, self.f, self.covariance, *extra)
+        return in_batches(lambda batch: _each(function, program, self.X, shared, batch), components, self._batch)
+
+    def _scores(self, budget: int, least: int, dimension: int) -> np.ndarray:
+        """Evenly spread normal scores, other ones for each component, shape (S, count, dimension)."""
+        S = len(self.mixture)
+        count = max(least, budget >> (S - 1).bit_length())
+        return normal_scores(S * count, dimension).reshape(S, count, dimension)
+
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes and weights for each component. The fewer the components, the more nodes each gets."""
+        S, _, C = self.f.shape
+        if self.mixture.form.plug_in:
+            return np.zeros((S, 1, C)), np.ones((S, 1))
+        if C == 1:
+            scores, weights = normal_rule(2048 if S == 1 else 192 if S < 1000 else 48, 1)
+            return np.broadcast_to(scores, (S, *scores.shape)), np.broadcast_to(weights, (S, len(weights)))
+        half = self._scores(8192, 8, C)
+        return np.concatenate([half, -half], axis=1), np.full((S, 2 * half.shape[1]), 0.5 / half.shape[1])
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether y is normal under each component."""
+        return self.mixture.program.layout.family == "normal"
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of y, shapes (S, m)."""
+        return self._map(_normal, None) if self.is_normal else self._map(_moments, None, self._rule())
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        """log p(y) for padded y, shape (S, m)."""
+        if self.is_normal:
+            return normal_log_density(y, *self.moments)
+        others = self.f.shape[2] - 1
+        scores = None if self.mixture.form.plug_in else self._scores(128 if others else 1, 1, others)
+        return self._map(_density, y, scores)
+
+    def log_classes(self, codes: np.ndarray) -> np.ndarray:
+        """The log probability, or density, of each class, shape (S, m, classes)."""
+        if self.is_normal:
+            return normal_log_density(codes, *(moment[..., None] for moment in self.moments))
+        return self._map(_classes, codes, self._rule())
+
+
+def normal_log_density(x: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """log N(x; mean, variance). A variance of 0 gives ±inf."""
+    with np.errstate(all="ignore"):
+        regular = -0.5 * ((x - mean) ** 2 / variance + np.log(2 * np.pi * variance))
+    return np.where(variance > 0, regular, np.where(x == mean, np.inf, -np.inf))
+
+
+def page_slices(mixtures: list[Mixture], rows: int, classes: int) -> Iterator[slice]:
+    """Runs of rows whose pages stay within a fixed memory, whatever the number of components."""
+    per_row = sum(len(mixture) * max(mixture.program.shape[1] ** 2, classes / 2) for mixture in mixtures)
+    size = 1 << int(np.log2(np.clip(PAGE / per_row, 16, 16384)))
+    return (slice(start, start + size) for start in range(0, rows, size))

@@ -1,0 +1,283 @@
+"""The one prediction path: a mixture over components, and over models, worked through in pages of rows."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, logsumexp
+
+from bayesgp.covariance.base import check_count
+from bayesgp.data import Target, check_lengths
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.posterior import draws, quantiles
+from bayesgp.posterior.forms import Mixture
+from bayesgp.posterior.marginals import Page, normal_log_density, page_slices
+
+LOSSES = "'squared', 'absolute', 'zero_one' or a cost matrix"
+
+
+class Part(NamedTuple):
+    """One model's share of a prediction."""
+
+    weight: float
+    mixture: Mixture
+    X: np.ndarray  # the new rows, as its program takes them
+
+
+class Pages:
+    """The new rows in pages. A single page is kept; of several, only one is held at a time."""
+
+    def __init__(self, parts: Sequence[Part], classes: int) -> None:
+        self.parts, self.rows = parts, len(parts[0].X)
+        self.weights = np.concatenate([part.weight * part.mixture.weights for part in parts])
+        self.slices = list(page_slices([part.mixture for part in parts], self.rows, classes))
+        self._kept: list[Page] = []
+
+    def map(self, function: Callable[[list[Page], slice], np.ndarray], axis: int = 0) -> np.ndarray:
+        """Join `function(each part's page, rows)` along the axis that runs over rows."""
+        results = []
+        for rows in self.slices:
+            pages = self._kept or [Page(part.mixture, part.X[rows]) for part in self.parts]
+            if not all(np.isfinite(page.t).all() and np.isfinite(page.covariance).all() for page in pages):
+                raise InputError("The prediction of t is not finite. Check that the new rows are in the training units.")
+            results.append(np.take(function(pages, rows), np.arange(pages[0].rows), axis))
+            self._kept = pages if len(self.slices) == 1 else []
+            del pages
+        return np.concatenate(results, axis)
+
+    def moments(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """The mean and sd of the mixture, stacked, from those of its components."""
+        mean = np.tensordot(self.weights, means, 1)
+        with np.errstate(invalid="ignore"):
+            variance = np.tensordot(self.weights, variances + (means - mean) ** 2, 1)
+        return np.stack([mean, np.sqrt(np.where(np.isnan(variance), np.inf, variance))])
+
+    def log_mean(self, logs: Sequence[np.ndarray]) -> np.ndarray:
+        """The log of the weighted mean over components."""
+        joined = np.concatenate(logs)
+        return logsumexp(joined, axis=0, b=self.weights.reshape(-1, *[1] * (joined.ndim - 1)))
+
+    def sample(self, count: int, seed: int, latent: bool) -> np.ndarray:
+        check_count("The number of draws", count)
+        rng = np.random.default_rng(seed)
+        sizes = rng.multinomial(count, [part.weight for part in self.parts])
+        found = [draws.at_new_rows(p.mixture, p.X, size, rng, latent) for p, size in zip(self.parts, sizes) if size]
+        return found[0] if len(found) == 1 else rng.permutation(np.concatenate(found))
+
+
+def _at_levels(q: Any, solve: Callable[[list[float]], np.ndarray]) -> np.ndarray:
+    levels = np.atleast_1d(np.asarray(q, dtype=float))
+    if levels.ndim != 1 or not len(levels) or not np.all((levels > 0) & (levels < 1)):
+        raise InputError(f"A quantile's level must lie strictly between 0 and 1, and is {q}.")
+    found = solve(levels.tolist())
+    return found if np.ndim(q) else found[0]
+
+
+class _Marginals:
+    """What predictions of t and of y share."""
+
+    mean: Any
+    sd: Any
+
+    def to_frame(self) -> pd.DataFrame:
+        """The mean and sd, one row for each new row."""
+        if self.mean.ndim == 1:
+            return pd.DataFrame({"mean": self.mean, "sd": self.sd})
+        return pd.concat({"mean": pd.DataFrame(self.mean), "sd": pd.DataFrame(self.sd)}, axis=1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}\n{self.to_frame().to_string(max_rows=10)}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=10)
+
+
+class Latent(_Marginals):
+    """The posterior of t at m new rows. Shapes are (m,), or (m, C) for a GP with C outputs."""
+
+    def __init__(self, pages: Pages) -> None:
+        shapes = {part.mixture.program.layout.latent_shape for part in pages.parts}
+        if len(shapes) > 1:
+            raise UnsupportedError("These models' latent values have different shapes, and cannot be averaged.")
+        self._pages, self._shape = pages, (pages.rows, *shapes.pop())
+
+    @staticmethod
+    def _components(pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
+        variances = [np.diagonal(page.covariance, axis1=2, axis2=3) for page in pages]
+        return np.concatenate([page.t for page in pages]), np.concatenate(variances)
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        return self._pages.map(lambda pages, _: self._pages.moments(*self._components(pages)), 1).reshape(2, *self._shape)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The posterior mean."""
+        return self._moments[0]
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The posterior standard deviation. It is 0 under MAP, which plugs in."""
+        return self._moments[1]
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """Quantiles of the mixture. k levels add a first axis of length k."""
+
+        def page(pages: list[Page], levels: list[float]) -> np.ndarray:
+            components = self._components(pages)
+            mean, sd = self._pages.moments(*components)
+            cdf = quantiles.normal_cdf(self._pages.weights, *components)
+            return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
+
+        return _at_levels(q, lambda levels: self._pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
+
+    def log_prob(self, t: Any) -> np.ndarray:
+        """The marginal log density of each value of t."""
+        values = np.asarray(t, dtype=float)
+        if values.shape != self._shape or np.isnan(values).any():
+            raise InputError(f"t must have shape {self._shape} and no NaN, and has shape {values.shape}.")
+
+        def page(pages: list[Page], rows: slice) -> np.ndarray:
+            padded = pages[0].pad(values.reshape(len(values), -1)[rows])
+            return self._pages.log_mean([normal_log_density(padded, *self._components(pages))])
+
+        return self._pages.map(page).reshape(self._shape)
+
+    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+        """Draws that are joint over the rows, along a first axis of length `count`."""
+        return self._pages.sample(count, seed, latent=True).reshape(count, *self._shape)
+
+
+class Prediction(_Marginals):
+    """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read."""
+
+    def __init__(self, parts: Sequence[Part], target: Target) -> None:
+        self._pages, self._target = Pages(parts, len(target.labels)), target
+
+    @cached_property
+    def latent(self) -> Latent:
+        """The same for t."""
+        return Latent(self._pages)
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The user's labels, in the order of the columns of `probs`. None unless the model is a classifier."""
+        return self._target.classes
+
+    @cached_property
+    def _log_probs(self) -> np.ndarray:
+        codes = self._target.codes
+        if codes is None:
+            raise UnsupportedError(f"Only a classifier has class probabilities, and y is {self._target.kind}.")
+        logs = self._pages.map(lambda pages, _: self._pages.log_mean([page.log_classes(codes) for page in pages]))
+        return log_softmax(logs, axis=1)
+
+    @property
+    def probs(self) -> np.ndarray | None:
+        """The probability of each class, shape (m, classes). None unless the model is a classifier."""
+        return None if self.classes is None else np.exp(self._log_probs)
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        if self.classes is None:
+            try:
+                return self._pages.map(lambda pages, _: self._pages.moments(*np.hstack([p.moments for p in pages])), 1)
+            except NotImplementedError:
+                raise UnsupportedError("The noise model has no mean or variance. Use quantile or sample.") from None
+        probs = np.exp(self._log_probs)
+        if self._target.kind == "ordinal":
+            values = self.classes.astype(float) if self.classes.dtype.kind in "iuf" else np.arange(len(self.classes))
+            mean = probs @ values
+            return np.stack([mean, np.sqrt(np.sum(probs * (values - mean[:, None]) ** 2, axis=1))])
+        mean = probs[:, 1] if len(self.classes) == 2 else probs
+        return np.stack([mean, np.sqrt(mean * (1 - mean))])
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The mean of y, shape (m,).
+
+        For two classes it is the probability of `classes[1]`, for ordered ones the mean label (or position, if the
+        labels are text), and for more unordered ones `probs`.
+        """
+        if not np.isfinite(self._moments[0]).all():
+            raise UnsupportedError("y has no finite mean under this model. Use quantile(0.5).")
+        return self._moments[0]
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The standard deviation that goes with `mean`; infinite if the noise has no variance."""
+        return self._moments[1]
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """Quantiles of the mixture: shape (m,) for one level, (k, m) for k. Counts and labels come back as such."""
+
+        def page(pages: list[Page], levels: list[float]) -> np.ndarray:
+            cdfs = [(part.weight, quantiles.predictive_cdf(page)) for part, page in zip(self._pages.parts, pages)]
+            centre, width = self._guess(pages)
+            whole = self._target.kind == "count"
+            return quantiles.solve(lambda x: sum(weight * cdf(x) for weight, cdf in cdfs), levels, centre, width, whole)
+
+        def solve(levels: list[float]) -> np.ndarray:
+            if self.classes is None:
+                return self._pages.map(lambda pages, _: page(pages, levels), 1)
+            if self._target.kind == "classes" and len(self.classes) > 2:
+                raise UnsupportedError("Unordered classes have no quantiles. Use probs.")
+            below = np.cumsum(np.exp(self._log_probs), axis=1)[:, :-1]
+            return self.classes[np.sum(below < np.reshape(levels, (-1, 1, 1)), axis=2)]
+
+        return _at_levels(q, solve)
+
+    def _guess(self, pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
+        """A rough centre and spread of y: its moments where it has them, and else those of the training y."""
+        y = pages[0].mixture.program.y
+        rough = np.tile([[np.median(y)], [np.std(y) or 1.0]], len(pages[0].X))
+        try:
+            moments = self._pages.moments(*np.hstack([page.moments for page in pages]))
+        except NotImplementedError:
+            moments = rough
+        centre, width = np.where(np.isfinite(moments), moments, rough)
+        return centre, width
+
+    def log_prob(self, y: Any) -> np.ndarray:
+        """The log predictive density, or probability, of each y, shape (m,)."""
+        values = self._target.encode(y) if self.classes is None else self._target.index(y)
+        check_lengths(self._pages.parts[0].X, values)
+        if self.classes is not None:
+            return self._log_probs[np.arange(len(values)), values]
+
+        def page(pages: list[Page], rows: slice) -> np.ndarray:
+            return self._pages.log_mean([page.log_density(page.pad(values[rows])) for page in pages])
+
+        return self._pages.map(page)
+
+    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+        """Draws of y that are joint over the rows, shape (count, m). A classifier gives labels."""
+        found = self._pages.sample(count, seed, latent=False)
+        if self.classes is None:
+            return found
+        return self.classes[(found > 0 if self._target.kind == "signs" else found).astype(int)]
+
+    def decide(self, loss: Any = None) -> np.ndarray:
+        """The action of least expected loss for each row.
+
+        "squared" gives the mean, "absolute" the median, and "zero_one" the most probable class. A matrix holds the cost
+        of deciding class j when the truth is class i at [i, j]. The default is "zero_one" or "squared", by the model.
+        """
+        loss = ("squared" if self.classes is None else "zero_one") if loss is None else loss
+        if isinstance(loss, str) and loss != "zero_one":
+            if loss not in ("squared", "absolute"):
+                raise InputError(f"loss must be {LOSSES}, and is {loss!r}.")
+            return self.mean if loss == "squared" else self.quantile(0.5)
+        if self.classes is None:
+            raise InputError("'zero_one' and cost matrices need a classifier. Use 'squared' or 'absolute'.")
+        size = len(self.classes)
+        costs = 1 - np.eye(size) if isinstance(loss, str) else np.asarray(loss, dtype=float)
+        if costs.shape != (size, size) or not np.isfinite(costs).all():
+            raise InputError(f"A cost matrix must be finite with shape {(size, size)}, and has shape {costs.shape}.")
+        return self.classes[np.argmin(np.exp(self._log_probs) @ costs, axis=1)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The class probabilities, or the mean and sd, one row for each new row."""
+        return super().to_frame() if self.classes is None else pd.DataFrame(self.probs, columns=self.classes)

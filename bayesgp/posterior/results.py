@@ -1,0 +1,68 @@
+"""What a method hands back."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesgp.posterior.forms import Mixture
+
+MAX_RHAT, MIN_ESS = 1.01, 400  # Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log evidence, in the units of the user's y.
+
+    `integrates` is "t", at fitted or fixed hyperparameters, or "t and hyperparameters". `se` is the numerical error of
+    the integral; it leaves out the error of a Gaussian approximation. With `bound`, the value is a lower bound.
+    """
+
+    value: float
+    se: float
+    method: str
+    integrates: str
+    bound: bool = False
+    doubts: tuple[str, ...] = ()
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        error = f" ± {self.se:.2g}" if self.se else ""
+        head = f"log evidence {'≥' if self.bound else '='} {self.value:.3f}{error}"
+        return "\n".join([f"{head} ({self.method}; integrates {self.integrates})", *self.doubts])
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Whether a run can be trusted. R-hat and ESS cover the hyperparameters and t, and are None without chains."""
+
+    converged: bool
+    max_rhat: float | None = None
+    min_ess_bulk: float | None = None
+    min_ess_tail: float | None = None
+    divergences: int = 0
+    doubts: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        line = "converged" if self.converged else "NOT converged"
+        if self.min_ess_bulk is not None:
+            rhat = f"R-hat ≤ {self.max_rhat:.3f}, " if self.max_rhat and math.isfinite(self.max_rhat) else ""
+            line += f": {rhat}bulk ESS ≥ {self.min_ess_bulk:.0f}, tail ESS ≥ {self.min_ess_tail:.0f}"
+            line += f", {self.divergences} divergences"
+        return "\n".join([line, *self.doubts])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A method's posterior, and what it found on the way."""
+
+    mixture: Mixture
+    diagnostics: Diagnostics
+    evidence: Evidence | None = None  # if the method gives one as it runs
+    chains: int = 0  # Markov chains, whose draws are the components, chain after chain; 0 for other methods
+    stats: dict[str, np.ndarray] = field(default_factory=dict)  # ArviZ's sample statistics, each (chains, draws)
+    facts: dict[str, Any] = field(default_factory=dict)  # plain values, such as the scheme that `auto` chose
+    latent: np.ndarray | None = None  # each component's f at the training rows, (S, n, C), if that is at hand
