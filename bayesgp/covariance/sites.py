@@ -35,7 +35,7 @@ class Sites(NamedTuple):
 
 def times(W: Array, f: Array) -> Array:
     """W_i f_i for each row."""
-    return jnp.sum(W * f[..., None, :], axis=-1)
+    return (W * f[..., None, :]).sum(axis=-1)
 
 
 def expand(factors: Sequence[Array], u: Array) -> Array:

@@ -21,7 +21,7 @@ def training_draws(outcome: Outcome, seed: int = 0, count: int = 1000) -> tuple[
     mixture, (n, C) = outcome.mixture, outcome.mixture.program.shape
     count = min(count, max(100, 10_000_000 // (n * C)))
     if outcome.chains:
-        chosen, each = np.arange(len(mixture)), 1
+        chosen, each = np.arange(len(mixture)), outcome.stats["diverging"].size // len(mixture)
     elif len(mixture) == 1:
         chosen, each = np.zeros(1, int), 1 if mixture.form.plug_in else count
     else:

@@ -1,0 +1,114 @@
+"""Several chains side by side: overdispersed starts, a warm-up that they share, and the draws."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from bayesgp.runtime import in_threads, random_key
+from bayesgp.sampling.moves import MAX_MOVES, Dice
+from bayesgp.sampling.pilot import Pilot
+from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, Noise, Tuning, advance
+
+REACHES = np.array([1.0, 0.85, 0.65, 0.45, 0.3, 0.15])  # the β that warm-up chooses among
+WINDOWS = np.array([0, 0.1, 0.35, 0.75, 1.0])  # of warm-up; the tuning is renewed between them
+WATCHED = 500  # rows whose t is kept and diagnosed, where a low-rank prior has too many to keep all
+Records = dict[str, Any]  # arrays whose first two axes are chain and draw
+
+
+class Chains:
+    """Each chain has its own random numbers and they meet at fixed draws, so the cores' number changes nothing."""
+
+    def __init__(self, scheme: str, start: Pilot, count: int, accept: float, rng: np.random.Generator, bar: tqdm) -> None:
+        self.scheme, self.target, self.bar, self.rngs = scheme, start.target, bar, rng.spawn(count)
+        program, size = self.target.program, self.target.size
+        n, d = program.shape[0], program.size
+        self.watched = np.linspace(0, n - 1, n if n <= max(2 * WATCHED, program.layout.width) else WATCHED).astype(int)
+        self.tuning = Tuning(start.proposal, np.ones(size), np.array(min(d, 2 + d // 3)), np.array(accept), np.array(True))
+        self.shares = np.full(len(REACHES), 1 / len(REACHES))
+        self.step = (size + d + 1) ** -0.25
+        modes = start.proposal.whiten(np.array(start.modes))
+        places = [(modes[k % len(modes)] + rng.uniform(-2.5, 2.5, d), rng.standard_normal(size)) for k in range(count)]
+        self.chains = [Chain.start(s, z, self.step) for s, z in places]
+
+    def _chunk(self) -> int:
+        """Draws that take about a second."""
+        (n, C), r = self.target.program.shape, self.target.program.layout.width
+        factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
+        return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK))
+
+    def _advance(self, k: int, count: int) -> Records:
+        rng, d = self.rngs[k], self.target.program.size
+        reach = rng.choice(REACHES, (CHUNK, MAX_MOVES + 1), p=self.shares)
+        normal = rng.standard_normal((CHUNK, d + self.target.size))
+        noise = Noise(Dice.roll(rng, reach, d), normal, random_key(rng, CHUNK, SLICES))
+        arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
+        self.chains[k], records = advance(self.scheme, *arguments)
+        self.bar.update(count)
+        records["theta"], records["reach"] = self.tuning.proposal.colour(records.pop("s")), reach
+        return jax.tree.map(lambda leaf: leaf[:count], records)
+
+    def run(self, draws: int) -> Records:
+        """The next `draws` of every chain."""
+        records: Any = None
+        for start in range(0, draws, size := self._chunk()):
+            count = min(size, draws - start)
+            parts = in_threads(lambda k, count=count: self._advance(k, count), range(len(self.chains)))
+            if not self.tuning.adapting:
+                for part in parts:
+                    part["stats"]["hyper_acceptance_rate"] = part.pop("rates")[:, 1:].sum(axis=1) / max(1, self.tuning.moves)
+                    del part["z"], part["reach"]
+            records = records or jax.tree.map(lambda a: np.empty((len(parts), draws, *a.shape[1:]), a.dtype), parts[0])
+            for k, part in enumerate(parts):
+                for kept, new in zip(jax.tree.leaves(records), jax.tree.leaves(part)):
+                    kept[k, start : start + count] = new
+        return records
+
+    def warm_up(self, draws: int) -> None:
+        """Tune, and then hold the tuning fixed."""
+        pooled: list[Records] = []
+        for window, length in enumerate(np.diff(np.round(WINDOWS * draws)).astype(int)):
+            if not length:
+                continue
+            records = self.run(length)
+            if window == 0:
+                lost = ~(records["stats"]["lp"][:, -1] > -1e10)  # a start where the density overflows
+                self.chains = [Chain.start(0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)]
+                continue
+            pooled.append(records)
+            self._tune_moves(records, explore=window == 1)
+            self._tune_shape(jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pooled), window == len(WINDOWS) - 2)
+        step = np.exp(np.mean([np.log(chain.step) for chain in self.chains]))
+        self.chains = [Chain.start(chain.s, chain.z, step) for chain in self.chains]
+        self.tuning = self.tuning._replace(adapting=np.array(False))
+
+    def _tune_moves(self, records: Records, explore: bool) -> None:
+        """Favour the β that carries θ farthest, and make enough moves for a draw to forget the last."""
+        made = slice(1, 1 + int(self.tuning.moves))
+        if self.scheme == "joint" or not self.tuning.moves:
+            return
+        reach, rates = records["reach"][..., made], records["rates"][..., made]
+        accepted = np.array([rates[reach == beta].sum() / (3 + np.sum(reach == beta)) for beta in REACHES])
+        gain = accepted * (1 - np.sqrt(1 - REACHES**2)) + 1e-9
+        best = int(np.argmax(gain))
+        self.shares = np.full(len(REACHES), 0.08 if explore else 0.02)
+        self.shares[min(best + 2, len(REACHES) - 1)] += 0.08  # local moves, so that no chain sticks in a tail
+        self.shares[best] += 1 - self.shares.sum()
+        moves = np.clip(np.ceil(1.0 / (self.shares @ gain)), 1, MAX_MOVES)
+        self.tuning = self.tuning._replace(moves=np.array(int(moves)))
+
+    def _tune_shape(self, records: Records, last: bool) -> None:
+        """Refit the proposal of θ and the variance of z to the draws."""
+        old, total = self.tuning.proposal, records["stats"]["lp"].size
+        s, z = old.whiten(records["theta"]), records["z"].reshape(total, -1)
+        if total < 40:
+            return
+        forgotten = np.mean(np.diff(s, axis=1) ** 2) / (2 * np.var(s) + 1e-300) if s.size else 1.0
+        ess = total * min(1.0, forgotten / (2 - min(forgotten, 1.0)))
+        new = old.refitted(records["theta"].reshape(total, -1), np.full(total, 1 / total), ess)
+        self.chains = [chain._replace(s=new.whiten(old.colour(chain.s))) for chain in self.chains]
+        self.tuning = self.tuning._replace(proposal=new)
+        if not last:  # the step size must have time to follow
+            self.tuning = self.tuning._replace(variance=(total * z.var(axis=0) + 20) / (total + 20))
+            self.chains = [Chain.start(chain.s, chain.z, chain.step) for chain in self.chains]

@@ -1,0 +1,132 @@
+"""The samplers, as users name them."""
+
+import sys
+
+import equinox as eqx
+import numpy as np
+from tqdm import tqdm
+
+from bayesgp.approximate import Method
+from bayesgp.covariance.base import check_count
+from bayesgp.errors import InputError
+from bayesgp.posterior import Conjugate, Diagnostics, Evidence, Mixture, Outcome, Points
+from bayesgp.program import Program
+from bayesgp.sampling import tempering
+from bayesgp.sampling.chains import Chains
+from bayesgp.sampling.diagnosis import diagnose
+from bayesgp.sampling.pilot import pilot
+
+MAX_NUMBERS = 2e9  # in the draws of one fit
+
+
+class Sampler(Method):
+    """`progress` shows a bar on standard error; by default only in a terminal or a notebook."""
+
+    progress: bool | None = eqx.field(default=None, kw_only=True)
+
+    def bar(self, total: float, **options: object) -> tqdm:
+        shown = sys.stderr.isatty() or "ipykernel" in sys.modules if self.progress is None else self.progress
+        return tqdm(total=total, desc=type(self).__name__, disable=not shown, leave=False, **options)
+
+
+class Markov(Sampler):
+    """Chains, which run side by side on the cores there are."""
+
+    chains: int = 4
+    warmup: int = 200
+    draws: int = 1000
+
+    def __check_init__(self) -> None:
+        for name, least in (("chains", 1), ("warmup", 0), ("draws", 1)):
+            check_count(name, getattr(self, name), least)
+
+    def sample(self, program: Program, rng: np.random.Generator, scheme: str, accept: float) -> Outcome:
+        (n, C), total = program.shape, self.chains * self.draws
+        if total * C * program.layout.width > MAX_NUMBERS:
+            raise InputError(f"{total:,} draws would hold more than {MAX_NUMBERS:.0e} numbers. Ask for fewer.")
+        facts = {} if scheme == "gibbs" else {"scheme": scheme}
+        if program.layout.family == "normal" and not program.size:  # the draws of t are exact and independent
+            stats = {"diverging": np.zeros((self.chains, self.draws), dtype=bool)}
+            return Outcome(Mixture.single(program, np.zeros(0), Conjugate()), Diagnostics(True), None, self.chains, stats, facts)
+
+        with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
+            chains = Chains(scheme, pilot(program), self.chains, accept, rng, bar)
+            chains.warm_up(self.warmup)
+            records = chains.run(self.draws)
+        stats = records.pop("stats")
+        if scheme == "joint" or not program.size:
+            del stats["hyper_acceptance_rate"]
+        else:
+            facts["hyper_moves"] = int(chains.tuning.moves)
+        watched = [records[name].reshape(self.chains, self.draws, -1) for name in ("theta", "t") if name in records]
+        diagnostics = diagnose(np.concatenate(watched, axis=2), int(stats["diverging"].sum()))
+        flat = {name: values.reshape(total, *values.shape[2:]) for name, values in records.items()}
+        mixture = Mixture(program, flat["theta"], np.full(total, 1 / total), Points(flat["u"]) if "u" in flat else Conjugate())
+        latent = flat.get("f") if len(chains.watched) == n else None
+        return Outcome(mixture, diagnostics, None, self.chains, stats, facts, latent)
+
+
+class NUTS(Markov):
+    """The whole posterior of t and the hyperparameters, whitened by an approximation to it.
+
+    Args:
+        chains: how many. Each starts at another place.
+        warmup: draws for tuning in each chain, which are dropped.
+        draws: draws kept in each chain.
+        scheme: "blocked" runs NUTS on t and Metropolis-Hastings on the hyperparameters, and needs no gradient of a
+            factorisation. "joint" runs NUTS on both. "auto" chooses, and `fit.info["scheme"]` says which.
+        target_accept: the acceptance rate that sets the step size.
+    """
+
+    scheme: str = "auto"
+    target_accept: float = eqx.field(default=0.85, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if self.scheme not in ("auto", "blocked", "joint"):
+            raise InputError(f"scheme must be 'auto', 'blocked' or 'joint', and is {self.scheme!r}.")
+        if not 0 < self.target_accept < 1:
+            raise InputError(f"target_accept must lie between 0 and 1, and is {self.target_accept}.")
+
+    def run(self, program: Program, rng: np.random.Generator) -> Outcome:
+        scheme = self.scheme
+        if scheme == "auto":
+            scheme = "joint" if program.layout.family == "mixing" or program.size > 50 else "blocked"
+        if scheme == "blocked":
+            self.need_rows(program)
+        return self.sample(program, rng, scheme, float(self.target_accept))
+
+
+class Gibbs(Markov):
+    """Elliptical slice sampling of t, and Metropolis-Hastings on the hyperparameters. It needs no step size."""
+
+    def run(self, program: Program, rng: np.random.Generator) -> Outcome:
+        self.need_rows(program)
+        return self.sample(program, rng, "gibbs", 0.5)
+
+
+class SMC(Sampler):
+    """Tempered sequential Monte Carlo, which gives the evidence as it goes.
+
+    Args:
+        particles: how many, in ten islands whose spread gives the standard error.
+        moves: of the hyperparameters, for each particle at each temperature. Each is followed by moves of t.
+    """
+
+    particles: int = 2000
+    moves: int = 3
+
+    def __check_init__(self) -> None:
+        check_count("particles", self.particles, 10 * tempering.ISLANDS)
+        check_count("moves", self.moves)
+
+    def run(self, program: Program, rng: np.random.Generator) -> Outcome:
+        self.need_rows(program)
+        with self.bar(1.0, bar_format="{l_bar}{bar}| {elapsed}") as bar:
+            cloud = tempering.temper(pilot(program), self.particles, self.moves, rng, bar)
+        value, se, shares = tempering.pool(cloud.log_evidence)
+        doubts = (f"The islands of SMC disagree (standard error {se:.2f}). Try more particles and moves.",) * (se > 0.25)
+        doubts += ("SMC did not reach the posterior. Try bg.NUTS().",) * (not cloud.finished)
+        size = len(cloud.theta) // tempering.ISLANDS
+        mixture = Mixture(program, cloud.theta, np.repeat(shares / size, size), Conjugate() if cloud.u is None else Points(cloud.u))
+        evidence = Evidence(value, se, "SMC", "t and hyperparameters" if program.size else "t", False, doubts)
+        return Outcome(mixture, Diagnostics(not doubts, doubts=doubts), evidence, facts={"stages": cloud.stages})

@@ -1,0 +1,107 @@
+"""The transitions that samplers are built from. θ is held as s, which is standard Student-t under its proposal."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+
+from bayesgp.approximate.solution import empty_like
+from bayesgp.approximate.student import FREEDOM, Student
+from bayesgp.runtime import Array
+from bayesgp.sampling.target import Frame, Target, log_normal
+
+MAX_MOVES = 32  # of θ, between two updates of z
+
+
+class Position(NamedTuple):
+    s: Array
+    z: Array
+    frame: Frame
+    log_density: Array
+
+    @classmethod
+    def unfactorised(cls, target: Target, s: Array, z: Array) -> "Position":
+        """A position whose frame is filled by move 0 of `hyper_moves`, so that it is compiled only there."""
+        return cls(s, z, empty_like(target.frame, s), -jnp.inf)
+
+    @property
+    def excess(self) -> Array:
+        """The log of the target over the reference, Student-t in s times normal in z, less the Student's constant."""
+        return self.log_density - log_normal(self.z) + (FREEDOM + len(self.s)) / 2 * jnp.log1p(self.s @ self.s / FREEDOM)
+
+
+class Dice(NamedTuple):
+    """The random numbers of a run of moves of θ, drawn on the host. Move 0 stays where it is, and is always accepted."""
+
+    reach: Array  # β, (..., moves)
+    normal: Array  # (..., moves, d)
+    chi_squared: Array  # with FREEDOM + d degrees of freedom
+    log_uniform: Array
+
+    @classmethod
+    def roll(cls, rng: np.random.Generator, reach: np.ndarray, d: int) -> "Dice":
+        shape, real = reach.shape, np.arange(reach.shape[-1]) > 0
+        normal, chi_squared = rng.standard_normal((*shape, d)), rng.chisquare(FREEDOM + d, shape)
+        return cls(reach * real, normal, chi_squared, -rng.exponential(size=shape))
+
+
+def hyper_moves(
+    target: Target, proposal: Student, position: Position, dice: Dice, span: tuple[Array, Array], heat: Array = 1.0
+) -> tuple[Position, Array]:
+    """Metropolis-Hastings moves of θ with z held: one factorisation each, and no gradient.
+
+    s' = √(1 - β²) s + β σ ε, with σ² drawn given s, is reversible under the Student-t (Grumitt, Karamanis & Seljak,
+    2024). β = 1 is nearly an independent draw, and a small β a local move. Returns each move's acceptance probability.
+    """
+
+    def move(k: Array, state: tuple[Position, Array]) -> tuple[Position, Array]:
+        now, rates = state
+        beta, scale = dice.reach[k], jnp.sqrt((FREEDOM + now.s @ now.s) / dice.chi_squared[k])
+        s = jnp.sqrt(1 - beta**2) * now.s + beta * scale * dice.normal[k]
+        frame = target.frame(proposal.colour(s))
+        new = Position(s, now.z, frame, target.log_density(frame, now.z))
+        log_ratio = jnp.nan_to_num(heat * (new.excess - now.excess), nan=-jnp.inf)
+        accept = (log_ratio > dice.log_uniform[k]) | (k == 0)
+        now = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, now)
+        return now, rates.at[k].set(jnp.exp(jnp.minimum(log_ratio, 0.0)))
+
+    return jax.lax.fori_loop(*span, move, (position, jnp.zeros(len(dice.reach))))
+
+
+def nuts_move(
+    log_density: Callable[[Array], Array], x: Array, variance: Array, step: Array, normal: Array, key: Array
+) -> tuple[Array, dict[str, Array]]:
+    """One transition of NumPyro's NUTS (Hoffman & Gelman, 2014), and ArviZ's statistics of it."""
+    start, leapfrog = velocity_verlet(lambda x: -log_density(x), euclidean_kinetic_energy)
+    state = start(x, normal / jnp.sqrt(variance))
+    tree = build_tree(leapfrog, euclidean_kinetic_energy, state, variance, step, key)
+    return tree.z_proposal, {
+        "lp": -tree.z_proposal_pe,
+        "energy": tree.z_proposal_energy,
+        "diverging": tree.diverging,
+        "acceptance_rate": tree.sum_accept_probs / tree.num_proposals,
+        "n_steps": tree.num_proposals,
+        "tree_depth": tree.depth,
+        "step_size": step,
+    }
+
+
+def slice_moves(target: Target, position: Position, keys: Array, heat: Array = 1.0) -> Position:
+    """One elliptical slice move of z for each key (Murray, Adams & MacKay, 2010), by BlackJAX."""
+    from blackjax.mcmc import elliptical_slice  # slow to import
+
+    kernel = elliptical_slice.build_kernel(jnp.ones(target.size), jnp.zeros(target.size))
+
+    def excess(z: Array) -> Array:
+        return heat * (target.log_density(position.frame, z) - log_normal(z))
+
+    def move(k: Array, state: elliptical_slice.EllipSliceState) -> elliptical_slice.EllipSliceState:
+        return kernel(keys[k], state, excess)[0]
+
+    level = heat * (position.log_density - log_normal(position.z))
+    count = jnp.where(jnp.abs(level) < 1e10, len(keys), 0)  # beyond, the slice is lost in rounding and never closes
+    z, level = jax.lax.fori_loop(0, count, move, elliptical_slice.EllipSliceState(position.z, level))
+    return position._replace(z=z, log_density=level / heat + log_normal(z))

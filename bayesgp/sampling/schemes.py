@@ -1,0 +1,120 @@
+"""A short run of one chain, compiled. Long chains are many such runs, so that memory stays flat and Ctrl-C works."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc_util import dual_averaging
+
+from bayesgp.approximate.student import Student
+from bayesgp.covariance.sites import expand
+from bayesgp.runtime import Array, compiled
+from bayesgp.sampling.moves import MAX_MOVES, Dice, Position, hyper_moves, nuts_move, slice_moves
+from bayesgp.sampling.target import Target
+
+CHUNK = 50  # the most draws in one run
+SLICES = 12  # moves of z in one draw of Gibbs
+
+
+class Chain(NamedTuple):
+    """What a chain carries from one run to the next."""
+
+    s: Array
+    z: Array
+    averaging: tuple[Array, ...]  # NumPyro's dual averaging of the log step size
+
+    @classmethod
+    def start(cls, s: Array, z: Array, step: float) -> "Chain":
+        log_step = np.array(np.log(step))
+        return cls(s, z, (log_step, log_step, np.array(0.0), np.array(0), np.array(log_step + 0.5)))
+
+    @property
+    def step(self) -> float:
+        return float(np.exp(self.averaging[1]))
+
+
+class Tuning(NamedTuple):
+    """What warm-up learns. All chains share it."""
+
+    proposal: Student
+    variance: Array  # of z
+    moves: Array  # of θ in each draw
+    accept: Array  # the acceptance rate that the step size aims at
+    adapting: Array
+
+
+class Noise(NamedTuple):
+    """The random numbers of one run, each with a first axis of length `CHUNK`."""
+
+    dice: Dice
+    normal: Array
+    keys: Array
+
+
+def _nuts(log_density: Callable[[Array], Array], x: Array, variance: Array, averaging: Any, tuning: Tuning, noise: Noise) -> Any:
+    step = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1]))
+    x, stats = nuts_move(log_density, x, variance, step, noise.normal[: len(x)], noise.keys[0])
+    updated = dual_averaging(gamma=0.15)[1](tuning.accept - stats["acceptance_rate"], averaging)
+    return x, stats, jax.tree.map(lambda new, old: jnp.where(tuning.adapting, new, old), updated, averaging)
+
+
+def _blocked(target: Target, tuning: Tuning, position: Position, averaging: Any, noise: Noise, fresh: Array, slices: bool) -> Any:
+    """Metropolis-Hastings on θ with z held, then NUTS or elliptical slices on z with θ held."""
+    position, rates = hyper_moves(target, tuning.proposal, position, noise.dice, (1 - fresh, 1 + tuning.moves))
+    stats = {"lp": position.log_density, "diverging": False}
+    if target.size and slices:
+        position = slice_moves(target, position, noise.keys)
+        stats["lp"] = position.log_density
+    elif target.size:
+        density = lambda z: target.log_density(position.frame, z)  # noqa: E731
+        z, stats, averaging = _nuts(density, position.z, tuning.variance, averaging, tuning, noise)
+        position = position._replace(z=z, log_density=stats["lp"])
+    return position, averaging, stats, rates
+
+
+def _joint(target: Target, tuning: Tuning, position: Position, averaging: Any, noise: Noise) -> Any:
+    """NUTS on θ and z together."""
+    d = len(position.s)
+
+    def density(x: Array) -> Array:
+        return target.log_density(target.frame(tuning.proposal.colour(x[:d])), x[d:])
+
+    x, variance = jnp.concatenate([position.s, position.z]), jnp.concatenate([jnp.ones(d), tuning.variance])
+    x, stats, averaging = _nuts(density, x, variance, averaging, tuning, noise)
+    frame = target.frame(tuning.proposal.colour(x[:d])) if target.size else position.frame
+    return Position(x[:d], x[d:], frame, stats["lp"]), averaging, stats, jnp.zeros(MAX_MOVES + 1)
+
+
+def _record(target: Target, position: Position, watched: Array) -> dict[str, Array]:
+    record = {"s": position.s, "z": position.z}
+    if target.size:
+        u = target.colour(position.frame, position.z)
+        f = expand(position.frame.factors, u)[watched]
+        record |= {"u": u, "f": f, "t": f + target.program.read(position.frame.theta).gp.loc[watched]}
+    return record
+
+
+@compiled
+def advance(scheme: str, target: Target, tuning: Tuning, chain: Chain, noise: Noise, count: Array, watched: Array) -> Any:
+    """`count` draws by "blocked", "joint" or "gibbs". Returns the chain, and records of length `CHUNK`."""
+    position = Position.unfactorised(target, chain.s, chain.z)
+    stats = {"lp": 0.0, "diverging": False}
+    if scheme == "joint" or (scheme == "blocked" and target.size):
+        stats |= {"energy": 0.0, "acceptance_rate": 0.0, "n_steps": 0, "tree_depth": 0, "step_size": 0.0}
+    shapes = jax.eval_shape(lambda: _record(target, position, watched) | {"stats": stats, "rates": noise.dice.reach[0]})
+
+    def draw(i: Array, state: Any) -> Any:
+        position, averaging, records = state
+        now = jax.tree.map(lambda leaf: leaf[i], noise)
+        if scheme == "joint":
+            position, averaging, stats, rates = _joint(target, tuning, position, averaging, now)
+        else:
+            position, averaging, stats, rates = _blocked(target, tuning, position, averaging, now, i == 0, scheme == "gibbs")
+        record = _record(target, position, watched) | {"stats": stats, "rates": rates}
+        return position, averaging, jax.tree.map(lambda kept, new: kept.at[i].set(new), records, record)
+
+    records = jax.tree.map(lambda leaf: jnp.zeros((CHUNK, *leaf.shape), leaf.dtype), shapes)
+    position, averaging, records = jax.lax.fori_loop(0, count, draw, (position, chain.averaging, records))
+    return Chain(position.s, position.z, averaging), records

@@ -1,0 +1,109 @@
+"""The posterior in coordinates (θ, z) in which z is close to standard normal and nearly independent of θ.
+
+With K = ΦΦᵀ, Gaussian sites (W, b) and I + ΦᵀWΦ = RRᵀ, put u = R⁻ᵀ(R⁻¹Φᵀb + z) and t = mean + Φu. Then
+
+    log p(y, θ, z) = log p(y | t, θ) + log N(u; 0, I) - log det R + log p(θ).
+
+Any sites, and any dependence of them on θ, give an exact sampler: only its speed depends on them. Murray & Adams
+(2010) whiten in the same way with surrogate data. Under normal noise t is integrated out, and z is empty.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from bayesgp.covariance.algebra import LOG_2PI, backward, cholesky, forward, log_det
+from bayesgp.covariance.sites import each_output, expand, project, weighted_gram
+from bayesgp.program import Program
+from bayesgp.runtime import Array
+
+
+def bend(s: Array) -> Array:
+    """An even function that is 0 at 0 and 1 at ±1, and grows only linearly."""
+    return (jnp.sqrt(s**2 + 1) - 1) / (np.sqrt(2) - 1)
+
+
+class SiteField(eqx.Module):
+    """Sites as a smooth function of θ, interpolated between those found at the mode and along its principal axes.
+
+    The outputs are rotated so that each can have sites of its own. Only the first `active` are seen by the likelihood.
+    """
+
+    origin: Array  # (d,)
+    inverse: Array  # maps θ - origin to s, in which the probes lie at ±1 on each axis, (d, d)
+    table: Array  # the coefficients of 1, s and bend(s) in log W, the mean of f, and K⁻¹ times that, (1 + 2d, 3, n, C)
+    rotation: Array  # (C, C)
+    active: int = eqx.field(static=True)
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        """W and b, shapes (n, C)."""
+        s = self.inverse @ (theta - self.origin)
+        s = s / (1 + (s / 4) ** 4) ** 0.25
+        log_precision, mean, slope = jnp.tensordot(jnp.concatenate([jnp.ones(1), s, bend(s)]), self.table, 1)
+        precision = jnp.exp(log_precision)
+        return precision, slope + precision * mean
+
+
+class Frame(NamedTuple):
+    """All that is factorised at one θ. Given it, the target costs matrix-vector products only."""
+
+    theta: Array
+    constant: Array  # the terms of the log target that do not depend on z
+    factors: tuple[Array, ...] = ()  # Φ
+    roots: tuple[Array, ...] = ()  # R, for each active output
+    offsets: tuple[Array, ...] = ()  # R⁻¹Φᵀb
+
+
+class Target(eqx.Module):
+    """log p(y, θ, z), with every normalising constant."""
+
+    program: Program
+    field: SiteField | None  # None under normal noise
+
+    @property
+    def size(self) -> int:
+        """The length of z."""
+        return 0 if self.field is None else self.program.shape[1] * self.program.layout.width
+
+    def frame(self, theta: Array) -> Frame:
+        constant = self.program.log_prior(theta)
+        if self.field is None:
+            covariance, residual, variance = self.program.regression(theta)
+            return Frame(theta, constant + covariance.log_marginal(residual, variance))
+        covariances, (precision, shift) = self.program.covariances(theta), self.field.at(theta)
+        factors, triangular = tuple(covariance.factor for covariance in covariances), covariances[0].triangular
+        each = each_output(factors, shift.shape[1])[: self.field.active]
+        grams = [weighted_gram(Φ, W, Φ, triangular) for Φ, W in zip(each, precision.T)]
+        roots = tuple(cholesky(gram + jnp.eye(len(gram))) for gram in grams)
+        offsets = tuple(forward(R, pull) for R, pull in zip(roots, project(factors, shift)))
+        return Frame(theta, constant - sum(map(log_det, roots)), factors, roots, offsets)
+
+    def colour(self, frame: Frame, z: Array) -> Array:
+        """u, shape (C, r)."""
+        assert self.field is not None
+        parts = z.reshape(self.program.shape[1], -1)
+        active = [backward(R, offset + part) for R, offset, part in zip(frame.roots, frame.offsets, parts)]
+        u = jnp.stack([*active, *parts[len(active) :]])
+        return u if len(u) == 1 else self.field.rotation @ u
+
+    def whiten(self, frame: Frame, u: Array) -> Array:
+        """The inverse of `colour`."""
+        assert self.field is not None
+        parts = self.field.rotation.T @ u
+        active = [part @ R - offset for R, offset, part in zip(frame.roots, frame.offsets, parts)]
+        return jnp.concatenate([*active, *parts[len(active) :]])
+
+    def log_density(self, frame: Frame, z: Array) -> Array:
+        """-inf where it cannot be computed."""
+        value = frame.constant
+        if self.field is not None:
+            u = self.colour(frame, z)
+            value += jnp.sum(self.program.log_lik(frame.theta, expand(frame.factors, u))) + log_normal(u)
+        return jnp.where(value < jnp.inf, value, -jnp.inf)
+
+
+def log_normal(x: Array) -> Array:
+    """log N(x; 0, I)."""
+    return -0.5 * (jnp.sum(x**2) + x.size * LOG_2PI)
