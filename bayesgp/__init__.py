@@ -25,7 +25,7 @@ _HOMES = {
 }
 _SUBMODULES = ("criteria", "datasets", "kernels", "machines", "models")
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-__all__ = [*_HOME_OF, *_SUBMODULES]  # noqa: PLE0604
+__all__ = [*_HOME_OF, *_SUBMODULES]
 
 
 def __getattr__(name: str) -> Any:

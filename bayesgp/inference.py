@@ -57,7 +57,7 @@ def prepare(model: Callable[..., Any], X: Any, y: Any) -> tuple[Program, Inputs,
     if y is not None:
         values = target.encode(y)
         check_lengths(encoded, values)
-    program = bind(model, inputs, encoded, values, informed=y is not None)
+    program = bind(model, inputs, encoded, values, y is not None)
     if y is not None and target.kind == "real" and "y" in program.defaults and program.size and np.ptp(values) == 0:
         cause = "there is only one row" if len(values) == 1 else "it is constant"
         raise InputError(f"The scale of {target.name!r} cannot be learnt: {cause}. Give every hyperparameter a value.")
@@ -85,7 +85,9 @@ def warn(doubts: Iterable[str]) -> None:
         warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
 
 
-def simulate(model: Callable[..., Any], X: Any, count: int = 1, *, y: Any = None, seed: int = 0) -> dict[str, np.ndarray]:
+def simulate(
+    model: Callable[..., Any], X: Any, count: int = 1, *, y: Any = None, seed: int = 0
+) -> dict[str, np.ndarray]:
     """Draws of every site from the prior, t and y among them, each with a first axis of length `count`.
 
     Default priors follow the units of `y` if it is given, as in a fit, and else those of a unit-scale y. Labels come

@@ -122,7 +122,9 @@ class Huber(dist.Distribution):
     def icdf(self, q: Array) -> Array:
         k, (tail, Z) = self.threshold, self._masses
         mass = jnp.minimum(q, 1 - q) * Z
-        low = jnp.where(mass < tail, jnp.log(mass / tail) / k - k, ndtri((mass - tail) / jnp.sqrt(2 * jnp.pi) + ndtr(-k)))
+        low = jnp.where(
+            mass < tail, jnp.log(mass / tail) / k - k, ndtri((mass - tail) / jnp.sqrt(2 * jnp.pi) + ndtr(-k))
+        )
         return self.loc + self.scale * jnp.where(q < 0.5, low, -low)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:

@@ -127,7 +127,9 @@ class GaussianProcess(dist.Distribution):
                 stacklevel=2,
             )
         diagonals = [algebra.jittered(kernel.diagonal(self.X), jitter) for kernel in self.kernels]
-        return [jnp.linalg.cholesky(algebra.with_diagonal(k.matrix(self.X), d)) for k, d in zip(self.kernels, diagonals)]
+        return [
+            jnp.linalg.cholesky(algebra.with_diagonal(k.matrix(self.X), d)) for k, d in zip(self.kernels, diagonals)
+        ]
 
     def colour(self, z: Array) -> Array:
         """t = mean + chol(K) z, for z of shape (C, n)."""

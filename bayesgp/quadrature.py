@@ -13,7 +13,9 @@ from scipy.special import ndtri
 
 from bayesgp.runtime import Array
 
-EDGES = np.array([-1000, -40, -9, -5, -3, -1.5, 0, 1.5, 3, 5, 9, 40, 1000.0])  # the first panels, in standard deviations
+EDGES = np.array(
+    [-1000, -40, -9, -5, -3, -1.5, 0, 1.5, 3, 5, 9, 40, 1000.0]
+)  # the first panels, in standard deviations
 SPLITS = 22  # the most times that a row's worst panel is cut in four
 TOLERANCE = 1e-4  # on the error estimate; the error itself is about a tenth of it at a kink, and its square elsewhere
 

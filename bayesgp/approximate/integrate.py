@@ -52,7 +52,9 @@ def grid(surface: Surface, tops: list[Point], covariance: np.ndarray) -> Integra
     weights = softmax(heights)
     se = abs(weights @ np.array([(-1) ** (sum(cell) % 2) for cell in seen])) / 2
     se += weights[heights <= tops[0].height - DROP].sum()
-    doubts = ["The grid over the hyperparameters did not cover their posterior. Use bg.NUTS()."] * bool(wave or se > 0.2)
+    doubts = ["The grid over the hyperparameters did not cover their posterior. Use bg.NUTS()."] * bool(
+        wave or se > 0.2
+    )
     return Integral(points, weights, logsumexp(heights) + np.linalg.slogdet(axes)[1], se, "quadrature", doubts)
 
 

@@ -40,7 +40,9 @@ class Method(eqx.Module, metaclass=Checked):
         family, others = program.layout.family, ["MAP", "Laplace", "EP", "Variational", "NUTS", "Gibbs", "SMC"]
         cannot = {"Laplace": family == "kinked", "EP": program.shape[1] > 1}
         able = ["NUTS(scheme='joint')"] if family == "mixing" else [name for name in others if not cannot.get(name)]
-        return UnsupportedError(f"{type(self).__name__} cannot serve {program.model.name}: {reason}. Use {', '.join(able)}.")
+        return UnsupportedError(
+            f"{type(self).__name__} cannot serve {program.model.name}: {reason}. Use {', '.join(able)}."
+        )
 
     def need_rows(self, program: Program) -> None:
         """Refuse a likelihood that is not a product over rows."""

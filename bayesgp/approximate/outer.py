@@ -85,7 +85,15 @@ class Surface(NamedTuple):
         bounds = np.c_[-self.bound, self.bound] / unit
         options = {"ftol": 1e-6 * tolerance / max(1, len(start.mean)), "gtol": tolerance * unit, "maxiter": 300}
         options |= {"maxls": 8, "maxcor": 30}
-        minimize(loss, start.theta / unit, jac=True, bounds=bounds, method="L-BFGS-B", options=options, callback=stop_if_known)
+        minimize(
+            loss,
+            start.theta / unit,
+            jac=True,
+            bounds=bounds,
+            method="L-BFGS-B",
+            options=options,
+            callback=stop_if_known,
+        )
         return best
 
     def maxima(self, starts: int | None, rng: np.random.Generator, tolerance: float = 1e-3) -> list[Point]:
@@ -135,12 +143,16 @@ class Surface(NamedTuple):
     def doubts(self, top: Point) -> list[str]:
         """Why a maximum should not be trusted, if so."""
         found, remedy = [], "Use hyper='integrate' or bg.NUTS(), or fix it." if self.prior else "Use hyper='map'."
-        far = np.abs(top.theta) > (0.999 * self.bound if self.prior else np.minimum(self.bound / 2, 6 / self.program.scale))
+        far = np.abs(top.theta) > (
+            0.999 * self.bound if self.prior else np.minimum(self.bound / 2, 6 / self.program.scale)
+        )
         for name, where in self.program.layout.slices.items():
             if far[where].any():
                 found.append(f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}")
         if self._slope(top) > STEEP * max(1, self.program.shape[0] / 100) and not self.program.layout.noise_free:
-            found.append("The search for the hyperparameters stopped short of a maximum. Try more starts, or bg.NUTS().")
+            found.append(
+                "The search for the hyperparameters stopped short of a maximum. Try more starts, or bg.NUTS()."
+            )
         return found
 
     def covariance(self, top: Point) -> np.ndarray:

@@ -107,7 +107,9 @@ class Conditioned(eqx.Module):
         """V, shape (m, C, Cr), such that φu has covariance VVᵀ, for features φ of shape (m, r)."""
         r = features[0].shape[1]
         each = enumerate(each_output(features, self.outputs))
-        return jnp.stack([jnp.pad(forward(self.root[c * r :, c * r :], φ.T).T, ((0, 0), (c * r, 0))) for c, φ in each], 1)
+        return jnp.stack(
+            [jnp.pad(forward(self.root[c * r :, c * r :], φ.T).T, ((0, 0), (c * r, 0))) for c, φ in each], 1
+        )
 
     def marginals(self) -> Array:
         """The covariance of each training row's outputs, shape (n, C, C)."""

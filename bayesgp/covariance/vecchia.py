@@ -118,7 +118,9 @@ class VecchiaCovariance(Covariance):
             count = min(2 * self.approx.neighbours, len(self.X))
             shape = jax.ShapeDtypeStruct((len(X), count), jnp.int32)
             scale = self.approx.scale
-            near = jax.pure_callback(_nearest, shape, (self.X - self.X[0]) * scale, (X - self.X[0]) * scale, np.zeros(count))
+            near = jax.pure_callback(
+                _nearest, shape, (self.X - self.X[0]) * scale, (X - self.X[0]) * scale, np.zeros(count)
+            )
             weights, explained, own = jax.vmap(krige)(X, near)
             error = jnp.maximum(self.kernel.diagonal(X) - explained, 0.0)
             residuals = (KrigingError(self.kernel, X, near, self.X[near], weights, own, error),)

@@ -73,7 +73,9 @@ def at_new_rows(mixture: Mixture, X: np.ndarray, count: int, rng: np.random.Gene
             draws[chosen == s] = values
     if latent:
         return draws
-    return in_batches(lambda batch: _observe(program, X, batch), (mixture.theta[chosen], draws, random_key(rng, count)), 32)
+    return in_batches(
+        lambda batch: _observe(program, X, batch), (mixture.theta[chosen], draws, random_key(rng, count)), 32
+    )
 
 
 @compiled

@@ -65,7 +65,9 @@ def _moments(program: Program, X: Array, _: Any, theta: Array, mean: Array, cova
     return centre + first, second - first**2
 
 
-def _classes(program: Program, X: Array, codes: Array, theta: Array, mean: Array, covariance: Array, rule: Any) -> Array:
+def _classes(
+    program: Program, X: Array, codes: Array, theta: Array, mean: Array, covariance: Array, rule: Any
+) -> Array:
     """The log probability of each class, shape (m, classes)."""
     root = small_root(covariance)
 

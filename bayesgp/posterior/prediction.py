@@ -41,7 +41,9 @@ class Pages:
         for rows in self.slices:
             pages = self._kept or [Page(part.mixture, part.X[rows]) for part in self.parts]
             if not all(np.isfinite(page.t).all() and np.isfinite(page.covariance).all() for page in pages):
-                raise InputError("The prediction of t is not finite. Check that the new rows are in the training units.")
+                raise InputError(
+                    "The prediction of t is not finite. Check that the new rows are in the training units."
+                )
             results.append(np.take(function(pages, rows), np.arange(pages[0].rows), axis))
             self._kept = pages if len(self.slices) == 1 else []
             del pages
@@ -110,7 +112,9 @@ class Latent(_Marginals):
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        return self._pages.map(lambda pages, _: self._pages.moments(*self._components(pages)), 1).reshape(2, *self._shape)
+        return self._pages.map(lambda pages, _: self._pages.moments(*self._components(pages)), 1).reshape(
+            2, *self._shape
+        )
 
     @property
     def mean(self) -> np.ndarray:

@@ -24,10 +24,14 @@ def normal_cdf(weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> C
 
 
 @compiled
-def _noise_cdf(program: Program, X: Array, x: Array, theta: Array, mean: Array, covariance: Array, scores: Array) -> Array:
+def _noise_cdf(
+    program: Program, X: Array, x: Array, theta: Array, mean: Array, covariance: Array, scores: Array
+) -> Array:
     def node(theta: Array, mean: Array, covariance: Array, score: Array) -> Array:
         noise = program.read(theta, mean + small_root(covariance) @ score, X).noise
-        low, high = (getattr(noise.support, side, end) for side, end in (("lower_bound", -np.inf), ("upper_bound", np.inf)))
+        low, high = (
+            getattr(noise.support, side, end) for side, end in (("lower_bound", -np.inf), ("upper_bound", np.inf))
+        )
         below = x < low if noise.support.is_discrete else x <= low
         return jnp.where(below, 0.0, jnp.where(x >= high, 1.0, noise.cdf(x)))
 
@@ -43,7 +47,9 @@ def predictive_cdf(page: Page) -> Cdf:
     nodes = (mixture.stratified(count), normal_scores(count, page.f.shape[2]))
 
     def batch(x: np.ndarray, index: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return _noise_cdf(mixture.program, page.X, x, mixture.theta[index], page.f[index], page.covariance[index], scores)
+        return _noise_cdf(
+            mixture.program, page.X, x, mixture.theta[index], page.f[index], page.covariance[index], scores
+        )
 
     def cdf(x: np.ndarray) -> np.ndarray:
         try:
@@ -95,4 +101,6 @@ def _root(cdf: Cdf, level: float, low: np.ndarray, high: np.ndarray) -> np.ndarr
         return ndtri(np.clip(probability, 1e-300, 1 - 1e-16)) - ndtri(level)  # nearly linear, so few steps are needed
 
     ends, tolerances = (np.zeros(low.size), np.ones(low.size)), {"xatol": 1e-12, "fatol": 1e-9}
-    return low + (high - low) * find_root(gap, ends, args=(np.arange(low.size),), tolerances=tolerances).x.reshape(low.shape)
+    return low + (high - low) * find_root(gap, ends, args=(np.arange(low.size),), tolerances=tolerances).x.reshape(
+        low.shape
+    )

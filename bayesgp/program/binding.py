@@ -103,7 +103,9 @@ def _layout(inputs: Inputs, sites: list[Site]) -> Layout:
     return Layout(*names, tuple(hypers), derived, tuple(improper), latent["fn"].event_shape[1:])
 
 
-def _unconstrained_draws(model: Model, layout: Layout, X: Array, y: Array, record: Record, key: Array, normal: Array) -> Array:
+def _unconstrained_draws(
+    model: Model, layout: Layout, X: Array, y: Array, record: Record, key: Array, normal: Array
+) -> Array:
     """One draw of all hyperparameters from their prior, unconstrained. An improper prior gives 0."""
     keys, parts = iter(jax.random.split(key, len(layout.hypers))), [jnp.zeros(0)]
 
@@ -144,7 +146,9 @@ def _survey(model: Model, layout: Layout, X: Array, y: Array, keys: Array, score
 def _simulate(program: Program, batch: tuple[Array, Array, Array]) -> tuple[Array, Array, dict[str, Array]]:
     def draw(key: Array, scores: Array, u: Array) -> tuple[Array, Array, dict[str, Array]]:
         first, second = jax.random.split(key)
-        free = _unconstrained_draws(program.model, program.layout, program.X, program.y, program.record(), first, scores)
+        free = _unconstrained_draws(
+            program.model, program.layout, program.X, program.y, program.record(), first, scores
+        )
         theta = (free - program.centre) / program.scale
         f = expand([covariance.factor for covariance in program.covariances(theta)], u)
         y = program.read(theta, f).noise.sample(second)
@@ -200,7 +204,9 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     low, centre, high = np.quantile(draws, [0.1587, 0.5, 0.8413], axis=0)
     for name, where in layout.slices.items():
         if not np.isfinite(high - low)[where].all():
-            raise InputError(f"The prior of {name!r} gives values that are not finite. Check its parameters and the data.")
+            raise InputError(
+                f"The prior of {name!r} gives values that are not finite. Check its parameters and the data."
+            )
     scale = np.where(high > low, (high - low) / 2, 1.0)
     program = Program(model, X, y, np.ones(len(y)), defaults, centre, scale, np.array(1.0), (), layout)
 

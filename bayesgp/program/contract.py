@@ -116,5 +116,7 @@ def examine(program: Program, informed: bool) -> Findings:
         rows = _some_rows(n)
         pairs = zip(found["new"], (inputs[rows], loc[rows], value["log_lik"][rows]))
         if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-8, atol=1e-8, equal_nan=True) for a, b in pairs):
-            unpredictable = "what it does with a row depends on the other rows of X, or on y; compute that before the fit"
+            unpredictable = (
+                "what it does with a row depends on the other rows of X, or on y; compute that before the fit"
+            )
     return Findings(family, noise_free, unpredictable, kernels, inputs, approx)

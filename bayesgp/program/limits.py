@@ -26,7 +26,9 @@ def check_memory(program: Program) -> None:
     """Refuse at once a fit whose matrices cannot be held."""
     (n, C), r, approx = program.shape, program.layout.width, program.approx[0]
     if isinstance(approx, Vecchia) and program.layout.family != "normal":
-        raise UnsupportedError("Vecchia serves normal noise only. For other noise use approx=Nystrom(rank) or Hilbert().")
+        raise UnsupportedError(
+            "Vecchia serves normal noise only. For other noise use approx=Nystrom(rank) or Hilbert()."
+        )
     rows = n if isinstance(approx, Dense) or program.layout.family != "normal" else min(n, 4096)
     needed = 8 * (MATRICES * max(rows, r) * r * C**2 + n * r)
     if needed > available_memory():

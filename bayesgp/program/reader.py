@@ -76,7 +76,8 @@ class _Fill(Messenger):
 
 def run(model: Model, X: Array, y: Array | None, record: Record, choose: Callable[[Site], Array]) -> list[Site]:
     """Run a program with `choose` in place of sampling, and return its sites in order."""
-    with _TRACING, recording(record), numpyro.validation_enabled(False), _Fill(choose) as fill:
+    fill = _Fill(choose)
+    with _TRACING, recording(record), numpyro.validation_enabled(False), fill:
         model(X, y)
     return fill.sites
 
@@ -132,7 +133,9 @@ class Program(eqx.Module):
     def record(self) -> Record:
         return Record(self.layout.names, self.layout.owners, dict(self.defaults))
 
-    def read(self, theta: Array, f: Array | None = None, X: Array | None = None, record: Record | None = None) -> Reading:
+    def read(
+        self, theta: Array, f: Array | None = None, X: Array | None = None, record: Record | None = None
+    ) -> Reading:
         """Run the program at θ and f (0 if left out), on the training rows or, without y, on new rows X."""
         layout, free, log_priors = self.layout, self.centre + self.scale * theta, {}
 
@@ -145,7 +148,9 @@ class Program(eqx.Module):
             transform, where = dist.biject_to(fn.support), layout.slices[name]
             unconstrained = free[where].reshape(dict(layout.hypers)[name])
             value = transform(unconstrained)
-            jacobian = jnp.sum(transform.log_abs_det_jacobian(unconstrained, value)) + jnp.sum(jnp.log(self.scale[where]))
+            jacobian = jnp.sum(transform.log_abs_det_jacobian(unconstrained, value)) + jnp.sum(
+                jnp.log(self.scale[where])
+            )
             log_priors[name] = jnp.sum(fn.log_prob(value) * _weight(site)) + jacobian
             return value
 

@@ -20,12 +20,16 @@ Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 class Chains:
     """Each chain has its own random numbers and they meet at fixed draws, so the cores' number changes nothing."""
 
-    def __init__(self, scheme: str, start: Pilot, count: int, accept: float, rng: np.random.Generator, bar: tqdm) -> None:
+    def __init__(
+        self, scheme: str, start: Pilot, count: int, accept: float, rng: np.random.Generator, bar: tqdm
+    ) -> None:
         self.scheme, self.target, self.bar, self.rngs = scheme, start.target, bar, rng.spawn(count)
         program, size = self.target.program, self.target.size
         n, d = program.shape[0], program.size
         self.watched = np.linspace(0, n - 1, n if n <= max(2 * WATCHED, program.layout.width) else WATCHED).astype(int)
-        self.tuning = Tuning(start.proposal, np.ones(size), np.array(min(d, 2 + d // 3)), np.array(accept), np.array(True))
+        self.tuning = Tuning(
+            start.proposal, np.ones(size), np.array(min(d, 2 + d // 3)), np.array(accept), np.array(True)
+        )
         self.shares = np.full(len(REACHES), 1 / len(REACHES))
         self.step = (size + d + 1) ** -0.25
         modes = start.proposal.whiten(np.array(start.modes))
@@ -57,7 +61,9 @@ class Chains:
             parts = in_threads(lambda k, count=count: self._advance(k, count), range(len(self.chains)))
             if not self.tuning.adapting:
                 for part in parts:
-                    part["stats"]["hyper_acceptance_rate"] = part.pop("rates")[:, 1:].sum(axis=1) / max(1, self.tuning.moves)
+                    part["stats"]["hyper_acceptance_rate"] = part.pop("rates")[:, 1:].sum(axis=1) / max(
+                        1, self.tuning.moves
+                    )
                     del part["z"], part["reach"]
             records = records or jax.tree.map(lambda a: np.empty((len(parts), draws, *a.shape[1:]), a.dtype), parts[0])
             for k, part in enumerate(parts):
@@ -74,11 +80,15 @@ class Chains:
             records = self.run(length)
             if window == 0:
                 lost = ~(records["stats"]["lp"][:, -1] > -1e10)  # a start where the density overflows
-                self.chains = [Chain.start(0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)]
+                self.chains = [
+                    Chain.start(0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)
+                ]
                 continue
             pooled.append(records)
             self._tune_moves(records, explore=window == 1)
-            self._tune_shape(jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pooled), window == len(WINDOWS) - 2)
+            self._tune_shape(
+                jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pooled), window == len(WINDOWS) - 2
+            )
         step = np.exp(np.mean([np.log(chain.step) for chain in self.chains]))
         self.chains = [Chain.start(chain.s, chain.z, step) for chain in self.chains]
         self.tuning = self.tuning._replace(adapting=np.array(False))

@@ -47,7 +47,9 @@ class Markov(Sampler):
         facts = {} if scheme == "gibbs" else {"scheme": scheme}
         if program.layout.family == "normal" and not program.size:  # the draws of t are exact and independent
             stats = {"diverging": np.zeros((self.chains, self.draws), dtype=bool)}
-            return Outcome(Mixture.single(program, np.zeros(0), Conjugate()), Diagnostics(True), None, self.chains, stats, facts)
+            return Outcome(
+                Mixture.single(program, np.zeros(0), Conjugate()), Diagnostics(True), None, self.chains, stats, facts
+            )
 
         with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
             chains = Chains(scheme, pilot(program), self.chains, accept, rng, bar)
@@ -61,7 +63,9 @@ class Markov(Sampler):
         watched = [records[name].reshape(self.chains, self.draws, -1) for name in ("theta", "t") if name in records]
         diagnostics = diagnose(np.concatenate(watched, axis=2), int(stats["diverging"].sum()))
         flat = {name: values.reshape(total, *values.shape[2:]) for name, values in records.items()}
-        mixture = Mixture(program, flat["theta"], np.full(total, 1 / total), Points(flat["u"]) if "u" in flat else Conjugate())
+        mixture = Mixture(
+            program, flat["theta"], np.full(total, 1 / total), Points(flat["u"]) if "u" in flat else Conjugate()
+        )
         latent = flat.get("f") if len(chains.watched) == n else None
         return Outcome(mixture, diagnostics, None, self.chains, stats, facts, latent)
 
@@ -124,9 +128,13 @@ class SMC(Sampler):
         with self.bar(1.0, bar_format="{l_bar}{bar}| {elapsed}") as bar:
             cloud = tempering.temper(pilot(program), self.particles, self.moves, rng, bar)
         value, se, shares = tempering.pool(cloud.log_evidence)
-        doubts = (f"The islands of SMC disagree (standard error {se:.2f}). Try more particles and moves.",) * (se > 0.25)
+        doubts = (f"The islands of SMC disagree (standard error {se:.2f}). Try more particles and moves.",) * (
+            se > 0.25
+        )
         doubts += ("SMC did not reach the posterior. Try bg.NUTS().",) * (not cloud.finished)
         size = len(cloud.theta) // tempering.ISLANDS
-        mixture = Mixture(program, cloud.theta, np.repeat(shares / size, size), Conjugate() if cloud.u is None else Points(cloud.u))
+        mixture = Mixture(
+            program, cloud.theta, np.repeat(shares / size, size), Conjugate() if cloud.u is None else Points(cloud.u)
+        )
         evidence = Evidence(value, se, "SMC", "t and hyperparameters" if program.size else "t", False, doubts)
         return Outcome(mixture, Diagnostics(not doubts, doubts=doubts), evidence, facts={"stages": cloud.stages})

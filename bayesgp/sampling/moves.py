@@ -30,7 +30,9 @@ class Position(NamedTuple):
     @property
     def excess(self) -> Array:
         """The log of the target over the reference, Student-t in s times normal in z, less the Student's constant."""
-        return self.log_density - log_normal(self.z) + (FREEDOM + len(self.s)) / 2 * jnp.log1p(self.s @ self.s / FREEDOM)
+        return (
+            self.log_density - log_normal(self.z) + (FREEDOM + len(self.s)) / 2 * jnp.log1p(self.s @ self.s / FREEDOM)
+        )
 
 
 class Dice(NamedTuple):

@@ -62,7 +62,9 @@ def _site_field(surface: Surface, top: Point, covariance: np.ndarray) -> SiteFie
 
     def features(point: Point) -> np.ndarray:
         point = point if point.height > -np.inf else top
-        return np.stack([np.log(precision(point) + floor), point.mean @ rotation, point.sites.slope(point.mean) @ rotation])
+        return np.stack(
+            [np.log(precision(point) + floor), point.mean @ rotation, point.sites.slope(point.mean) @ rotation]
+        )
 
     probes = in_threads(lambda step: surface.at(top.theta + step, top), [*axes.T, *-axes.T])
     middle = features(top)

@@ -53,14 +53,18 @@ class Noise(NamedTuple):
     keys: Array
 
 
-def _nuts(log_density: Callable[[Array], Array], x: Array, variance: Array, averaging: Any, tuning: Tuning, noise: Noise) -> Any:
+def _nuts(
+    log_density: Callable[[Array], Array], x: Array, variance: Array, averaging: Any, tuning: Tuning, noise: Noise
+) -> Any:
     step = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1]))
     x, stats = nuts_move(log_density, x, variance, step, noise.normal[: len(x)], noise.keys[0])
     updated = dual_averaging(gamma=0.15)[1](tuning.accept - stats["acceptance_rate"], averaging)
     return x, stats, jax.tree.map(lambda new, old: jnp.where(tuning.adapting, new, old), updated, averaging)
 
 
-def _blocked(target: Target, tuning: Tuning, position: Position, averaging: Any, noise: Noise, fresh: Array, slices: bool) -> Any:
+def _blocked(
+    target: Target, tuning: Tuning, position: Position, averaging: Any, noise: Noise, fresh: Array, slices: bool
+) -> Any:
     """Metropolis-Hastings on θ with z held, then NUTS or elliptical slices on z with θ held."""
     position, rates = hyper_moves(target, tuning.proposal, position, noise.dice, (1 - fresh, 1 + tuning.moves))
     stats = {"lp": position.log_density, "diverging": False}
@@ -97,7 +101,9 @@ def _record(target: Target, position: Position, watched: Array) -> dict[str, Arr
 
 
 @compiled
-def advance(scheme: str, target: Target, tuning: Tuning, chain: Chain, noise: Noise, count: Array, watched: Array) -> Any:
+def advance(
+    scheme: str, target: Target, tuning: Tuning, chain: Chain, noise: Noise, count: Array, watched: Array
+) -> Any:
     """`count` draws by "blocked", "joint" or "gibbs". Returns the chain, and records of length `CHUNK`."""
     position = Position.unfactorised(target, chain.s, chain.z)
     stats = {"lp": 0.0, "diverging": False}
@@ -111,7 +117,9 @@ def advance(scheme: str, target: Target, tuning: Tuning, chain: Chain, noise: No
         if scheme == "joint":
             position, averaging, stats, rates = _joint(target, tuning, position, averaging, now)
         else:
-            position, averaging, stats, rates = _blocked(target, tuning, position, averaging, now, i == 0, scheme == "gibbs")
+            position, averaging, stats, rates = _blocked(
+                target, tuning, position, averaging, now, i == 0, scheme == "gibbs"
+            )
         record = _record(target, position, watched) | {"stats": stats, "rates": rates}
         return position, averaging, jax.tree.map(lambda kept, new: kept.at[i].set(new), records, record)
 

@@ -40,12 +40,20 @@ def _rejuvenate(target: Target, proposal: Student, heat: Array, rounds: Array, b
         def round_(k: Array, state: tuple[Position, Array]) -> tuple[Position, Array]:
             position, rates = hyper_moves(target, proposal, state[0], dice, (k, k + 1), heat)
             if target.size:
-                position = jax.lax.cond(heat > 0, lambda: slice_moves(target, position, keys[k], heat), lambda: position)
+                position = jax.lax.cond(
+                    heat > 0, lambda: slice_moves(target, position, keys[k], heat), lambda: position
+                )
             return position, state[1] + rates[k] * (k > 0)
 
         position, rate = jax.lax.fori_loop(0, rounds + 1, round_, (Position.unfactorised(target, s, z), 0.0))
         u = target.colour(position.frame, position.z) if target.size else None
-        return {"s": position.s, "z": position.z, "u": u, "excess": position.excess, "rate": rate / jnp.maximum(rounds, 1)}
+        return {
+            "s": position.s,
+            "z": position.z,
+            "u": u,
+            "excess": position.excess,
+            "rate": rate / jnp.maximum(rounds, 1),
+        }
 
     return jax.lax.map(lambda parts: particle(*parts), batch)
 
@@ -75,7 +83,9 @@ def temper(start: Pilot, particles: int, rounds: int, rng: np.random.Generator, 
         return in_batches(lambda part: _rejuvenate(target, proposal, np.array(heat), np.array(count), part), batch, 50)
 
     heat, reach, log_evidence, stages = 0.0, 1.0, np.zeros(ISLANDS), 0
-    cloud = rejuvenate(proposal.whiten(proposal.sample(rng, total)), rng.standard_normal((total, target.size)), 0.0, 0.0, 0)
+    cloud = rejuvenate(
+        proposal.whiten(proposal.sample(rng, total)), rng.standard_normal((total, target.size)), 0.0, 0.0, 0
+    )
     while heat < 1 and stages < MAX_STAGES:
         excess = np.maximum(np.nan_to_num(cloud["excess"] - constant, nan=-np.inf), -1e300).reshape(ISLANDS, size)
         step, chosen = _next_stage(excess, np.array(1 - heat), random_key(rng, ISLANDS))

@@ -1,0 +1,1 @@
+"""Judges fits: contrast, evidence, leave-one-out, comparison and calibration."""
