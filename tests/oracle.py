@@ -1,0 +1,124 @@
+"""A tiny problem for each noise model, and its posterior by brute force in NumPy and SciPy alone.
+
+The integral over the hyperparameters and t is a weighted sum over half a million Sobol' points of the prior.
+`problem(name)` gives the model and its data, and `truth(name)` the answers.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import numpyro.distributions as dist
+from scipy import integrate, special, stats
+
+import bayesgp as bg
+from bayesgp import kernels, models
+
+X, X_NEW = np.array([-1.2, -0.5, 0.1, 0.6, 1.4]), np.array([0.9])
+REAL, BINARY, COUNTS = [-0.6, -0.9, 0.4, 1.9, 0.7, 1.0], [0, 0, 1, 0, 1, 1], [0, 1, 3, 1, 4, 2]
+Y = {  # the last is the new row's
+    **dict.fromkeys(["gaussian", "laplacian", "huber", "student_t", "heteroscedastic"], REAL),
+    **dict.fromkeys(["logistic", "probit", "label_noise", "discriminant"], BINARY),
+    **dict.fromkeys(["poisson", "negative_binomial"], COUNTS),
+    **dict.fromkeys(["softmax", "ordinal"], (0, 0, 1, 2, 2, 1)),
+}
+NAMES = tuple(Y)
+NOISY = ("gaussian", "laplacian", "huber", "student_t", "discriminant")
+EXTRA = dict.fromkeys(NOISY, ("noise", -0.3)) | {
+    "negative_binomial": ("dispersion", -1.0)
+}  # log-normal, with this centre
+WIDTH, CUTS = 0.5, np.array([-0.5, 0.7])
+
+
+class Problem(NamedTuple):
+    model: bg.Model
+    X: np.ndarray
+    y: np.ndarray
+    X_new: np.ndarray
+    y_new: np.ndarray
+
+
+class Truth(NamedTuple):
+    log_evidence: float
+    mean: dict  # by site: of t, and of the logarithm of each hyperparameter
+    sd: dict
+    loo: np.ndarray  # log p(y_i | the other rows)
+    new_mean: np.ndarray  # of t at the new row
+    new_sd: np.ndarray
+    new_log_prob: float
+    ess: float  # the sum is at least as accurate as this many independent draws
+
+
+def problem(name):
+    prior = dist.LogNormal(0.0, WIDTH)
+    options = {"kernel": kernels.RBF(prior, prior), "mean": 0.0}
+    if name in EXTRA:
+        options[EXTRA[name][0]] = dist.LogNormal(EXTRA[name][1], WIDTH)
+    options |= {
+        "student_t": {"df": 4.0},
+        "label_noise": {"flip": dist.Uniform(0.0, 0.4)},
+        "ordinal": {"cuts": CUTS},
+        "heteroscedastic": {"kernel": [options["kernel"], kernels.RBF(1.0, 0.4)], "mean": [0.0, -0.2]},
+    }.get(name, {})
+    y = np.array(Y[name])
+    return Problem(bg.Model(getattr(models, name), **options), X, y[:-1], X_NEW, y[-1:])
+
+
+def huber_density(y, t, noise, k=1.345):
+    mass = 2 * sum(integrate.quad(lambda u: np.exp(-special.huber(k, u)), *ends)[0] for ends in ((0, k), (k, np.inf)))
+    return np.exp(-special.huber(k, (y - t) / noise)) / (mass * noise)
+
+
+def likelihood(name, y, t, extra):
+    """p(y | t) for t of shape (draws, rows, outputs). `extra` is the noise model's own hyperparameter."""
+    f, sign, cuts = t[..., 0], 2 * y - 1, np.r_[-np.inf, CUTS, np.inf]
+    return {
+        "gaussian": lambda: stats.norm.pdf(y, f, extra),
+        "laplacian": lambda: stats.laplace.pdf(y, f, extra),
+        "huber": lambda: huber_density(y, f, extra),
+        "student_t": lambda: stats.t(4).pdf((y - f) / extra) / extra,
+        "heteroscedastic": lambda: stats.norm.pdf(y, f, np.exp(t[..., 1])),
+        "logistic": lambda: special.expit(sign * f),
+        "probit": lambda: special.ndtr(sign * f),
+        "label_noise": lambda: extra + (1 - 2 * extra) * special.expit(sign * f),
+        "discriminant": lambda: stats.norm.pdf(sign, f, extra),
+        "poisson": lambda: stats.poisson.pmf(y, np.exp(f)),
+        "negative_binomial": lambda: stats.nbinom.pmf(y, 1 / extra, 1 / (1 + extra * np.exp(f))),
+        "softmax": lambda: special.softmax(t, axis=2)[:, np.arange(len(y)), y],
+        "ordinal": lambda: special.expit(cuts[y + 1] - f) - special.expit(cuts[y] - f),
+    }[name]()
+
+
+def _root(lengthscale, amplitude):
+    x = np.r_[X, X_NEW]
+    correlation = np.exp(-0.5 * (np.subtract.outer(x, x) / np.reshape(lengthscale, (-1, 1, 1))) ** 2)
+    return np.reshape(amplitude, (-1, 1, 1)) * np.linalg.cholesky(correlation + 1e-10 * np.eye(len(x)))
+
+
+@cache
+def truth(name):
+    C, y = {"softmax": 3, "heteroscedastic": 2}.get(name, 1), np.array(Y[name])
+    uniform = stats.qmc.Sobol(3 + len(y) * C, rng=0).random_base2(19) + 2.0**-31
+    normal = special.ndtri(uniform)
+    values = {"lengthscale": WIDTH * normal[:, 0], "amplitude": WIDTH * normal[:, 1]}
+    white = normal[:, 3:].reshape(-1, len(y), C)
+    t = _root(np.exp(values["lengthscale"]), np.exp(values["amplitude"])) @ white
+    if name == "heteroscedastic":
+        t[..., 1:] = -0.2 + _root(1.0, 0.4) @ white[..., 1:]
+    site, centre = EXTRA.get(name, ("flip", None))
+    extra = np.log(0.4 * uniform[:, 2]) if centre is None else centre + WIDTH * normal[:, 2]
+    if name in EXTRA or name == "label_noise":
+        values[site] = extra
+    terms = likelihood(name, y, t, np.exp(extra)[:, None])
+    weights = terms[:, :-1].prod(axis=1)
+    evidence, share = weights.mean(), weights / weights.sum()
+
+    t = t if C > 1 else t[..., 0]
+    values |= {"t": t[:, :-1], "new": t[:, -1:]}
+    mean = {site: np.tensordot(share, value, 1) for site, value in values.items()}
+    sd = {site: np.tensordot(share, (value - mean[site]) ** 2, 1) ** 0.5 for site, value in values.items()}
+    loo = np.log([evidence / np.delete(terms[:, :-1], i, axis=1).prod(axis=1).mean() for i in range(len(X))])
+    new = share @ terms[:, -1]
+    if name == "discriminant":  # its class probabilities weigh the density at one label against that at the other
+        new /= new + share @ likelihood(name, 1 - y, t[..., None], np.exp(extra)[:, None])[:, -1]
+    return Truth(np.log(evidence), mean, sd, loo, mean.pop("new"), sd.pop("new"), np.log(new), 1 / np.sum(share**2))
