@@ -105,11 +105,13 @@ class Conditioned(eqx.Module):
 
     def loadings(self, features: Sequence[Array]) -> Array:
         """V, shape (m, C, Cr), such that φu has covariance VVᵀ, for features φ of shape (m, r)."""
-        r = features[0].shape[1]
-        each = enumerate(each_output(features, self.outputs))
-        return jnp.stack(
-            [jnp.pad(forward(self.root[c * r :, c * r :], φ.T).T, ((0, 0), (c * r, 0))) for c, φ in each], 1
-        )
+        r, C = features[0].shape[1], self.outputs
+
+        def output(c: int, φ: Array) -> Array:
+            solved = forward(self.root[c * r :, c * r :], jnp.pad(φ.T, ((0, (C - 1 - c) * r), (0, 0))))
+            return jnp.pad(solved.T, ((0, 0), (c * r, 0)))
+
+        return jnp.stack([output(c, φ) for c, φ in enumerate(each_output(features, C))], axis=1)
 
     def marginals(self) -> Array:
         """The covariance of each training row's outputs, shape (n, C, C)."""
