@@ -136,8 +136,8 @@ class Columns(NamedTuple):
 class Leaf(Kernel):
     """a² times a formula. A new kernel gives `formula`, and `draw` if it has hyperparameters besides the amplitude."""
 
+    amplitude: eqx.AbstractVar[Hyper]  # each kernel declares it, at its place among the arguments
     _: dataclasses.KW_ONLY
-    amplitude: Hyper = None
     columns: Any = eqx.field(default=None, static=True, converter=_as_columns)
     name: str | None = eqx.field(default=None, static=True)
 

@@ -96,6 +96,8 @@ class Polynomial(Linear):
 class Given(Inner):
     """An inner product of features that the user gives. Their size sets the default amplitude."""
 
+    amplitude: Hyper = eqx.field(default=None, kw_only=True)
+
     def size(self, X: Array, key: str) -> Array:
         return settled(key, lambda: jnp.sqrt(jnp.mean(self.own(X))))
 

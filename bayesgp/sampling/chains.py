@@ -1,5 +1,6 @@
 """Several chains side by side: overdispersed starts, a warm-up that they share, and the draws."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, Noise, Tuning, advanc
 REACHES = np.array([1.0, 0.85, 0.65, 0.45, 0.3, 0.15])  # the β that warm-up chooses among
 WINDOWS = np.array([0, 0.1, 0.35, 0.75, 1.0])  # of warm-up; the tuning is renewed between them
 WATCHED = 500  # rows whose t is kept and diagnosed, where a low-rank prior has too many to keep all
+RESTARTS = 3  # the most times that divergences shorten the steps after warm-up
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 
 
@@ -31,6 +33,7 @@ class Chains:
             start.proposal, np.ones(size), np.array(min(d, 2 + d // 3)), np.array(accept), np.array(True)
         )
         self.shares = np.full(len(REACHES), 1 / len(REACHES))
+        self.restarts = 0
         self.step = (size + d + 1) ** -0.25
         modes = start.proposal.whiten(np.array(start.modes))
         places = [(modes[k % len(modes)] + rng.uniform(-2.5, 2.5, d), rng.standard_normal(size)) for k in range(count)]
@@ -51,24 +54,33 @@ class Chains:
         self.chains[k], records = advance(self.scheme, *arguments)
         self.bar.update(count)
         records["theta"], records["reach"] = self.tuning.proposal.colour(records.pop("s")), reach
+        if not self.tuning.adapting:
+            rates = records.pop("rates")[:, 1:]
+            records["stats"]["hyper_acceptance_rate"] = rates.sum(axis=1) / max(1, self.tuning.moves)
+            del records["z"], records["reach"]
         return jax.tree.map(lambda leaf: leaf[:count], records)
 
-    def run(self, draws: int) -> Records:
-        """The next `draws` of every chain."""
-        records: Any = None
+    def run(self, draws: int, until_divergence: bool = False) -> Records:
+        """The next `draws` of every chain, or nothing if they are cut short."""
+        records: Records = {}
         for start in range(0, draws, size := self._chunk()):
             count = min(size, draws - start)
-            parts = in_threads(lambda k, count=count: self._advance(k, count), range(len(self.chains)))
-            if not self.tuning.adapting:
-                for part in parts:
-                    part["stats"]["hyper_acceptance_rate"] = part.pop("rates")[:, 1:].sum(axis=1) / max(
-                        1, self.tuning.moves
-                    )
-                    del part["z"], part["reach"]
-            records = records or jax.tree.map(lambda a: np.empty((len(parts), draws, *a.shape[1:]), a.dtype), parts[0])
+            parts = in_threads(partial(self._advance, count=count), range(len(self.chains)))
+            if until_divergence and any(part["stats"]["diverging"].any() for part in parts):
+                self.bar.total += len(parts) * (start + count)
+                return {}
+            if not records:
+                records = jax.tree.map(lambda a: np.empty((len(self.chains), draws, *a.shape[1:]), a.dtype), parts[0])
             for k, part in enumerate(parts):
                 for kept, new in zip(jax.tree.leaves(records), jax.tree.leaves(part)):
                     kept[k, start : start + count] = new
+        return records
+
+    def sample(self, draws: int) -> Records:
+        """The draws to keep. A divergence turns those so far into warm-up, and they start again with shorter steps."""
+        while not (records := self.run(draws, until_divergence=self.restarts < RESTARTS)):
+            self.chains = [Chain.start(chain.s, chain.z, 0.55 * chain.step) for chain in self.chains]
+            self.restarts += 1
         return records
 
     def warm_up(self, draws: int) -> None:

@@ -1,6 +1,7 @@
 """The samplers, as users name them."""
 
 import sys
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -44,7 +45,7 @@ class Markov(Sampler):
         (n, C), total = program.shape, self.chains * self.draws
         if total * C * program.layout.width > MAX_NUMBERS:
             raise InputError(f"{total:,} draws would hold more than {MAX_NUMBERS:.0e} numbers. Ask for fewer.")
-        facts = {} if scheme == "gibbs" else {"scheme": scheme}
+        facts: dict[str, Any] = {} if scheme == "gibbs" else {"scheme": scheme}
         if program.layout.family == "normal" and not program.size:  # the draws of t are exact and independent
             stats = {"diverging": np.zeros((self.chains, self.draws), dtype=bool)}
             return Outcome(
@@ -54,8 +55,10 @@ class Markov(Sampler):
         with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
             chains = Chains(scheme, pilot(program), self.chains, accept, rng, bar)
             chains.warm_up(self.warmup)
-            records = chains.run(self.draws)
+            records = chains.sample(self.draws)
         stats = records.pop("stats")
+        if chains.restarts:
+            facts["restarts"] = chains.restarts
         if scheme == "joint" or not program.size:
             del stats["hyper_acceptance_rate"]
         else:
