@@ -26,6 +26,7 @@ from bayesgp.runtime import Array, compiled
 
 _TRACING = threading.RLock()  # NumPyro's handler stack is shared by all threads
 Site = dict[str, Any]
+LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,7 +179,7 @@ class Program(eqx.Module):
     def regression(self, theta: Array) -> tuple[Covariance, Array, Array]:
         """For normal noise: the covariance, y less its prior mean, and the noise variances, shapes (n,)."""
         noise = self.read(theta).noise
-        variance = jnp.where(self.keep > 0, noise.scale**2, 1e60)  # a row left out is infinitely noisy
+        variance = jnp.where(self.keep > 0, noise.scale**2, LEFT_OUT)
         return self.covariances(theta)[0], self.y - noise.loc, variance
 
     def outside(self, X: np.ndarray) -> np.ndarray:
