@@ -48,8 +48,11 @@ def checked_method(method: Any) -> Method:
     return NUTS() if method is None else method
 
 
-def prepare(model: Callable[..., Any], X: Any, y: Any) -> tuple[Program, Inputs, Target]:
-    """Encode the data, and bind the model to it. Without y the default priors are those of a unit-scale y."""
+def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tuple[Program, Inputs, Target]:
+    """Encode the data, and bind the model to it. Without y the default priors are those of a unit-scale y.
+
+    `whole` is False for a caller that never factorises the covariance of all rows.
+    """
     inputs = Inputs.learn(X)
     encoded = inputs.encode(X)[:, 0] if inputs.flat else inputs.encode(X)
     model, target = learn_target(Model(model), inputs, encoded, y)
@@ -57,7 +60,7 @@ def prepare(model: Callable[..., Any], X: Any, y: Any) -> tuple[Program, Inputs,
     if y is not None:
         values = target.encode(y)
         check_lengths(encoded, values)
-    program = bind(model, inputs, encoded, values, y is not None)
+    program = bind(model, inputs, encoded, values, y is not None, whole)
     if y is not None and target.kind == "real" and "y" in program.defaults and program.size and np.ptp(values) == 0:
         cause = "there is only one row" if len(values) == 1 else "it is constant"
         raise InputError(f"The scale of {target.name!r} cannot be learnt: {cause}. Give every hyperparameter a value.")

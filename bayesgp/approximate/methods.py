@@ -69,7 +69,7 @@ class Approximation(Method):
         if self.starts is not None:
             check_count("starts", self.starts)
 
-    def solver(self, program: Program) -> Solver:
+    def inner(self, program: Program) -> Solver:
         """The solver for noise that is not normal."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class Approximation(Method):
 
     def surface(self, program: Program) -> Surface:
         self.need_rows(program)
-        return Surface(exact if self.is_exact(program) else self.solver(program), program, self.hyper != "ml")
+        return Surface(exact if self.is_exact(program) else self.inner(program), program, self.hyper != "ml")
 
     def component(self, program: Program, point: Point) -> tuple[Form, bool]:
         """q(t) at one θ, and whether it converged."""
@@ -117,7 +117,7 @@ class Approximation(Method):
 class Exact(Approximation):
     """The closed form for normal noise. It takes `hyper` and `starts`, as every approximation does."""
 
-    def solver(self, program: Program) -> Solver:
+    def inner(self, program: Program) -> Solver:
         raise self.refuse(program, "its noise is not normal about t")
 
 
@@ -126,7 +126,7 @@ class Laplace(Approximation):
 
     label = "Laplace"
 
-    def solver(self, program: Program) -> Solver:
+    def inner(self, program: Program) -> Solver:
         if program.layout.family == "kinked":
             raise self.refuse(program, "its log likelihood has no curvature")
         return laplace
@@ -138,7 +138,7 @@ class MAP(Approximation):
     The hyperparameters and the evidence are those of `Laplace`, or of `EP` where the noise has no curvature.
     """
 
-    def solver(self, program: Program) -> Solver:
+    def inner(self, program: Program) -> Solver:
         return ep_solver() if program.layout.family == "kinked" else laplace
 
     def evidence_name(self, program: Program) -> str:
@@ -155,7 +155,7 @@ class EP(Approximation):
 
     label = "EP"
 
-    def solver(self, program: Program) -> Solver:
+    def inner(self, program: Program) -> Solver:
         if program.shape[1] > 1:
             raise self.refuse(program, f"it has {program.shape[1]} latent values in each row")
         return ep_solver()
@@ -173,7 +173,7 @@ class Variational(Approximation):
     def is_exact(self, program: Program) -> bool:
         return super().is_exact(program) and not self.mean_field
 
-    def solver(self, program: Program) -> Solver:
+    def inner(self, program: Program) -> Solver:
         if program.layout.noise_free or not program.approx[0].has_factor:
             raise UnsupportedError("Mean-field needs positive noise and a prior other than Vecchia. Use bg.Exact().")
         return variational_solver(mean_field=self.mean_field)

@@ -122,7 +122,7 @@ def _unconstrained_draws(
 
 
 def _draw(fn: dist.Distribution, key: Array, normal: Array) -> Array:
-    """A draw from `fn`. Transformed normals, as all default priors are, use given scores: exact, and quick to compile."""
+    """A draw from `fn`. Transformed normals, such as all default priors, use given scores: exact, quick to compile."""
     inner = unwrap(fn)
     base = unwrap(getattr(inner, "base_dist", None)) if isinstance(inner, dist.TransformedDistribution) else inner
     if not isinstance(base, dist.Normal) or normal.size != math.prod(fn.shape()):
@@ -194,8 +194,11 @@ def learn_target(model: Model, inputs: Inputs, X: np.ndarray, y: Any) -> tuple[M
 
 
 @_explaining_tracers
-def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: bool) -> Program:
-    """The model on encoded data, with its contract checked. Unless `informed`, the defaults ignore y."""
+def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: bool, whole: bool = True) -> Program:
+    """The model on encoded data, with its contract checked. Unless `informed`, the defaults ignore y.
+
+    `whole` says that the covariance of all rows will be factorised, so that it must fit in memory.
+    """
     layout = _abstractly(model, inputs, X, y, lambda sites: _layout(inputs, sites))
     d, rng = sum(math.prod(shape) for _, shape in layout.hypers), np.random.default_rng(0)
     scores = rng.permuted(np.tile(ndtri((np.arange(PRIOR_DRAWS) + 0.5) / PRIOR_DRAWS), (d, 1)), axis=1).T
@@ -215,7 +218,26 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     width = max(approx.width(kernel, findings.inputs) for kernel in findings.kernels)
     kind = {name: getattr(findings, name) for name in ("family", "noise_free", "unpredictable")}
     layout = dataclasses.replace(layout, width=width, **kind)
-    check_memory(program.replace(layout=layout, approx=(approx,)))
-    if findings.noise_free:
+    if whole:
+        check_memory(program.replace(layout=layout, approx=(approx,)))
+    if whole and findings.noise_free:
         approx = interpolating(approx, findings.kernels[0], findings.inputs)
     return program.replace(layout=layout, approx=tuple(approx.settle(k, findings.inputs) for k in findings.kernels))
+
+
+@_explaining_tracers
+def rebind(
+    model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, sites: list[Any], settled: dict[str, Any]
+) -> Program:
+    """The model on the data of a saved fit, with the hyperparameter `sites` and the choices that the fit `settled`."""
+    layout = _abstractly(model, inputs, X, y, lambda found: _layout(inputs, found))
+    if layout.hypers != tuple((name, tuple(shape)) for name, shape in sites):
+        now, then = (", ".join(f"{n}{list(shape) or ''}" for n, shape in each) for each in (layout.hypers, sites))
+        raise InputError(
+            f"This is not the program of the fit: its hyperparameters are ({now}), and those saved are ({then})."
+        )
+    program = Program(model=model, X=X, y=y, layout=layout, **settled)
+    findings = examine(program.replace(approx=()), True)
+    width = max(approx.width(kernel, findings.inputs) for approx, kernel in zip(program.approx, findings.kernels))
+    kind = {name: getattr(findings, name) for name in ("family", "noise_free", "unpredictable")}
+    return program.replace(layout=dataclasses.replace(layout, width=width, **kind))

@@ -30,14 +30,19 @@ def check_memory(program: Program) -> None:
             "Vecchia serves normal noise only. For other noise use approx=Nystrom(rank) or Hilbert()."
         )
     rows = n if isinstance(approx, Dense) or program.layout.family != "normal" else min(n, 4096)
-    needed = 8 * (MATRICES * max(rows, r) * r * C**2 + n * r)
-    if needed > available_memory():
-        remedy = "Lower the rank."
-        if isinstance(approx, Dense):
-            remedy = "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert(), or bg.Vecchia(20) for normal noise."
+    remedy = "Lower the rank or the size."
+    if isinstance(approx, Dense):
+        remedy = (
+            "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert(), or bg.Vecchia(20) for normal noise."
+        )
+    require_memory(8 * (MATRICES * max(rows, r) * r * C**2 + n * r), n, remedy)
+
+
+def require_memory(needed: float, n: int, remedy: str) -> None:
+    """Refuse a fit of n rows that needs more bytes than there are."""
+    if needed > (there := available_memory()):
         raise InputError(
-            f"This fit of {n:,} rows needs about {needed / 1e9:,.0f} GB, and there are "
-            f"{available_memory() / 1e9:,.0f}. {remedy}"
+            f"This fit of {n:,} rows needs about {needed / 1e9:,.0f} GB, and there are {there / 1e9:,.0f}. {remedy}"
         )
 
 

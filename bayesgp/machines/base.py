@@ -1,0 +1,59 @@
+"""What the kernel machines share: their result, and how they come by a model and its hyperparameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from bayesgp import models
+from bayesgp.approximate import MAP
+from bayesgp.approximate.subset import telling_subset
+from bayesgp.covariance import Dense
+from bayesgp.covariance.base import check_count
+from bayesgp.data import Inputs, Target, guess_kind
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.inference import prepare
+from bayesgp.posterior import Diagnostics, Fit, Form, Mixture, Outcome
+from bayesgp.program import Model, Program
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Machine(Fit):
+    """A fit that predicts, but is not the posterior of its GP model: it has no evidence, LOO or saved form."""
+
+    def save(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """A machine has no saved form."""
+        raise UnsupportedError(f"A {self.method} fit cannot be saved. Use pickle, or fit with approx=bg.Nystrom(rank).")
+
+
+def usual_model(y: Any) -> Callable[..., Any]:
+    """Logistic for two labels, softmax for more, and normal noise for numbers."""
+    return {"binary": models.logistic, "classes": models.softmax}.get(guess_kind(y), models.gaussian)
+
+
+def bound(model: Callable[..., Any], X: Any, y: Any, seed: int, **options: Any) -> tuple[Program, Inputs, Target]:
+    """`model`, with those options that are not None, on the data. Its dense covariance need not fit in memory."""
+    check_count("seed", seed, least=0)
+    if y is None:
+        raise InputError("A kernel machine needs y.")
+    given = {name: value for name, value in options.items() if value is not None}
+    program, inputs, target = prepare(Model(model, **given), X, y, whole=False)
+    if program.layout.noise_free:
+        raise InputError("A kernel machine cannot interpolate: noise must be positive.")
+    if not isinstance(program.approx[0], Dense):
+        raise InputError("A kernel machine takes no approx=. Leave it out, or use bayesgp.fit.")
+    return program, inputs, target
+
+
+def tuned(program: Program, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+    """θ as the full GP's type-II MAP finds it on a subset of the rows, and any doubts about it."""
+    if not program.size:
+        return np.zeros(0), []
+    outcome = MAP().run(telling_subset(program, rng), rng)
+    return outcome.mixture.theta[0], list(outcome.diagnostics.doubts)
+
+
+def outcome_of(program: Program, theta: np.ndarray, form: Form, doubts: list[str], **facts: Any) -> Outcome:
+    """A posterior of one component, with no evidence."""
+    return Outcome(Mixture.single(program, theta, form), Diagnostics(not doubts, doubts=tuple(doubts)), facts=facts)
