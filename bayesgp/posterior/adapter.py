@@ -57,5 +57,54 @@ def data_tree(groups: dict[str, dict[str, np.ndarray]], dims: dict[str, list[str
     """ArviZ's `DataTree`, from arrays whose first two axes are chain and draw."""
     from arviz_base import from_dict
 
+    def flat(named: dict[str, Any]) -> dict[str, Any]:  # NumPyro's scopes put a slash in names, which a tree forbids
+        return {name.replace("/", "."): value for name, value in named.items()}
+
+    groups = {group: flat(sites) for group, sites in groups.items()}
+    dims = flat({name: [axis.replace("/", ".") for axis in axes] for name, axes in dims.items()})
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of more chains than draws
-        return from_dict(groups, dims=dims, coords=coords)
+        return from_dict(groups, dims=dims, coords=flat(coords))
+
+
+def elpd_data(terms: np.ndarray, k: np.ndarray | None, good_k: float, p: float, draws: int, notes: dict) -> Any:
+    """ArviZ's `ELPDData` for leave-one-out terms, with `notes` as further attributes. It prints how it was found."""
+    from arviz_stats import utils
+    from xarray import DataArray
+
+    def by_row(values: np.ndarray) -> Any:
+        return DataArray(values, dims="row", coords={"row": np.arange(len(values))}, name="y")
+
+    def text(self: Any) -> str:
+        return f"{base.__str__(self).rstrip()}\n\nBy {self.method}. Hyperparameters: {self.hyperparameters}."
+
+    base: Any = getattr(utils, "ELPDDataLOO", utils.ELPDData)  # before ArviZ 1.0 the kind is an argument
+    with np.errstate(invalid="ignore"):
+        fields = {"elpd": float(terms.sum()), "se": float(np.sqrt(len(terms) * terms.var())), "p": p, "scale": "log"}
+    fields |= {"n_samples": draws, "n_data_points": len(terms), "warning": bool(notes["doubts"]), "good_k": good_k}
+    fields |= {"elpd_i": by_row(terms), "pareto_k": None if k is None else by_row(np.where(k > -np.inf, k, 0.0))}
+    fields |= {"kind": "loo"} if base is utils.ELPDData else {}
+    result = type("ELPDData", (base,), {"__str__": text, "__repr__": text})(**fields)
+    vars(result).update(notes)
+    return result
+
+
+def stacking_weights(terms: np.ndarray) -> np.ndarray:
+    """The weights of the mixture with the best leave-one-out score, from shape (models, n). Yao et al. (2018)."""
+    from arviz_stats import compare
+
+    relative = np.maximum(terms - terms.max(axis=0), -300)  # the same weights, and no underflow
+    results = {str(m): elpd_data(row, None, 0.7, 0.0, 1, {"doubts": ()}) for m, row in enumerate(relative)}
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        weights = np.maximum(compare(results, method="stacking")["weight"][list(results)].to_numpy(float), 0.0)
+    return weights / weights.sum()
+
+
+def plot_rank_ecdf(ranks: dict[str, np.ndarray], columns: int) -> Any:
+    """A Matplotlib figure of each quantity's rank ECDF less the uniform one. Säilynoja, Bürkner & Vehtari (2022)."""
+    from arviz_plots import plot_ecdf_pit
+
+    tree = data_tree({"prior_sbc": {name: values[None] for name, values in ranks.items()}}, {}, {})
+    size = (2.9 * min(columns, len(ranks)), 2.2 * -(-len(ranks) // columns))
+    options = {"col_wrap": columns, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
+    with warnings.catch_warnings(action="ignore"):
+        return plot_ecdf_pit(tree, sample_dims=["chain", "draw"], backend="matplotlib", **options).viz["figure"].item()

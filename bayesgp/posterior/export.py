@@ -12,11 +12,13 @@ from bayesgp.program import Program
 from bayesgp.runtime import Array, compiled, in_batches, random_key
 
 
-def training_draws(outcome: Outcome, seed: int = 0, count: int = 1000) -> tuple[np.ndarray, np.ndarray | None]:
+def training_draws(
+    outcome: Outcome, seed: int = 0, count: int = 1000, latent: bool = True
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Equally weighted draws of θ and of f at the training rows, shapes (S, d) and (S, n, C).
 
     A sampler gives its own draws, and MAP its one point. Others give about `count`, or fewer for large data. f is None
-    for a posterior that has no joint form at the training rows.
+    without `latent`, and for a posterior that has no joint form at the training rows.
     """
     mixture, (n, C) = outcome.mixture, outcome.mixture.program.shape
     count = min(count, max(100, 10_000_000 // (n * C)))
@@ -26,8 +28,8 @@ def training_draws(outcome: Outcome, seed: int = 0, count: int = 1000) -> tuple[
         chosen, each = np.zeros(1, int), 1 if mixture.form.plug_in else count
     else:
         chosen, each = np.random.default_rng(seed).permutation(mixture.stratified(count)), 1
-    f = None if outcome.latent is None else outcome.latent[chosen]
-    if f is None and mixture.form.can_draw(mixture.program):
+    f = None if outcome.latent is None or not latent else outcome.latent[chosen]
+    if f is None and latent and mixture.form.can_draw(mixture.program):
         f = draws.at_training_rows(mixture, chosen, each, np.random.default_rng(seed))
     return mixture.theta[np.repeat(chosen, each)], f
 
@@ -45,9 +47,9 @@ def _sites(program: Program, batch: tuple[Array, Array, Array], predictive: bool
     return jax.vmap(draw)(*batch)
 
 
-def to_tree(outcome: Outcome, target: Target, seed: int, predictive: bool, count: int) -> Any:
-    """The groups of `Fit.to_arviz`."""
-    program, (theta, f) = outcome.mixture.program, training_draws(outcome, seed, count)
+def to_tree(outcome: Outcome, target: Target, seed: int, predictive: bool, count: int, latent: bool = True) -> Any:
+    """The groups of `Fit.to_arviz`. Without `latent`, the posterior holds the hyperparameters alone."""
+    program, (theta, f) = outcome.mixture.program, training_draws(outcome, seed, count, latent)
     layout, n = program.layout, program.shape[0]
     groups = {"posterior": summary.site_values(program, theta)}
     if f is not None:

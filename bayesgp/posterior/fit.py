@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from bayesgp.data import Inputs, Target
 from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.posterior import export, summary
+from bayesgp.posterior import export, relevance, summary, views
 from bayesgp.posterior.prediction import Part, Prediction
 from bayesgp.posterior.results import Diagnostics, Outcome
 from bayesgp.program import Model, Program
@@ -66,6 +67,24 @@ class Fit:
         """One row for each hyperparameter: its estimate or posterior, and its prior. Chains add ESS and R-hat."""
         return summary.table(self._outcome)
 
+    def relevance(self) -> relevance.Relevance:
+        """The inputs of a kernel with `ard=True`, most relevant first, as a data frame with a `plot` method.
+
+        Relevance is the input's standard deviation over its length-scale, so it has no unit; a constant input has 0.
+        A posterior over the hyperparameters gives the median and a 90% interval. It measures how fast t changes along
+        an input, and so ranks a curved effect above a straight one of the same size.
+        """
+        return relevance.table(self._outcome.mixture)
+
+    def plot(self, ax: Any = None, *, columns: Any = None) -> Any:
+        """Draw the fit beside its data, and return the Matplotlib axes.
+
+        One input gives a curve with a 90% predictive band, or class probabilities; two give a map; more give each
+        training row's prediction against its y. `columns` names one or two inputs to draw along, with the others held
+        at their median or commonest level. A large mixture is thinned to 128 components.
+        """
+        return views.plot(self, ax, columns)
+
     def to_arviz(self, *, predictive: bool = True, draws: int = 1000) -> Any:
         """ArviZ's `DataTree`, whose posterior has the program's own sites.
 
@@ -73,6 +92,12 @@ class Fit:
         about `draws` independent draws as one chain. Labels appear as their codes.
         """
         return export.to_tree(self._outcome, self._target, self.seed, predictive, draws)
+
+    def save(self, path: str | Path) -> None:
+        """Write one netCDF file, with the training data, which `bayesgp.load` reads and ArviZ opens as it is."""
+        from bayesgp.posterior import storage
+
+        storage.save(self, path)
 
     def _title(self) -> str:
         scheme = f" ({self.info['scheme']} scheme)" if "scheme" in self.info else ""
