@@ -38,12 +38,12 @@ def _noise_cdf(
     return jax.vmap(node)(theta, mean, covariance, scores).mean(axis=0, keepdims=True)
 
 
-def predictive_cdf(page: Page) -> Cdf:
-    """That of y on a page."""
+def predictive_cdf(page: Page, resolution: int = NODES) -> Cdf:
+    """That of y on a page, from `resolution` nodes, a multiple of 128."""
     mixture = page.mixture
     if page.is_normal:
         return normal_cdf(mixture.weights, *page.moments)
-    count = len(mixture) if mixture.form.plug_in and len(mixture) == 1 else NODES
+    count = len(mixture) if mixture.form.plug_in and len(mixture) == 1 else resolution
     nodes = (mixture.stratified(count), normal_scores(count, page.f.shape[2]))
 
     def batch(x: np.ndarray, index: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -1,0 +1,214 @@
+"""Where two fits part, and whether it matters."""
+
+import html
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.assess import gaps, importance
+from bayesgp.assess.decisions import Rule, firm_flips
+from bayesgp.assess.forecast import Forecast
+from bayesgp.errors import InputError
+from bayesgp.inference import warn
+from bayesgp.plots import checks, style
+from bayesgp.posterior import Fit, rows
+
+# Two fits are close if these bound the mean gap and the gap at 95% of rows.
+CLOSE = {"probability gap": (0.02, 0.05), "predictive shift": (0.1, 0.25), "predictive sd ratio": (0.05, 0.15)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contrast:
+    """How fit a differs from fit b. Differences are a less b, and ratios a over b."""
+
+    names: tuple[str, str]
+    table: pd.DataFrame  # each gap's mean size and extreme, its Monte Carlo noise, and whether it is real
+    rows: pd.DataFrame  # the gaps and the decisions, row by row
+    scores: pd.DataFrame | None  # on held-out y
+    hyperparameters: pd.DataFrame
+    pareto_k: dict[str, float]  # of each fit that approximates t by a Gaussian
+    doubts: tuple[str, ...]  # of either fit
+    _values: tuple[np.ndarray, np.ndarray]  # the probabilities or point forecasts that `plot` draws
+    _label: str
+    _threshold: float | None
+
+    @property
+    def flips(self) -> np.ndarray:
+        """The positions of the rows whose decision changes."""
+        return np.flatnonzero(self.rows.get("flips", []))
+
+    @property
+    def real(self) -> bool:
+        """Whether the predictions of y differ by more than Monte Carlo noise."""
+        return bool(self.table["real"].filter(CLOSE).any())
+
+    @property
+    def close(self) -> bool:
+        """Whether the predictions of y are too near to matter for most uses.
+
+        On average, and at 95% of rows: probabilities within 0.02 and 0.05; or means within 0.1 and 0.25 sd, and sds
+        within 5% and 15%.
+        """
+        sizes = {name: np.abs(values - gaps.centre_of(name)) for name, values in self.rows.filter(CLOSE).items()}
+        within = [s.mean() <= CLOSE[name][0] and s.quantile(0.95) <= CLOSE[name][1] for name, s in sizes.items()]
+        return bool(within) and all(within)
+
+    @property
+    def better(self) -> str | None:
+        """The fit whose held-out log score is higher by over two standard errors, if there is one."""
+        if self.scores is None:
+            return None
+        difference, error = self.scores.loc["log score", ["difference", "se"]]
+        return self.names[int(difference < 0)] if np.isinf(difference) or abs(difference) > 2 * error + 1e-9 else None
+
+    @property
+    def verdict(self) -> str:
+        """All of it in one sentence."""
+        caution = "With a fit that is doubtful, " * bool(self.doubts)
+        return f"{caution}{self._distance()}{self._decisions()}{self._outcome()}."
+
+    def _distance(self) -> str:
+        (a, b), table = self.names, self.table
+        if not table.index.isin(CLOSE).any():
+            return f"{a} and {b} have no spread at some rows, so their distance has no scale"
+        if not self.real:
+            noisy = table["noise"].filter(CLOSE).any()
+            return f"{a} and {b} {'differ by no more than Monte Carlo noise' if noisy else 'predict the same'}"
+        if "probability gap" in table.index:
+            mean, extreme = table.loc["probability gap", ["mean", "extreme"]]
+            return f"{a}'s probabilities differ from those of {b} by {mean:.2g} on average and {extreme:.2g} at most"
+        words = f"{a}'s predictions lie {table.loc['predictive shift', 'mean']:.2f} sd from those of {b} on average"
+        if "predictive sd ratio" not in table.index:
+            return words
+        change = table.loc["predictive sd ratio", "mean"] - 1
+        spread = f"{abs(change):.0%} {'wider' if change > 0 else 'narrower'}" if abs(change) > 0.005 else "as wide"
+        return f"{words} and are {spread}"
+
+    def _decisions(self) -> str:
+        if "flips" not in self.rows:
+            return ""
+        count, unsure = len(self.flips), len(self.flips) - int(self.rows["firm"].sum())
+        words = f"; {count or 'none'} of {len(self.rows):,} decisions {'changes' if count < 2 else 'change'}"
+        return words + f" ({unsure} within Monte Carlo noise)" * bool(unsure)
+
+    def _outcome(self) -> str:
+        if self.scores is None:
+            return ""
+        difference, error = self.scores.loc["log score", ["difference", "se"]]
+        if self.better:
+            size = f"{abs(difference):.2g} ± {error:.2g}" if np.isfinite(difference) else "an infinite margin"
+            return f"; {self.better} predicts the held-out rows better, by {size} in log score"
+        size = f" (log score {difference:+.2g} ± {error:.2g})" if 1e-9 < error < np.inf else ""
+        return f"; the held-out rows favour neither{size}"
+
+    def plot(self, ax: style.Axes | None = None) -> style.Axes:
+        """Draw a's probabilities or point forecasts against b's, with changed decisions marked. Returns the axes."""
+        ax, (a, b) = style.axes(ax, (4.6, 4.2)), self._values
+        marked = np.isin(np.arange(len(a)), self.flips)
+        if a.ndim == 2:  # of several classes, mark the two that compete
+            marked = marked[:, None] & ((a == a.max(axis=1, keepdims=True)) | (b == b.max(axis=1, keepdims=True)))
+        checks.agreement(ax, b, a, marked, self._threshold)
+        return style.finish(ax, *(f"{name}: {self._label}" for name in reversed(self.names)))
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        parts = [f"{self.names[0]} against {self.names[1]} at {len(self.rows):,} rows", self.table]
+        for title, table in (("Held-out scores", self.scores), ("Hyperparameters", self.hyperparameters)):
+            parts += [title, table] if table is not None and len(table) else []
+        for name, k in self.pareto_k.items():
+            reading = "too high to correct by importance sampling" if k > 0.7 else "good, being below 0.7"
+            parts.append(f"Pareto k of {name}'s Gaussian: {k:.2f} ({reading})")
+        return [part for part in (*parts, *self.doubts, self.verdict) if len(part)]
+
+    def __repr__(self) -> str:
+        show = "{:.3g}".format
+        return "\n".join(p if isinstance(p, str) else p.to_string(float_format=show) + "\n" for p in self._parts())
+
+    def _repr_html_(self) -> str:
+        show = "{:.3g}".format
+        parts = (
+            f"<p>{html.escape(p)}</p>" if isinstance(p, str) else p.to_html(float_format=show) for p in self._parts()
+        )
+        return "".join(parts)
+
+
+def contrast(
+    a: Fit, b: Fit, X_new: Any = None, y_new: Any = None, *, loss: Any = None, threshold: float | None = None
+) -> Contrast:
+    """Compare two fits of one target, such as MAP and NUTS. Put the reference second.
+
+    Args:
+        a, b: any two fits.
+        X_new: the rows at which to compare them; the training inputs if left out.
+        y_new: held-out y, which adds the log score, the error and the calibration.
+        loss: as for `Prediction.decide`. A classifier always decides on a class.
+        threshold: for two classes, decide on the second where its probability is above this. For numbers, decide
+            whether the point forecast is above it.
+
+    Monte Carlo noise is estimated by leaving out each of 16 blocks of draws in turn.
+    """
+    check_alike([a, b])
+    rule = Rule.of(b._target, loss, threshold)
+    if X_new is None:
+        if y_new is not None:
+            raise InputError("y_new needs X_new. Scores on the training rows would flatter the fit.")
+        widest = max(b, a, key=lambda fit: len(fit._inputs.columns))
+        X_new = rows.decode(widest._inputs, rows.encoded(widest))
+    result = between(Forecast.of(a, X_new, y_new), Forecast.of(b, X_new, y_new), _names(a, b), rule, y_new)
+    warn(result.doubts)
+    return result
+
+
+def check_alike(fits: list[Fit]) -> None:
+    """Refuse anything but fits that predict the same kind of thing."""
+    for fit in fits:
+        if not isinstance(fit, Fit):
+            raise InputError(f"Expected a fit from bayesgp.fit, and got a {type(fit).__name__}.")
+    kinds = list(dict.fromkeys(fit._target.labels or fit._target.kind for fit in fits))
+    if len(kinds) > 1:
+        raise InputError(f"The fits must predict the same target, and have {kinds[0]!r} and {kinds[1]!r}.")
+
+
+def _names(a: Fit, b: Fit) -> tuple[str, str]:
+    """The shortest names that tell two fits apart."""
+    options = [(f.method, f.model.name, f"{f.method} (hyper={f.settings.get('hyper')})", repr(f.model)) for f in (a, b)]
+    return next((pair for pair in zip(*options) if pair[0] != pair[1]), (f"{a.method} a", f"{b.method} b"))
+
+
+def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, y: Any) -> Contrast:
+    """The contrast of two forecasts at the same rows."""
+    found, target, fits = gaps.gaps(a, b), b.fit._target, dict(zip(names, (a.fit, b.fit)))
+    table = pd.DataFrame(
+        [gap.summary(gaps.centre_of(name)) for name, gap in found.items()],
+        list(found),
+        ["mean", "extreme", "noise", "real"],
+    )
+    columns = {name: gap.by_row(gaps.centre_of(name)) for name, gap in found.items()}
+    if (first := rule.risks(a)) is not None and (second := rule.risks(b)) is not None:
+        actions = np.array(target.labels or (False, True))
+        chosen = [risks[0].argmin(axis=1) for risks in (first, second)]
+        columns |= {f"{name} decides": actions[index] for name, index in zip(names, chosen)}
+        columns |= {"flips": chosen[0] != chosen[1], "firm": firm_flips(first, second)}
+
+    if a.log_probs is None or b.log_probs is None:
+        values, label = (rule.point(a), rule.point(b)), f"predicted {target.name}"
+    elif len(target.labels) == 2:
+        values, label = (
+            (np.exp(a.log_probs[0, :, 1]), np.exp(b.log_probs[0, :, 1])),
+            f"probability of {target.labels[1]}",
+        )
+    else:
+        values, label = (np.exp(a.log_probs[0]), np.exp(b.log_probs[0])), "probability of each class"
+    return Contrast(
+        names,
+        table.round(12),
+        pd.DataFrame(columns, index=range(len(values[0]))),
+        None if y is None else gaps.score_table(a, b, names, rule, y),
+        gaps.hyperparameter_table(a.fit, b.fit, names),
+        {name: k for name, fit in fits.items() if (k := importance.pareto_k(fit)) is not None},
+        tuple(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts),
+        values,
+        label,
+        rule.threshold,
+    )

@@ -1,0 +1,36 @@
+"""How well a Gaussian over t would serve as a proposal for its posterior. Yao, Vehtari, Simpson & Gelman (2018)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesgp.covariance.sites import expand
+from bayesgp.posterior import Fit, Gaussians, adapter
+from bayesgp.program import Program
+from bayesgp.runtime import Array, compiled, one_blas_thread
+
+
+@compiled
+def _log_weights(program: Program, theta: Array, form: Gaussians, scores: Array) -> Array:
+    centre, gaussian = form.condition(program.covariances(theta))
+
+    def log_weight(z: Array) -> Array:
+        u = centre + gaussian.colour(z)
+        return program.log_lik(theta, expand(gaussian.factors, u)).sum() - 0.5 * (jnp.sum(u**2) - z @ z)
+
+    return jax.lax.map(log_weight, scores, batch_size=250)
+
+
+def pareto_k(fit: Fit, draws: int = 4000) -> float | None:
+    """The tail index of p(y | t) p(t) / q(t) under q, at the fit's heaviest hyperparameters.
+
+    Above 0.7, q misses part of the joint posterior; its marginals may still be good. None unless q is an approximation
+    by a Gaussian.
+    """
+    mixture = fit._outcome.mixture
+    program, (theta, form) = mixture.program, mixture.take(int(np.argmax(mixture.weights)))
+    if not isinstance(form, Gaussians) or form.plug_in:
+        return None
+    scores = np.random.default_rng(fit.seed).standard_normal((draws, program.shape[1] * program.layout.width))
+    with one_blas_thread():
+        return float(adapter.pareto_smooth(_log_weights(program, theta, form, scores))[1])
