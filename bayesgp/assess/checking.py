@@ -1,0 +1,78 @@
+"""A posterior predictive check in numbers. Gelman, Meng & Stern (1996)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from bayesgp.approximate import EP, Laplace
+from bayesgp.assess.marginal import once_per_fit
+from bayesgp.assess.refitting import evenly
+from bayesgp.posterior import Fit, export
+from bayesgp.program import Program
+from bayesgp.runtime import Array, compiled, in_batches, random_key
+
+DRAWS, ROWS = 500, 5000  # the most that are looked at
+LEVEL = 0.005  # a p-value this close to 0 or 1 fails
+COLUMNS = ["observed", "replicated", "p_value", "passed"]
+
+
+@compiled
+def _replicate(program: Program, rows: Array, batch: tuple[Array, Array, Array]) -> Array:
+    """For y and a replicate of it: the value, its log likelihood and its residual, shape (draws, 3, 2, rows)."""
+
+    def draw(theta: Array, f: Array, key: Array) -> Array:
+        reading = program.read(theta, f)
+        copies = reading.noise.sample(key, (6,)).astype(program.y.dtype)
+        pair = jnp.stack([program.y, copies[0]])
+        return jnp.stack([pair, jax.vmap(reading.log_lik)(pair), pair - copies[1:].mean(axis=0)])[..., rows]
+
+    return jax.vmap(draw)(*batch)
+
+
+def _neighbours(X: np.ndarray) -> np.ndarray:
+    """Each row's nearest other row, in standardised columns."""
+    from scipy.spatial import KDTree  # slow to import
+
+    X = X.reshape(len(X), -1)
+    X = (X - X[0]) / np.where(np.ptp(X, axis=0) > 0, np.std(X - X[0], axis=0), 1.0)
+    first, second = KDTree(X).query(X, 2)[1].T
+    return np.where(first == np.arange(len(X)), second, first)
+
+
+def _rank_correlation(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    ranks = values.argsort(axis=-1).argsort(axis=-1) - (values.shape[-1] - 1) / 2
+    return np.sum(ranks * ranks[..., neighbours], axis=-1) / np.sum(ranks**2, axis=-1)
+
+
+@once_per_fit
+def predictive_check(fit: Fit) -> pd.DataFrame:
+    """Discrepancies of y, and of data simulated at the same draws of t and θ. `p_value` is P(replicated > observed).
+
+    The table is empty for a fit without noise, or without joint draws at its training rows.
+    """
+    outcome, program, rng = fit._outcome, fit._program, np.random.default_rng([fit.seed, 4])
+    layout, n, form = program.layout, program.shape[0], outcome.mixture.form
+    if layout.noise_free or layout.family == "mixing" or n < 3 or not form.can_draw(program):
+        return pd.DataFrame(columns=COLUMNS)
+    if form.plug_in:  # the check is of the model, and a point has residuals that are too small under any model
+        outcome = (EP if layout.family == "kinked" else Laplace)(fit.settings.get("hyper", "map")).run(program, rng)
+    theta, f = export.training_draws(outcome, fit.seed, DRAWS)
+    assert f is not None
+    chosen, rows = evenly(len(f), DRAWS), evenly(n, ROWS)
+    batch = (theta[chosen], f[chosen], random_key(rng, len(chosen)))
+    y, log_lik, residual = np.moveaxis(in_batches(lambda part: _replicate(program, rows, part), batch, 50), 1, 0)
+
+    kind, neighbours = fit._target.kind, _neighbours(program.X[rows])
+    found = {"mean misfit": -log_lik.mean(axis=2), "worst misfit": -log_lik.min(axis=2)}
+    found["neighbours share misfit"] = _rank_correlation(log_lik, neighbours)
+    if kind != "classes":
+        jitter = rng.uniform(0, 1e-3, residual.shape) * (kind != "real")  # breaks ties
+        found["neighbours share residuals"] = _rank_correlation(residual + jitter, neighbours)
+    if kind == "count":
+        found["share of zeros"] = np.mean(y == 0, axis=2)
+    table = {}
+    for name, (observed, replicated) in ((name, pair.T) for name, pair in found.items()):
+        above, below = np.mean(replicated >= observed), np.mean(replicated <= observed)
+        table[name] = [np.median(observed), np.median(replicated), (above + 1 - below) / 2, min(above, below) > LEVEL]
+    return pd.DataFrame.from_dict(table, orient="index", columns=COLUMNS)

@@ -1,0 +1,223 @@
+"""Models side by side: evidence, leave-one-out, and the average over them."""
+
+import html
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bayesgp import inference
+from bayesgp.approximate import Method
+from bayesgp.assess.checking import predictive_check
+from bayesgp.assess.comparable import check_fits, check_kinds, checked_prior
+from bayesgp.assess.leave_one_out import quiet_loo
+from bayesgp.assess.marginal import quiet_evidence
+from bayesgp.assess.widening import widened_evidence
+from bayesgp.covariance.base import check_count
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.posterior import Evidence, Fit, Prediction, adapter
+from bayesgp.runtime import one_blas_thread
+
+GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterior odds; Kass & Raftery (1995)
+NEGLIGIBLE = 1e-9  # a weight that the average leaves out
+
+
+def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
+    """Weigh models of the same data: p(model | y) ∝ p(y | model) p(model).
+
+    Args:
+        fits: the fits by name. Their evidences must be of one kind.
+        prior: each model's prior weight, by name or in order. The default is equal weights.
+
+    The evidences are computed at once, and all else when it is first read.
+    """
+    check_fits(fits)
+    weights = checked_prior(prior, list(fits))
+    evidences = {name: quiet_evidence(fit) for name, fit in fits.items()}
+    check_kinds(fits, evidences)
+    inference.warn(f"{name}: {doubt}" for name, found in evidences.items() for doubt in found.doubts)
+    return Comparison(dict(fits), evidences, dict(zip(fits, weights.tolist())))
+
+
+@dataclass(frozen=True)
+class Average:
+    """A mixture of fits."""
+
+    _fits: dict[str, Fit]
+    weights: dict[str, float]
+
+    def predict(self, X: Any) -> Prediction:
+        """p(y* | y) = Σ weight · p(y* | y, model) at new rows."""
+        used = [(self._fits[name], weight) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
+        if len({fit._target.labels for fit, _ in used}) > 1:
+            raise UnsupportedError("These models have different classes, so their predictions cannot be averaged.")
+        total = sum(weight for _, weight in used)
+        parts = [fit._part(fit._inputs.encode(X), weight / total) for fit, weight in used]
+        return Prediction(parts, used[0][0]._target)
+
+    def __repr__(self) -> str:
+        return f"Average({', '.join(f'{name}: {weight:.3f}' for name, weight in self.weights.items())})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The result of `compare`. Printing it shows the table, the verdict, the check and the sensitivity."""
+
+    fits: dict[str, Fit]
+    evidences: dict[str, Evidence]
+    prior: dict[str, float]
+
+    def _probabilities(self, evidences: Mapping[str, Evidence]) -> dict[str, float]:
+        with np.errstate(divide="ignore"):
+            logs = [evidences[name].value + np.log(weight) for name, weight in self.prior.items()]
+        return dict(zip(self.prior, softmax(logs).tolist()))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The posterior model probabilities by name."""
+        return self._probabilities(self.evidences)
+
+    @property
+    def _ranking(self) -> list[str]:
+        weights = self.weights
+        return sorted(weights, key=lambda name: (-weights[name], not self.prior[name], -self.evidences[name].value))
+
+    @property
+    def best(self) -> str:
+        """The name of the most probable model."""
+        return self._ranking[0]
+
+    @property
+    def verdict(self) -> str:
+        """One sentence. It starts with "inconclusive" unless the leader's odds pass 3 by two standard errors."""
+        names = [name for name in self._ranking if self.prior[name]]
+        if len(names) == 1:
+            return f"inconclusive: {self.best} is the only model offered."
+        first, second = self.evidences[names[0]], self.evidences[names[1]]
+        lead = first.value - second.value + np.log(self.prior[names[0]] / self.prior[names[1]])
+        se = np.hypot(first.se, second.se)
+        odds = f"log odds {lead:.2f}" + f" ± {se:.2f}" * bool(se >= 0.005)
+        if doubtful := [str(name) for name in names[:2] if self.evidences[name].doubts]:
+            return f"inconclusive: {names[0]} leads {names[1]} ({odds}), but the evidence of {doubtful[0]} is doubtful."
+        for grade, least in GRADES.items():
+            if lead - 2 * se > np.log(least):
+                caveat = ", judged by lower bounds" * first.bound
+                return f"{names[0]} is favoured over {names[1]}: {grade} evidence ({odds}{caveat})."
+        return f"inconclusive: the data do not separate {names[0]} from {names[1]} ({odds})."
+
+    @cached_property
+    def evidence_table(self) -> pd.DataFrame:
+        """The columns of `table` that need no leave-one-out."""
+        values = {name: [self.evidences[name].value, self.evidences[name].se] for name in self._ranking}
+        table = pd.DataFrame.from_dict(values, orient="index", columns=["evidence", "se"])
+        with np.errstate(over="ignore"):
+            table["bayes_factor"] = np.exp(table["evidence"] - table["evidence"].iloc[0])
+        return table.assign(probability=pd.Series(self.weights))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row a model, the most probable first.
+
+        `evidence` and `se` are in nats, and `bayes_factor` is against the first row. `loo_diff` and its standard error
+        over rows are against the best `loo`, and `loo_flagged` counts unreliable terms. Where a fit has no
+        leave-one-out, as for a kernel machine, these columns and `stacking` are left out.
+        """
+        try:
+            results = {name: quiet_loo(self.fits[name], None) for name in self._ranking}
+        except UnsupportedError:
+            return self.evidence_table
+        inference.warn(f"{name}: {doubt}" for name, result in results.items() for doubt in result.doubts)
+        terms = np.maximum([result.elpd_i.values for result in results.values()], -1e100)
+        differences = terms - terms[np.argmax(terms.sum(axis=1))]
+        return self.evidence_table.assign(
+            loo=terms.sum(axis=1),
+            loo_diff=differences.sum(axis=1),
+            loo_diff_se=np.sqrt(terms.shape[1] * differences.var(axis=1)),
+            stacking=adapter.stacking_weights(terms) if len(terms) > 1 else 1.0,
+            loo_flagged=[len(result.flagged) for result in results.values()],
+        )
+
+    @property
+    def check(self) -> pd.DataFrame:
+        """The posterior predictive check of the most probable model: the evidence only ranks the models offered."""
+        return predictive_check(self.fits[self.best])
+
+    def sensitivity(self, factor: float = 2.0) -> pd.DataFrame:
+        """Evidence, probability and rank with every hyperparameter's prior `factor` times as wide."""
+        if not isinstance(factor, int | float) or not 0 < factor < np.inf:
+            raise InputError(f"factor must be a positive number, and is {factor!r}.")
+        wide = {name: widened_evidence(fit, float(factor)) for name, fit in self.fits.items()}
+        other = Comparison(self.fits, wide, self.prior)
+        before, after = self.evidence_table, other.evidence_table.assign(rank=range(1, len(wide) + 1))
+        after = after.loc[before.index, ["evidence", "se", "probability", "rank"]]
+        return after.assign(
+            evidence_change=after["evidence"] - before["evidence"],
+            probability_change=after["probability"] - before["probability"],
+            doubtful=[bool(wide[name].doubts) for name in before.index],
+        )
+
+    def average(self, weights: str = "evidence") -> Average:
+        """The mixture of the models, weighted by posterior probability or by "stacking". It has `predict`."""
+        if weights not in ("evidence", "stacking"):
+            raise InputError(f"weights must be 'evidence' or 'stacking', and is {weights!r}.")
+        if weights == "stacking" and "stacking" not in self.table:
+            raise UnsupportedError("Stacking needs the leave-one-out of every fit.")
+        return Average(self.fits, self.weights if weights == "evidence" else self.table["stacking"].to_dict())
+
+    def _sections(self) -> list[str | pd.DataFrame]:
+        free = [found.integrates for name, found in self.evidences.items() if self.fits[name]._program.size]
+        sections = [f"The evidence integrates {free[0] if free else 't'}.", self.table, self.verdict]
+        if len(self.check):
+            failed = self.check.index[~self.check["passed"]]
+            outcome = (
+                f"fails its predictive check ({', '.join(failed)})" if len(failed) else "passes its predictive check"
+            )
+            sections += [f"{self.best} {outcome}:", self.check]
+        if free and len(self.fits) > 1:
+            wide = self.sensitivity()
+            leader, moved = wide["rank"].idxmin(), wide["probability_change"].abs().max()
+            lead = "still leads" if leader == self.best else "takes the lead"
+            doubt = " These evidences are doubtful." * bool(wide["doubtful"].any())
+            sections.append(
+                f"With priors twice as wide {leader} {lead}; probabilities move by up to {moved:.2f}.{doubt}"
+            )
+        return sections
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            s if isinstance(s, str) else s.to_string(float_format=_number) + "\n" for s in self._sections()
+        )
+
+    def _repr_html_(self) -> str:
+        sections = self._sections()
+        return "".join(
+            f"<p>{html.escape(s)}</p>" if isinstance(s, str) else s.to_html(float_format=_number) for s in sections
+        )
+
+
+def _number(value: float) -> str:
+    return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3f}" if abs(value) >= 1e-3 or not value else f"{value:.0e}"
+
+
+def _fit(model: Callable[..., Any], X: Any, y: Any, method: Method, seed: int) -> Fit:
+    return inference.run(method, *inference.prepare(model, X, y), seed)
+
+
+def fit_all(
+    models: Mapping[str, Callable[..., Any]], X: Any, y: Any, method: Method | None = None, seed: int = 0
+) -> dict[str, Fit]:
+    """`bayesgp.fit` for each model, side by side: in threads, or as `joblib.parallel_config` says."""
+    method = inference.checked_method(method)
+    check_count("seed", seed, least=0)
+    if y is None:
+        raise InputError("fit_all needs y.")
+    with one_blas_thread():
+        tasks = (joblib.delayed(_fit)(model, X, y, method, seed) for model in models.values())
+        fits = dict(zip(models, joblib.Parallel(n_jobs=-1, prefer="threads")(tasks)))
+    inference.warn(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts)
+    return fits

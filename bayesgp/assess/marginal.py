@@ -1,0 +1,71 @@
+"""The evidence of any fit."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bayesgp.approximate import Exact
+from bayesgp.assess.bridge import LEAST_DRAWS, bridge
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.inference import warn
+from bayesgp.posterior import Evidence, Fit, Outcome
+from bayesgp.runtime import float64
+
+T = TypeVar("T")
+
+
+def once_per_fit(function: Callable[..., T]) -> Callable[..., T]:
+    """Keep `function(fit, *arguments)` for as long as the fit lives."""
+    kept: WeakKeyDictionary[Fit, dict[Any, T]] = WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def cached(fit: Fit, *arguments: Any) -> T:
+        if not isinstance(fit, Fit):
+            raise InputError(f"A result of bayesgp.fit is needed, and this is a {type(fit).__name__}.")
+        results = kept.setdefault(fit, {})
+        if arguments not in results:
+            results[arguments] = float64(function)(fit, *arguments)
+        return results[arguments]
+
+    return cached
+
+
+def evidence(fit: Fit) -> Evidence:
+    """The log evidence, log p(y) = log ∫ p(y | t, θ) p(t | θ) p(θ) dt dθ, in the units of the user's y.
+
+    The result has `value`, `se`, `method` and `integrates`: an approximation with `hyper="map"` or `"ml"` holds θ at
+    its estimate, and integrates t alone. NUTS and Gibbs use bridge sampling, which is done once for each fit. A value
+    that cannot be trusted warns with `ConvergenceWarning`, and keeps the reasons in `doubts`.
+    """
+    found = quiet_evidence(fit)
+    warn(found.doubts)
+    return found
+
+
+@once_per_fit
+def quiet_evidence(fit: Fit) -> Evidence:
+    """`evidence` without its warnings."""
+    outcome, improper = fit._outcome, fit._program.layout.improper
+    if outcome.evidence is None and not outcome.chains:
+        raise UnsupportedError(f"{fit.method} gives no evidence. Use bayesgp.fit, with any method.")
+    if improper and (outcome.evidence is None or outcome.evidence.integrates != "t"):
+        raise UnsupportedError(
+            f"There is no evidence under the improper prior of {', '.join(map(repr, improper))}. "
+            "Give it a proper prior, or compare by bg.loo."
+        )
+    return integral(outcome, np.random.default_rng([fit.seed, 2]))
+
+
+def integral(outcome: Outcome, rng: np.random.Generator) -> Evidence:
+    """The evidence that a method carries, or that its draws give."""
+    program = outcome.mixture.program
+    if program.layout.family == "normal" and not program.size and (outcome.chains or outcome.facts.get("stages")):
+        outcome = Exact().run(program, rng)
+    if outcome.evidence is not None:
+        return outcome.evidence
+    if len(outcome.mixture) < LEAST_DRAWS * outcome.chains:
+        raise InputError(f"Bridge sampling needs at least {LEAST_DRAWS} draws in each chain, and is best with 1,000.")
+    return bridge(outcome, rng)

@@ -1,0 +1,31 @@
+"""A fit's method run again on a changed program of the same shapes, which compiles nothing."""
+
+import dataclasses
+
+import numpy as np
+
+from bayesgp.inference import method_of
+from bayesgp.posterior import Fit, Outcome
+from bayesgp.program import Program
+from bayesgp.runtime import one_blas_thread
+
+SHORT = {"warmup": 100, "draws": 300, "particles": 1000}  # the most that a refit takes of each setting
+
+
+def refit(fit: Fit, program: Program, rng: np.random.Generator) -> Outcome:
+    """A short, silent run."""
+    changes = {name: min(fit.settings[name], most) for name, most in SHORT.items() if name in fit.settings}
+    changes |= {"progress": False} if "progress" in fit.settings else {}
+    with one_blas_thread():
+        return dataclasses.replace(method_of(fit), **changes).run(program, rng)
+
+
+def without(program: Program, row: int) -> Program:
+    """The program with one row left out of the likelihood."""
+    return program.replace(keep=np.where(np.arange(len(program.keep)) == row, 0.0, program.keep))
+
+
+def evenly(total: int, most: float) -> np.ndarray:
+    """At most `most` of the numbers below `total`, evenly spaced."""
+    count = int(min(total, most))
+    return np.arange(count) * total // count

@@ -1,0 +1,87 @@
+"""Criteria for tuning a kernel other than the evidence. Schölkopf & Smola (2002), section 16.5."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr, rel_entr
+
+from bayesgp.covariance import Sites
+from bayesgp.covariance.sites import expand
+from bayesgp.data import Inputs, Target, check_lengths
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.kernels import Kernel
+from bayesgp.posterior import Conjugate, Fit, Form, Gaussians
+from bayesgp.program import Program
+from bayesgp.runtime import Array, compiled
+
+__all__ = ["alignment", "margin", "pac_bayes"]
+
+
+def alignment(kernel: Kernel, X: Any, y: Any) -> float:
+    """Kernel-target alignment yᵀKy / (‖y‖² ‖K‖), between 0 and 1. Larger is better. Cristianini et al. (2001).
+
+    The kernel's hyperparameters must be numbers. Two labels count as ±1, and other numbers are centred.
+    """
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"kernel must come from bayesgp.kernels, and is a {type(kernel).__name__}.")
+    encoded = Inputs.learn(X).encode(X)
+    values = Target.learn(y, "signs" if len(set(np.ravel(y).tolist())) <= 2 else "real").encode(y)
+    check_lengths(encoded, values)
+    values = values if len(set(values)) == 2 else values - values.mean()
+    K = kernel(encoded)
+    if not K.any():
+        raise InputError("The kernel is 0 on these rows, so it has no alignment.")
+    return float(values @ K @ values / (values @ values * np.linalg.norm(K)))
+
+
+def margin(fit: Fit) -> float:
+    """αᵀKα, where the fitted t is mean + Kα. Smaller is better: the geometric margin is 1 / √(αᵀKα)."""
+    return float(_gaussian(fit, "margin")[0])
+
+
+def pac_bayes(fit: Fit, delta: float = 0.05) -> float:
+    """A bound on the error rate of the classifier that draws t from the fit's Gaussian q and takes its sign.
+
+    With probability 1 - delta, kl(training error ‖ error) ≤ (KL(q ‖ prior) + log((n + 1) / delta)) / n. Seeger (2002).
+    This holds for a prior chosen before the labels were seen. For the best of m kernels, divide delta by m.
+    """
+    if not 0 < delta < 1:
+        raise InputError(f"delta must lie between 0 and 1, and is {delta}.")
+    _, divergence, mean, variance = _gaussian(fit, "pac_bayes")
+    if fit._target.kind not in ("binary", "signs") or mean.shape[1] > 1:
+        raise UnsupportedError("pac_bayes bounds an error rate between two classes. Use a model such as models.probit.")
+    n, signs = len(mean), np.where(fit._program.y > 0, 1.0, -1.0)
+    training = np.mean(ndtr(-signs * mean[:, 0] / np.sqrt(variance + 1e-300)))
+    room = (divergence + np.log((n + 1) / delta)) / n
+
+    def excess(error: float) -> float:
+        return rel_entr(training, error) + rel_entr(1 - training, 1 - error) - room
+
+    return float(brentq(excess, training, 1 - 1e-12)) if training < 1 - 1e-12 and excess(1 - 1e-12) > 0 else 1.0
+
+
+def _gaussian(fit: Fit, name: str) -> tuple[Array, ...]:
+    if not isinstance(fit, Fit):
+        raise InputError(f"{name} takes the result of bayesgp.fit, and this is a {type(fit).__name__}.")
+    mixture, program = fit._outcome.mixture, fit._program
+    regular = program.approx[0].has_factor and not program.layout.noise_free
+    if len(mixture) > 1 or not isinstance(mixture.form, Conjugate | Gaussians) or not regular:
+        raise UnsupportedError(
+            f"{name} needs one Gaussian over t: use MAP, Laplace, EP, Variational or Exact with hyper='map' or 'ml', "
+            "positive noise, and a prior other than Vecchia."
+        )
+    return _summarise(program, *mixture.take(0))
+
+
+@compiled
+def _summarise(program: Program, theta: Array, form: Form) -> tuple[Array, ...]:
+    """αᵀKα, KL(q ‖ prior), and the mean and variance of t at the training rows."""
+    if not isinstance(form, Gaussians):
+        _, residual, variance = program.regression(theta)
+        form = Gaussians(Sites(1 / variance[:, None, None], (residual / variance)[:, None]))
+    u, posterior = form.condition(program.covariances(theta))
+    marginals, norm = posterior.marginals(), jnp.sum(u**2)
+    divergence = 0.5 * (norm - jnp.sum(posterior.precision * marginals)) + posterior.log_det
+    return norm, divergence, program.read(theta).gp.loc + expand(posterior.factors, u), marginals[:, 0, 0]
