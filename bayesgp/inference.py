@@ -36,7 +36,7 @@ def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None,
     check_count("seed", seed, least=0)
     if y is None:
         raise InputError("fit needs y. For draws from the prior use bayesgp.simulate.")
-    result = run(method, *prepare(model, X, y), seed)
+    result = run(method, *prepare(model, X, y, method.factorises), seed)
     warn(result.diagnostics.doubts)
     return result
 

@@ -11,10 +11,13 @@ from bayesgp.approximate import integrate
 from bayesgp.approximate.dual import dual_mode
 from bayesgp.approximate.ep import ep_solver
 from bayesgp.approximate.exact import exact
+from bayesgp.approximate.iterative import by_conjugate_gradients
 from bayesgp.approximate.laplace import laplace
 from bayesgp.approximate.outer import Point, Surface
 from bayesgp.approximate.solution import Solver
+from bayesgp.approximate.subset import telling_subset
 from bayesgp.approximate.variational import variational_solver
+from bayesgp.covariance import Dense
 from bayesgp.covariance.base import check_count
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels.base import Checked
@@ -29,6 +32,11 @@ class Method(eqx.Module, metaclass=Checked):
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         raise NotImplementedError
+
+    @property
+    def factorises(self) -> bool:
+        """Whether it factorises the covariance of all rows."""
+        return True
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -114,8 +122,52 @@ class Approximation(Method):
         return Outcome(mixture, Diagnostics(not doubts, doubts=tuple(doubts)), evidence)
 
 
-class Exact(Approximation):
-    """The closed form for normal noise. It takes `hyper` and `starts`, as every approximation does."""
+class Solvable(Approximation):
+    """An approximation that conjugate gradients can solve, in memory linear in n.
+
+    Args:
+        solver: "direct" factorises K. "cg" only multiplies by it, gives no evidence, and takes free hyperparameters
+            from a direct fit to at most 1,000 rows.
+        iterations: the most that "cg" may use.
+        rank: of its preconditioner, and of the bound that stands for the variance of `Exact`.
+    """
+
+    solver: str = eqx.field(default="direct", kw_only=True)
+    iterations: int = eqx.field(default=2000, kw_only=True)
+    rank: int = eqx.field(default=200, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if self.solver not in ("direct", "cg"):
+            raise InputError(f"solver must be 'direct' or 'cg', and is {self.solver!r}.")
+        if self.solver == "cg" and self.hyper == "integrate":
+            raise InputError("solver='cg' gives no evidence, so it cannot integrate the hyperparameters.")
+        check_count("iterations", self.iterations)
+        check_count("rank", self.rank)
+
+    @property
+    def factorises(self) -> bool:
+        return self.solver == "direct"
+
+    def run(self, program: Program, rng: np.random.Generator) -> Outcome:
+        if self.factorises:
+            return super().run(program, rng)
+        self.surface(program)  # refuses the models that this method cannot serve
+        if program.layout.family == "kinked" or program.layout.noise_free or not isinstance(program.approx[0], Dense):
+            raise UnsupportedError(
+                "solver='cg' needs positive noise with curvature, and no approx=. Use solver='direct'."
+            )
+        theta, doubts = np.zeros(0), []
+        if program.size:
+            pilot = super().run(telling_subset(program, rng), rng)
+            theta, doubts = pilot.mixture.theta[0], list(pilot.diagnostics.doubts)
+        return by_conjugate_gradients(program, theta, doubts, isinstance(self, MAP), self.iterations, self.rank)
+
+
+class Exact(Solvable):
+    """The closed form for normal noise. It takes `hyper` and `starts`, as every approximation does.
+
+    With `solver="cg"` the mean is exact, and the variance is an upper bound that tightens as `rank` grows.
+    """
 
     def inner(self, program: Program) -> Solver:
         raise self.refuse(program, "its noise is not normal about t")
@@ -132,10 +184,11 @@ class Laplace(Approximation):
         return laplace
 
 
-class MAP(Approximation):
+class MAP(Solvable):
     """The mode of t at type-II hyperparameters, plugged in, so that the latent sd is 0.
 
     The hyperparameters and the evidence are those of `Laplace`, or of `EP` where the noise has no curvature.
+    `solver="cg"` finds the mode by conjugate gradients.
     """
 
     def inner(self, program: Program) -> Solver:

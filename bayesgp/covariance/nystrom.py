@@ -17,16 +17,16 @@ from bayesgp.runtime import Array, compiled
 POOL = 4  # candidates for each greedy choice
 
 
-def _columns(kernel: Kernel, X: Array, rows: Array, subset: Array) -> Array:
+def entries(kernel: Kernel, X: Array, rows: Array, subset: Array) -> Array:
     """K[rows, subset], with each row's own variance where the two meet."""
     return jnp.where(rows[:, None] == subset, kernel.diagonal(X[subset]), kernel.cross(X[rows], X[subset]))
 
 
-_host_columns = compiled(_columns)
+host_entries = compiled(entries)
 
 
 @compiled
-def _host_diagonal(kernel: Kernel, X: Array) -> Array:
+def host_diagonal(kernel: Kernel, X: Array) -> Array:
     return kernel.diagonal(X)
 
 
@@ -47,7 +47,7 @@ class NystromCovariance(Covariance):
         return algebra.forward(self.root, self.kernel.cross(X, self.X[self.approx.subset]).T).T
 
     def rows(self, rows: Array) -> Array:
-        return algebra.forward(self.root, _columns(self.kernel, self.X, rows, self.approx.subset).T).T
+        return algebra.forward(self.root, entries(self.kernel, self.X, rows, self.approx.subset).T).T
 
 
 class Nystrom(Approx):
@@ -74,11 +74,11 @@ class Nystrom(Approx):
             return rng.choice(rows, POOL, p=left / left.sum()) if self.select == "greedy" else np.argmax(left)[None]
 
         def columns(pool: np.ndarray) -> np.ndarray:
-            return _host_columns(kernel, X, rows, pool)
+            return host_entries(kernel, X, rows, pool)
 
         chosen = rows[:0]
         if self.select != "random":
-            chosen = algebra.pivoted_cholesky(columns, _host_diagonal(kernel, X), rank, propose)[1]
+            chosen = algebra.pivoted_cholesky(columns, host_diagonal(kernel, X), rank, propose)[1]
         # Once this kernel is used up, random rows fill the subset: a shorter length-scale will need them.
         rest = rng.permutation(np.setdiff1d(rows, chosen))
         return dataclasses.replace(self, subset=np.r_[chosen, rest][:rank])

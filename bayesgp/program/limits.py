@@ -22,7 +22,7 @@ def available_memory() -> float:
     return min(total, int(text)) if text.isdigit() else total
 
 
-def check_memory(program: Program) -> None:
+def check_memory(program: Program, remedy: str = "") -> None:
     """Refuse at once a fit whose matrices cannot be held."""
     (n, C), r, approx = program.shape, program.layout.width, program.approx[0]
     if isinstance(approx, Vecchia) and program.layout.family != "normal":
@@ -30,12 +30,12 @@ def check_memory(program: Program) -> None:
             "Vecchia serves normal noise only. For other noise use approx=Nystrom(rank) or Hilbert()."
         )
     rows = n if isinstance(approx, Dense) or program.layout.family != "normal" else min(n, 4096)
-    remedy = "Lower the rank or the size."
+    usual = "Lower the rank or the size."
     if isinstance(approx, Dense):
-        remedy = (
+        usual = (
             "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert(), or bg.Vecchia(20) for normal noise."
         )
-    require_memory(8 * (MATRICES * max(rows, r) * r * C**2 + n * r), n, remedy)
+    require_memory(8 * (MATRICES * max(rows, r) * r * C**2 + n * r), n, remedy or usual)
 
 
 def require_memory(needed: float, n: int, remedy: str) -> None:

@@ -1,0 +1,181 @@
+"""The Bayesian committee machine. Tresp (2000); the robust weights are from Deisenroth & Ng (2015).
+
+At each new row, M experts with means m_k and covariances V_k, and the prior with covariance V₀, combine to
+
+    precision = Σ β_k V_k⁻¹ + (1 - Σ β_k) V₀⁻¹,    mean = precision⁻¹ Σ β_k V_k⁻¹ m_k.
+
+Plain weights are β_k = 1. Robust ones are β_k = ½ log(det V₀ / det V_k), the information that expert k has gained.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from joblib import Parallel, delayed
+
+from bayesgp.approximate import EP, Approximation, Exact, Laplace, Variational
+from bayesgp.approximate.outer import Point, Surface
+from bayesgp.approximate.subset import on_rows
+from bayesgp.covariance import Conditional, Sites
+from bayesgp.covariance.algebra import jittered
+from bayesgp.covariance.base import check_count
+from bayesgp.covariance.sites import times
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.inference import warn
+from bayesgp.machines.base import Machine, bound, outcome_of, usual_model
+from bayesgp.posterior import Form
+from bayesgp.posterior.forms import Predictor
+from bayesgp.program import Program
+from bayesgp.program.limits import check_memory
+from bayesgp.quadrature import small_root
+from bayesgp.runtime import Array, compiled, float64, one_blas_thread
+
+ROWS = 500  # for each expert, by default
+
+
+class _Unjoined(eqx.Module):
+    """Stands for the covariance between new rows, which a committee does not have."""
+
+    X: Array
+
+    def variance(self) -> Array:
+        return jnp.zeros(len(self.X))
+
+    def columns(self, rows: Array) -> NoReturn:
+        raise UnsupportedError("A committee combines its experts row by row, so it has no joint draws. Use quantile.")
+
+
+class Committee(Form):
+    """M experts on parts of one size. A shorter part repeats a row, which `keep` leaves out."""
+
+    parts: Array  # row numbers, (M, size)
+    keep: Array  # (M, size)
+    forms: Form  # with a first axis over the experts
+    robust: bool = eqx.field(static=True)
+
+    def predictor(self, program: Program, theta: Array) -> Predictor:
+        kernels, eye = program.read(theta).gp.kernels, jnp.eye(program.shape[1])
+
+        def predict(X: Array) -> Conditional:
+            diagonal = jnp.stack([kernel.diagonal(X) for kernel in kernels], axis=1)
+            floor = (jittered(diagonal, 1e-13) - diagonal)[:, None] * eye
+            prior = diagonal[:, None] * eye + floor
+
+            def add(total: tuple[Array, Array], expert: tuple[Array, Array, Form]) -> tuple[Any, None]:
+                rows, keep, form = expert
+                found = form.predictor(on_rows(program, rows).replace(keep=keep), theta)(X)
+                covariance, weight = found.covariance() + floor, jnp.ones((len(X), 1, 1))
+                if self.robust:
+                    weight *= jnp.maximum(_half_log_det(prior) - _half_log_det(covariance), 0.0)[:, None, None]
+                precision = weight * jnp.linalg.inv(covariance)
+                return (total[0] + precision - weight * opened, total[1] + times(precision, found.mean)), None
+
+            opened = jnp.linalg.inv(prior)
+            start = (opened, jnp.zeros(prior.shape[:2]))
+            precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.forms))[0]
+            covariance = jnp.linalg.inv(precision)
+            return Conditional(times(covariance, shift), small_root(covariance), (_Unjoined(X),) * len(eye))
+
+        return predict
+
+
+def _half_log_det(covariance: Array) -> Array:
+    return 0.5 * jnp.linalg.slogdet(covariance)[1]
+
+
+@compiled
+def _log_prior(program: Program, theta: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(program.log_prior)(theta)
+
+
+def _consult(surface: Surface, theta: np.ndarray, near: Point | None) -> Point:
+    """One expert's evidence. This is what a worker runs; compiled code sets float64 for itself."""
+    return surface.at(theta, near)
+
+
+class _Panel(NamedTuple):
+    """The experts' own evidences, summed through joblib."""
+
+    surfaces: list[Surface]  # without the prior
+    parallel: Parallel
+
+    def at(self, theta: np.ndarray, near: Point | None) -> Point:
+        """The sum, whose sites have a first axis over the experts."""
+        starts = [near and near._replace(sites=_take(near.sites, k), mean=None) for k in range(len(self.surfaces))]
+        points = self.parallel(delayed(_consult)(s, theta, start) for s, start in zip(self.surfaces, starts))
+        each = jax.tree.map(lambda *leaves: np.stack(leaves), *points)
+        totals = (each.height.sum(), each.gradient.sum(axis=0), each.log_evidence.sum())
+        return Point(np.array(theta), *totals, each.sites, np.concatenate(each.mean), each.converged.all())
+
+
+def _take(sites: Sites, k: int) -> Sites:
+    return Sites(sites.precision[k], sites.shift[k])
+
+
+def _pooled(whole: Surface, panel: _Panel) -> Surface:
+    """The surface over θ whose evidence is the panel's."""
+
+    class Pooled(Surface):
+        def at(self, theta: np.ndarray, near: Point | None = None) -> Point:
+            point = panel.at(theta, near)
+            value, slope = _log_prior(panel.surfaces[0].program, point.theta) if self.prior else (0.0, 0.0)
+            return point._replace(height=point.height + float(value), gradient=point.gradient + slope)
+
+    return Pooled(whole.solver, whole.program.replace(layout=panel.surfaces[0].program.layout), whole.prior)
+
+
+@float64
+def committee(
+    X: Any,
+    y: Any,
+    model: Callable[..., Any] | None = None,
+    method: Approximation | None = None,
+    *,
+    experts: int | None = None,
+    robust: bool = False,
+    seed: int = 0,
+    **options: Any,
+) -> Machine:
+    """GPs on random parts of the rows, combined at prediction. They share the θ that maximises their summed evidence.
+
+    Args:
+        model: any model. Left out, it is guessed from y: normal noise, logistic or softmax.
+        method: of each expert: `Laplace()` if left out, or `Exact`, `EP` or `Variational`.
+        experts: the number of parts. By default each has at most 500 rows.
+        robust: weigh each expert by how much it knows about the new row.
+        options: for the model, such as `kernel` and `noise`.
+
+    The experts run in threads, or wherever `joblib.parallel_config` says, such as on a Dask cluster.
+    """
+    method = Laplace() if method is None else method
+    if (
+        not isinstance(method, Exact | Laplace | EP | Variational)
+        or method.hyper == "integrate"
+        or not method.factorises
+    ):
+        raise UnsupportedError(
+            "An expert needs a Gaussian over t at one θ. Use bg.Exact(), Laplace(), EP() or Variational()."
+        )
+    program, inputs, target = bound(model or usual_model(y), X, y, seed, **options)
+    n, rng = program.shape[0], np.random.default_rng(seed)
+    experts = -(-n // ROWS) if experts is None else experts
+    check_count("experts", experts)
+    if experts > n:
+        raise InputError(f"experts may be at most the number of rows, {n}, and is {experts}.")
+    slots = np.arange(experts * -(-n // experts)).reshape(-1, experts).T
+    parts, keep = rng.permutation(n)[slots % n], (slots < n).astype(float)
+    programs = [on_rows(program, rows).replace(keep=kept) for rows, kept in zip(parts, keep)]
+    check_memory(programs[0], "Use more experts.")
+    whole = method.surface(program)
+    with one_blas_thread(), Parallel(n_jobs=-1, prefer="threads") as parallel:
+        surface = _pooled(whole, _Panel([Surface(whole.solver, part, False) for part in programs], parallel))
+        top = surface.polish(surface.maxima(method.starts, rng)[0])
+    forms = [method.component(part, top._replace(sites=_take(top.sites, k)))[0] for k, part in enumerate(programs)]
+    form = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *forms), bool(robust))
+    doubts = surface.doubts(top) + ["An expert did not converge for t. Try another method."] * (not top.converged)
+    warn(doubts)
+    outcome = outcome_of(program, top.theta, form, doubts, experts=int(experts))
+    return Machine("Committee", {"experts": experts, "robust": robust}, seed, outcome, inputs, target)
