@@ -198,7 +198,7 @@ class Leaf(Kernel):
             return f"{type(value).__name__}(...)" if isinstance(value, dist.Distribution) else str(value)
 
         given = [(field.name, getattr(self, field.name), field.default) for field in dataclasses.fields(self)]
-        shown = [f"{name}={show(value)}" for name, value, default in given if value is not default]
+        shown = [f"{name}={show(value)}" for name, value, default in given if str(value) != str(default)]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -56,15 +56,10 @@ def _root(squared: Array) -> Array:
     return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1.0)), 0.0)
 
 
-class _Scaled(eqx.Module):
-    """Arguments follow the order in which base classes declare them, and this puts the length-scale first."""
-
-    lengthscale: Hyper = None
-
-
-class Stationary(Leaf, _Scaled):
+class Stationary(Leaf):
     """a² times a profile of r²."""
 
+    lengthscale: Hyper = None
     amplitude: Hyper = None
     ard: bool = eqx.field(default=False, static=True, kw_only=True)
     smoothness: ClassVar[float | None] = None  # Matérn's ν, for the kernels that have one
