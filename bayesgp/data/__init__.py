@@ -6,7 +6,7 @@ from bayesgp.data.messages import nearest_names
 from bayesgp.data.options import DataWarning, ReadOptions
 from bayesgp.data.tables import find_column, read_like, read_table
 from bayesgp.data.targets import Target
-from bayesgp.data.writing import atomic, write_csv
+from bayesgp.data.writing import atomic, check_writable, write_csv
 
 __all__ = [
     "Column",
@@ -16,6 +16,7 @@ __all__ = [
     "Target",
     "atomic",
     "check_lengths",
+    "check_writable",
     "find_column",
     "guess_kind",
     "nearest_names",

@@ -1,0 +1,50 @@
+"""The `bayesgp` command. Nothing heavy is imported until a command runs."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+
+import click
+import platformdirs
+
+from bayesgp.cli import terminal
+from bayesgp.cli.commands import bayesgp
+from bayesgp.errors import InputError, UnsupportedError
+
+__all__ = ["main"]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for bad input, 130 after Ctrl-C."""
+    _cache_compilations()
+    try:
+        with terminal.plain_warnings():
+            return bayesgp.main(arguments, "bayesgp", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        terminal.complain("error", error.format_message())
+    except (InputError, UnsupportedError) as error:
+        terminal.complain("error", str(error))
+    except MemoryError:
+        terminal.complain("error", "There is not enough memory. Use fewer rows, or --approx nystrom:500.")
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("bayesgp: interrupted", err=True)
+        return 130
+    return 2
+
+
+def _cache_compilations() -> None:
+    """Keep JAX's compiled code between runs, if there is a folder to keep it in. JAX reads this as it is imported."""
+    if "jax" in sys.modules:
+        return
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        try:
+            folder = platformdirs.user_cache_path("bayesgp") / "jax"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except (OSError, RuntimeError):  # not writable, or no home folder
+            return
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,0 +1,185 @@
+"""What each command does. All that can be checked quickly is checked before the fit."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp import inference, models
+from bayesgp.cli import names
+from bayesgp.cli.terminal import complain, say, show_warnings
+from bayesgp.data import (
+    Inputs,
+    ReadOptions,
+    Target,
+    atomic,
+    check_writable,
+    find_column,
+    guess_kind,
+    read_like,
+    read_table,
+    split,
+    write_csv,
+)
+from bayesgp.data.cells import text
+from bayesgp.data.messages import listed, quoted, refuse
+from bayesgp.errors import InputError
+from bayesgp.posterior import Prediction
+from bayesgp.posterior.storage import load
+from bayesgp.program import Model
+from bayesgp.program.binding import learn_target
+
+Flags = dict[str, Any]
+HOLDOUT, INTERVAL = 0.25, 0.9
+_GUESSES = {
+    "binary": (models.probit, "has two values"),
+    "classes": (models.softmax, "holds classes"),
+    "ordinal": (models.ordinal, "holds ordered classes"),
+    "count": (models.poisson, "holds counts"),
+    "real": (models.gaussian, "holds measurements"),
+}
+
+
+@dataclasses.dataclass
+class Training:
+    """The training file, and what the flags say about its model."""
+
+    X: pd.DataFrame
+    y: pd.Series
+    options: dict[str, Any]
+    notes: list[str]
+
+    @property
+    def kind(self) -> str:
+        if "exposure" in self.options:
+            return "count"
+        return "ordinal" if getattr(self.y.dtype, "ordered", False) else guess_kind(self.y)
+
+    def target(self, program: Callable[..., Any]) -> Target:
+        """y as `program` reads it. This refuses a program that does not suit the target or the options."""
+        inputs = Inputs.learn(self.X)
+        return learn_target(Model(program, **self.options), inputs, inputs.encode(self.X), self.y)[1]
+
+
+def _reading(flags: Flags) -> dict[str, Any]:
+    return {field.name: flags[field.name] for field in dataclasses.fields(ReadOptions)}
+
+
+def _dropped(frame: pd.DataFrame, path: str) -> list[str]:
+    count = frame.attrs["dropped"]
+    return [f"{count:,} of the rows of {Path(path).name} had missing cells and were left out."] * bool(count)
+
+
+def _read_training(flags: Flags) -> Training:
+    options: dict[str, Any] = {} if flags["approx"] is None else {"approx": names.approx(flags["approx"])}
+    columns = {key: flags[key] for key in ("target", "drop", "categorical")}
+    frame = read_table(flags["data"], **columns, **_reading(flags))
+    X, y = frame.drop(columns=frame.attrs["target"]), frame[frame.attrs["target"]]
+    if flags["exposure"] is not None:
+        options["exposure"] = find_column(flags["exposure"], X.columns)
+    if levels := flags["levels"]:
+        if len(set(levels)) < len(levels):
+            raise InputError(f"--levels names a label twice: {listed(levels)}.")
+        y = y.astype(object).map(text)
+        refuse(y, ~y.isin(levels), "has a label that --levels lacks")
+        y = y.astype(pd.CategoricalDtype(levels, ordered=True))
+    return Training(X, y, options, _dropped(frame, flags["data"]))
+
+
+def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
+    """Refuse an output that cannot be written, or that would replace an input or another output."""
+    taken = [(path, "an input") for path in inputs if path is not None]
+    for path in (path for path in outputs if path is not None):
+        check_writable(path)
+        for other, role in taken:
+            linked = os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
+            if linked or os.path.realpath(path) == os.path.realpath(other):
+                raise InputError(f"Cannot write {path}: it is also {role}. Name another file.")
+        taken.append((path, "another output"))
+
+
+def report(flags: Flags) -> None:
+    """`bayesgp report`."""
+    _check_outputs([flags["out"], flags["json"]], [flags["data"], flags["test"]])
+    if flags["test"] is not None and flags["holdout"] is not None:
+        raise InputError("Give --test or --holdout, not both.")
+    programs = list(dict.fromkeys(map(names.model, flags["model"])))
+    kernels = dict(names.kernel(each, flags["ard"]) for each in flags["kernel"] or ["rbf"] * flags["ard"])
+    sampler, data = names.method("nuts", flags), _read_training(flags)
+    guess, reason = _GUESSES[data.kind] if not programs else (programs[0], "")
+    if not programs and data.kind != guess_kind(data.y):
+        programs = [guess]
+    target, *_ = [data.target(program) for program in programs or [guess]]
+    loss = names.costs(flags["threshold"], target)
+
+    X, y, notes = data.X, data.y, data.notes
+    if flags["test"] is None:
+        train, held = split(y, flags["holdout"] or HOLDOUT, flags["seed"])
+        X, y, X_test, y_test = X.iloc[train], y.iloc[train], X.iloc[held], y.iloc[held]
+        notes.append(f"{len(held):,} of {len(data.y):,} rows are held out, stratified, with seed {flags['seed']}.")
+    else:
+        test = read_like(flags["test"], Inputs.learn(X), target, **_reading(flags))
+        X_test, y_test = test[X.columns], test[target.name]
+        notes += [*_dropped(test, flags["test"]), f"The held-out rows are those of {Path(flags['test']).name}."]
+    if reason:
+        say(f"{quoted(y.name)} {reason}, so the first model is {guess.__name__}. --model names others.")
+    show_warnings()
+
+    from bayesgp.reporting import analyse
+
+    chosen = {"models": programs or None, "kernels": kernels or None, "options": data.options, "loss": loss}
+    title = f"{y.name} in {Path(flags['data']).name}"
+    found = analyse(X, y, X_test, y_test, **chosen, sampler=sampler, seed=flags["seed"], title=title, notes=notes)
+    found.save(flags["out"])
+    if flags["json"] is not None:
+        with atomic(flags["json"]) as temporary:
+            temporary.write_text(json.dumps(found.to_dict(), indent=2, allow_nan=False) + "\n")
+    say(f"{found}\nWrote {' and '.join(filter(None, [flags['out'], flags['json']]))}.")
+
+
+def fit(flags: Flags) -> None:
+    """`bayesgp fit`."""
+    _check_outputs([flags["out"]], [flags["data"]])
+    program = None if flags["model"] is None else names.model(flags["model"])
+    method, (_, kernel) = names.method(flags["method"], flags), names.kernel(flags["kernel"], flags["ard"])
+    data, reason = _read_training(flags), ""
+    if program is None:
+        program, reason = _GUESSES[data.kind]
+    prepared = inference.prepare(Model(program, kernel=kernel, **data.options), data.X, data.y)
+    if reason:
+        say(f"{quoted(data.y.name)} {reason}, so the model is {program.__name__}. --model names another.")
+    show_warnings()
+
+    result = inference.run(method, *prepared, flags["seed"])
+    result.save(flags["out"])
+    say(repr(result).removesuffix("".join(f"\n{doubt}" for doubt in result.diagnostics.doubts)))
+    say(f"Wrote {flags['out']}.")
+    inference.warn(result.diagnostics.doubts)
+
+
+def predict(flags: Flags) -> None:
+    """`bayesgp predict`."""
+    _check_outputs([flags["out"]], [flags["fit"], flags["data"]])
+    result = load(flags["fit"])
+    loss = names.costs(flags["threshold"], result._target)
+    if flags["interval"] is not None and result._target.labels:
+        raise InputError("--interval is for a target of numbers, and this fit is of classes.")
+    X = read_like(flags["data"], result._inputs, **_reading(flags))
+    columns = _columns(result.predict(X), flags["interval"] or INTERVAL, loss)
+    write_csv(pd.DataFrame({"row": X.index, **columns}), flags["out"])
+    say(f"Wrote {len(X):,} predictions of {quoted(result._target.name)} to {flags['out']}.")
+    for doubt in result.diagnostics.doubts:
+        complain("warning", f"When it was fitted: {doubt}")
+
+
+def _columns(prediction: Prediction, interval: float, loss: np.ndarray | None) -> dict[str, np.ndarray]:
+    if prediction.classes is not None and prediction.probs is not None:
+        chances = {f"p_{label}": column for label, column in zip(prediction.classes, prediction.probs.T)}
+        return {"prediction": prediction.decide(loss), **chances}
+    ends = prediction.quantile([(1 - interval) / 2, 0.5, (1 + interval) / 2])
+    return {"mean": prediction.mean, "sd": prediction.sd, **dict(zip(("lower", "median", "upper"), ends))}

@@ -1,0 +1,145 @@
+"""The commands and their flags. The work is in `actions`, which is imported only to do it."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from bayesgp import __version__
+
+SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+MODELS = (
+    "gaussian, student_t, laplacian, huber, heteroscedastic, probit, logistic, label_noise, discriminant, softmax, "
+    "ordinal, poisson or negative_binomial"
+)
+KERNELS = (
+    "rbf, matern32, matern52, laplacian, rational_quadratic, periodic, spherical, spline, linear, polynomial, constant "
+    "or white, or sums and products such as rbf+linear"
+)
+
+
+class Command(click.Command):
+    """Lets a flag that may be repeated take several values at once: `--drop a b` is `--drop a --drop b`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
+        spread: list[str] = []
+        repeated, awaited, has_file = None, False, False
+        for word in args:
+            flag = word.partition("=")[0]
+            if awaited:
+                awaited = False
+            elif word.startswith("--"):
+                awaited = word in options and not options[word].is_flag
+                repeated = flag if flag in options and options[flag].multiple else None
+            elif repeated and word != "-h" and (has_file or not os.path.isfile(word)):
+                spread.append(repeated)
+            else:
+                repeated, has_file = None, True
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+def _all(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+_training = _all(
+    click.argument("data"),
+    click.option("--target", required=True, metavar="COLUMN", help="The column to predict."),
+    click.option("--drop", multiple=True, metavar="COLUMN...", help="Columns to leave out."),
+    click.option("--categorical", multiple=True, metavar="COLUMN...", help="Columns whose numbers are category codes."),
+    click.option("--levels", multiple=True, metavar="LABEL...", help="The order of a text target, for ordinal."),
+)
+_modelling = _all(
+    click.option("--ard", is_flag=True, help="Give each input a length-scale of its own."),
+    click.option("--approx", metavar="NAME[:SIZE]", help="For many rows: nystrom:500, hilbert or vecchia:20."),
+    click.option("--exposure", metavar="COLUMN", help="For counts: each row's time or size at risk."),
+    click.option("--chains", type=click.IntRange(1), metavar="N", help="Chains of the sampler."),
+    click.option("--warmup", type=click.IntRange(0), metavar="N", help="Tuning draws in each chain."),
+    click.option("--draws", type=click.IntRange(1), metavar="N", help="Draws kept in each chain."),
+    click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The same seed, the same result."),
+)
+_reading = _all(
+    click.option("--encoding", metavar="NAME", help="Of a text file, such as cp1252. UTF-8 if left out."),
+    click.option("--separator", metavar="CHARACTER", help="Between cells: one character, tab or space."),
+    click.option("--decimal", metavar=".|,", help="The decimal mark."),
+    click.option("--dates", type=click.Choice(["day-first", "month-first"], False), help="How to read 01/02/2024."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--header-row", type=click.IntRange(1), metavar="N", help="The row of column names, from 1."),
+    click.option("--fold-case", is_flag=True, help="Read yes and Yes as one category."),
+    click.option("--drop-missing", is_flag=True, help="Leave out rows with missing cells, and count them."),
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def bayesgp() -> None:
+    """Gaussian-process models of a table in a CSV, TSV, xlsx or Parquet file.
+
+    \b
+    bayesgp report crabs.csv --target sex --drop index
+    bayesgp fit crabs.csv --target sex --drop index --out fit.nc
+    bayesgp predict fit.nc new.csv --out predictions.csv
+    """
+
+
+@bayesgp.command(cls=Command, short_help="Set MAP and Laplace beside the whole posterior, in one HTML page.")
+@_training
+@click.option("--model", multiple=True, metavar="NAME...", help=f"Noise models to weigh: {MODELS}.")
+@click.option("--kernel", multiple=True, metavar="NAME...", help=f"Kernels to weigh: {KERNELS}.")
+@click.option("--test", metavar="FILE", help="Rows to judge the fits on, in place of a held-out share of DATA.")
+@click.option("--holdout", type=SHARE, metavar="SHARE", help="The share of DATA to hold out. 0.25 if left out.")
+@click.option("--threshold", type=SHARE, metavar="P", help="Decide for the second of two classes above this chance.")
+@click.option("--out", default="report.html", show_default=True, metavar="PAGE.html", help="The page.")
+@click.option("--json", metavar="FILE", help="Also write the figures as JSON.")
+@_modelling
+@_reading
+def report(**flags: Any) -> None:
+    """Fit DATA by MAP, Laplace and NUTS, weigh models by their evidence, and say whether the cheap answer will do."""
+    from bayesgp.cli import actions
+
+    actions.report(flags)
+
+
+@bayesgp.command(cls=Command, short_help="Fit one model and save it.")
+@_training
+@click.option("--out", required=True, metavar="FIT.nc", help="The saved fit, which ArviZ opens too.")
+@click.option("--model", metavar="NAME", help=f"{MODELS}. Chosen from the target if left out.")
+@click.option("--kernel", default="rbf", show_default=True, metavar="NAME", help=f"{KERNELS}.")
+@click.option(
+    "--method",
+    default="nuts",
+    metavar="NAME",
+    help="nuts (the default), gibbs, smc, exact, map, laplace, ep or variational.",
+)
+@click.option(
+    "--hyper", type=click.Choice(["map", "ml", "integrate"], False), help="For a method that does not sample."
+)
+@_modelling
+@_reading
+def fit(**flags: Any) -> None:
+    """Fit one model to all rows of DATA, and save it for `bayesgp predict` or `bayesgp.load`."""
+    from bayesgp.cli import actions
+
+    actions.fit(flags)
+
+
+@bayesgp.command(cls=Command, short_help="Predict new rows from a saved fit.")
+@click.argument("fit", metavar="FIT.nc")
+@click.argument("data")
+@click.option("--out", required=True, metavar="PREDICTIONS.csv", help="One row for each row of DATA.")
+@click.option("--interval", type=SHARE, metavar="SHARE", help="What the interval of a number holds. 0.9 if left out.")
+@click.option("--threshold", type=SHARE, metavar="P", help="Decide for the second of two classes above this chance.")
+@_reading
+def predict(**flags: Any) -> None:
+    """Predict the rows of DATA, whose columns are matched to those of the fit by name."""
+    from bayesgp.cli import actions
+
+    actions.predict(flags)
