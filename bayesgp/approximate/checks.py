@@ -1,7 +1,9 @@
 """Checks on a finished fit that hold for every method."""
 
 import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -9,7 +11,7 @@ from bayesgp.approximate.laplace import derivatives
 from bayesgp.covariance import Dense
 from bayesgp.covariance.sites import each_output
 from bayesgp.errors import InputError
-from bayesgp.posterior import Outcome
+from bayesgp.posterior import Form, Outcome
 from bayesgp.program import Program
 from bayesgp.runtime import Array, compiled
 
@@ -40,31 +42,46 @@ def _kernel(program: Program, theta: Array) -> Array:
 
 
 @compiled
-def _variances(program: Program, theta: Array, rows: Array) -> tuple[Array, Array, Array]:
-    """On some rows: the prior variance of t, what Φ holds of it, and the curvature of the likelihood, each (m, C)."""
-    covariances, C = program.covariances(theta), program.shape[1]
-    whole = [c.kernel.diagonal(c.X[rows]) for c in covariances]
-    held = [jnp.sum(c.rows(rows) ** 2, axis=1) for c in covariances]
-    curvature = jnp.diagonal(derivatives(program, theta, jnp.zeros(program.shape))[1], axis1=1, axis2=2)[rows]
-    if program.layout.family != "normal" and hasattr(noise := program.read(theta).noise, "scale") and C == 1:
-        curvature = jnp.broadcast_to(noise.scale**-2.0, program.shape[:1])[rows, None]
-    return jnp.stack(each_output(whole, C), axis=1), jnp.stack(each_output(held, C), axis=1), jnp.abs(curvature)
+def _shortfall(program: Program, theta: Array, form: Form, rows: Array) -> tuple[Array, Array, Array, Array]:
+    """How a low-rank prior falls short, judged on some rows.
+
+    Returns the share of the prior variance that it misses; the share that more basis functions would hold; the ratio
+    of that variance to the noise's, which is 1 over the likelihood's curvature; and the share of the r weights that
+    the data determine, tr(I - (I + ΦᵀWΦ)⁻¹) / r.
+    """
+    covariances, (n, C), r = program.covariances(theta), program.shape, program.layout.width
+    f = jnp.zeros((n, C)).at[rows].set(form.predictor(program, theta)(covariances[0].X[rows]).mean)
+    curvature = jnp.abs(jnp.diagonal(derivatives(program, theta, f)[1], axis1=1, axis2=2))
+    if program.layout.family == "kinked":
+        curvature = jnp.broadcast_to(program.read(theta).noise.scale ** -2.0, (n,))[:, None]
+
+    def output(covariance: Any, W: Array) -> Array:
+        Φ, whole = covariance.rows(rows), covariance.kernel.diagonal(covariance.X[rows])
+        held, reachable = jnp.sum(Φ**2, axis=1), whole
+        if covariance.approx.bounded:  # the walls of the box take variance that no number of sines gives back
+            reachable = jax.lax.map(lambda x: jnp.sum(covariance.features(x[None], 2) ** 2), covariance.X[rows])
+        lacking = jnp.maximum(reachable - held, 0.0)
+        free = jnp.trace(jnp.linalg.inv(jnp.eye(r) + n / len(rows) * (Φ * W[:, None]).T @ Φ))
+        shares = jnp.abs(whole - held).sum() / whole.sum(), lacking.sum() / whole.sum()
+        return jnp.stack([*shares, jnp.mean(lacking * W), 1 - free / r])
+
+    return tuple(jnp.max(jnp.stack(list(map(output, each_output(covariances, C), curvature[rows].T))), axis=0))
 
 
 def with_rank_check(outcome: Outcome) -> Outcome:
-    """Add the share of prior variance that a low-rank prior misses, and a doubt if it matters beside the noise."""
+    """Add the share of prior variance that a low-rank prior misses, and a doubt if the fit is likely to suffer."""
     mixture, program = outcome.mixture, outcome.mixture.program
     approx, n = program.approx[0], program.shape[0]
     if isinstance(approx, Dense) or not approx.has_factor:
         return outcome
-    rows = np.linspace(0, n - 1, min(n, ROWS)).astype(int)
-    whole, held, curvature = _variances(program, mixture.weights @ mixture.theta, rows)
-    missed = np.abs(whole - held)
-    share, beside_noise = float(missed.sum() / whole.sum()), float(np.max(np.mean(missed * curvature, axis=0)))
-    diagnostics = outcome.diagnostics
-    # A box always loses variance at length-scales near its own size, which the data then make up for.
-    if share > 0.25 if approx.bounded else share > 0.05 or beside_noise > 0.25:
-        remedy = "Raise size or boundary." if approx.bounded else "The rank is too low: raise it."
-        doubt = f"{approx!r} misses {share:.2%} of the prior variance, {beside_noise:.2g} times the noise's. {remedy}"
-        diagnostics = dataclasses.replace(diagnostics, doubts=(*diagnostics.doubts, doubt))
+    rows = np.sort(np.random.default_rng(0).permutation(n)[:ROWS])
+    share, lacking, ratio, used = map(float, _shortfall(program, *mixture.take(np.argmax(mixture.weights)), rows))
+    doubts = outcome.diagnostics.doubts
+    # Learnt hyperparameters hide a low rank behind more noise and a longer length-scale. Then every weight is in use.
+    if ratio > (0.05 if used > 0.87 else 0.25):
+        remedy = "The size is too low: raise it." if approx.bounded else "The rank is too low: raise it."
+        doubts += (f"{approx!r} misses {lacking:.2%} of the prior variance, {ratio:.2g} times the noise's. {remedy}",)
+    if share - lacking > 0.25:
+        doubts += (f"The walls of {approx!r} take {share - lacking:.0%} of the prior variance. Raise boundary.",)
+    diagnostics = dataclasses.replace(outcome.diagnostics, doubts=doubts)
     return dataclasses.replace(outcome, diagnostics=diagnostics, facts=outcome.facts | {"missed_variance": share})

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from bayesgp.covariance import Dense
+from bayesgp.errors import UnsupportedError
 from bayesgp.program import Program
 
 ROWS = 1000  # in the subset
@@ -13,6 +14,10 @@ CLUSTERS = 10
 
 def on_rows(program: Program, rows: np.ndarray) -> Program:
     """The program on some of its rows, with a dense covariance and the priors that it settled on all."""
+    if program.layout.unpredictable:
+        raise UnsupportedError(
+            f"{program.model.name} cannot run on a part of its rows: {program.layout.unpredictable}."
+        )
     layout, dense = dataclasses.replace(program.layout, width=len(rows)), (Dense(),) * len(program.approx)
     return program.replace(X=program.X[rows], y=program.y[rows], keep=program.keep[rows], approx=dense, layout=layout)
 

@@ -35,10 +35,11 @@ def log_spectrum(kernel: Stationary, frequencies: Array) -> Array:
 class HilbertCovariance(Covariance):
     """Φ holds the basis of each term of the kernel, side by side."""
 
-    def features(self, X: Array) -> Array:
-        return jnp.concatenate([self._basis(term, X) for term in self.kernel.terms], axis=1)
+    def features(self, X: Array, times: int = 1) -> Array:
+        """φ at new rows, with `times` as many sines along each axis as were asked for."""
+        return jnp.concatenate([self._basis(term, X, times) for term in self.kernel.terms], axis=1)
 
-    def _basis(self, term: Any, X: Array) -> Array:
+    def _basis(self, term: Any, X: Array, times: int) -> Array:
         if isinstance(term, Constant):
             return term.amplitude * jnp.ones((len(X), 1))
         if isinstance(term, Inner) and not isinstance(term, Polynomial):
@@ -49,7 +50,7 @@ class HilbertCovariance(Covariance):
                 f"terms, and this kernel has a {type(term).__name__} term on {X.shape[1]}. Use approx=Nystrom(rank)."
             )
         d = len(term.columns)
-        size = self.approx.size or DEFAULT_SIZE[d]
+        size = times * (self.approx.size or DEFAULT_SIZE[d])
         low, high = term.select(self.approx.box)
         orders = np.indices((size,) * d).reshape(d, -1)
         frequencies = jnp.pi * jnp.arange(1, size + 1) / (high - low)[:, None]  # (d, size)
