@@ -22,7 +22,7 @@ from bayesgp.program.reader import LEFT_OUT
 from bayesgp.runtime import in_threads
 
 GOOD_K = 0.7  # Vehtari, Simpson, Gelman, Yao & Gabry (2024)
-SHIFT_K = 0.5  # above it the weights have no variance, and shifting is worth its cost
+SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8))  # rows with k above the first are shifted to a cavity widened by the second
 REFITS = {"held": 100, "integrated": 5}  # the default caps
 
 
@@ -143,18 +143,21 @@ def _shift(fit: Fit, rows: _Rows) -> int:
     """Repair the rows of high k by moving the draws, and return their number."""
     assert rows.k is not None
     mixture, (n, C), r = fit._outcome.mixture, fit._program.shape, fit._program.layout.width
-    worst = np.argsort(-rows.k)[: min(shifting.MAX_ROWS, int(np.sum(rows.k > SHIFT_K)))]
-    if not len(worst):
-        return 0
-    chosen = evenly(len(mixture), max(400, 1.5e10 / (C * n * (r**2 + 200 * len(worst)))))
-    theta, form = mixture.take(chosen)
-    assert isinstance(form, Points)
-    log_weights, log_lik = shifting.shifted(fit._program, theta, form.u, worst)
-    smoothed, k = adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
-    better = k < np.maximum(rows.k[worst], GOOD_K)
-    rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
+    repaired: set[int] = set()
+    for limit, wider in SHIFTS:
+        worst = np.argsort(-rows.k)[: min(shifting.MAX_ROWS, int(np.sum(rows.k > limit)))]
+        if not len(worst):
+            break
+        chosen = evenly(len(mixture), max(400, 1e10 / (C * n * (r**2 + 200 * len(worst)))))
+        theta, form = mixture.take(chosen)
+        assert isinstance(form, Points)
+        log_weights, log_lik = shifting.shifted(fit._program, theta, form.u, worst, wider)
+        smoothed, k = adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
+        better = k < np.maximum(rows.k[worst], GOOD_K)
+        rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
+        repaired.update(worst[better])
     rows.risk = rows.k / GOOD_K
-    return int(better.sum())
+    return len(repaired)
 
 
 def _held_refit(fit: Fit, row: int) -> tuple[float, bool]:

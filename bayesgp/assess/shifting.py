@@ -1,9 +1,10 @@
 """Importance sampling for a left-out row, with each draw moved to where the other rows would put it.
 
 Under the sampler's Gaussian sites, row i has a marginal N(m, s²) and a cavity N(m', s'²). The map T takes f_i to
-m' + (WIDER s' / s)(f_i - m) and moves the other rows along the posterior covariance's column i, so its Jacobian is
-WIDER s' / s. The draws and their images form one sample from the mixture of the posterior and its image, as in the
-split transformation of Paananen, Piironen, Bürkner & Vehtari (2021). The sites only affect the variance.
+m' + (w s' / s)(f_i - m) and moves the other rows along the posterior covariance's column i, so its Jacobian is
+w s' / s, where w > 1 makes the weights fall in the tails. The draws and their images form
+one sample from the mixture of the posterior and its image, as in the split transformation of Paananen, Piironen,
+Bürkner & Vehtari (2021). The sites only affect the variance.
 """
 
 import jax
@@ -17,13 +18,12 @@ from bayesgp.runtime import Array, compiled, in_batches
 from bayesgp.sampling.pilot import pilot
 from bayesgp.sampling.target import Target
 
-WIDER = 1.3  # than the cavity, so that the weights fall in its tails
 MAX_ROWS = 512
 CHUNK = 8  # rows moved at once
 
 
 @compiled
-def _moved(target: Target, chunks: Array, count: Array, batch: tuple[Array, Array]) -> Array:
+def _moved(target: Target, chunks: Array, count: Array, wider: Array, batch: tuple[Array, Array]) -> Array:
     program, field = target.program, target.field
     assert field is not None
     axes = field.rotation[:, : field.active]
@@ -39,7 +39,7 @@ def _moved(target: Target, chunks: Array, count: Array, batch: tuple[Array, Arra
             V = forward(R, Φ[rows].T)
             mean, variance, now = frame.offsets[c] @ V, jnp.sum(V**2, axis=0) + 1e-300, f[rows] @ axes[:, c]
             kept = jnp.maximum(1 - precision[rows, c] * variance, 1e-12)
-            centre, stretch = (mean - variance * shift[rows, c]) / kept, WIDER / jnp.sqrt(kept)
+            centre, stretch = (mean - variance * shift[rows, c]) / kept, wider / jnp.sqrt(kept)
             images = jnp.stack([centre + stretch * (now - mean), mean + (now - centre) / stretch])
             direction = backward(R, V).T
             return (images - now) / variance, direction, direction @ Φ.T, jnp.log(stretch)
@@ -63,10 +63,12 @@ def _moved(target: Target, chunks: Array, count: Array, batch: tuple[Array, Arra
     return jax.lax.map(lambda pair: draw(*pair), batch)
 
 
-def shifted(program: Program, theta: np.ndarray, u: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def shifted(
+    program: Program, theta: np.ndarray, u: np.ndarray, rows: np.ndarray, wider: float
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row, the log weights of 2S points and their log p(y_i | t_i, θ), shapes (len(rows), 2S)."""
     target, count = pilot(program).target, np.array(-(-len(rows) // CHUNK))
     chunks = np.resize(rows, (-(-min(program.shape[0], MAX_ROWS) // CHUNK), CHUNK))
-    found = in_batches(lambda batch: _moved(target, chunks, count, batch), (theta, u), 25)
+    found = in_batches(lambda batch: _moved(target, chunks, count, np.array(wider), batch), (theta, u), 25)
     by_row = found.reshape(len(theta), -1, 2, 2)[:, : len(rows)].transpose(3, 1, 2, 0).reshape(2, len(rows), -1)
     return by_row[0], by_row[1]

@@ -47,6 +47,8 @@ def pareto_smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 smoothed[i], k[i] = _stats().psislw(-rows[i], r_eff=efficiency)  # it takes a log likelihood
+            if np.isnan(smoothed[i]).any():
+                raise ValueError("the tail is flat but for rounding")
         except ValueError:  # the tail is too short, or flat
             smoothed[i] = rows[i] - np.logaddexp.reduce(rows[i])
             k[i] = 0.0 if smoothed[i].max() < np.log(10 / rows.shape[1]) else np.inf

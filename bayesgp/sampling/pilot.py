@@ -1,10 +1,11 @@
 """The cheap fit that a sampler starts from: it gives the sites that whiten t, and a first proposal for θ."""
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.approximate.ep import ep_solver
+from bayesgp.approximate.ep import POSITIVE, ep_solver
 from bayesgp.approximate.exact import exact
 from bayesgp.approximate.outer import Point, Surface
 from bayesgp.approximate.student import Student
@@ -22,13 +23,26 @@ class Pilot(NamedTuple):
     modes: list[np.ndarray]  # the maxima over θ that could hold some of the mass, best first
 
 
+_KEPT: dict[int, tuple[SiteField | None, Student, list[np.ndarray]]] = {}
+
+
 def pilot(program: Program) -> Pilot:
+    """The pilot fit. It is kept while the program lives, since the evidence and leave-one-out need it again."""
+    if id(program) not in _KEPT:
+        found = _search(program)
+        _KEPT[id(program)] = (found.target.field, found.proposal, found.modes)
+        weakref.finalize(program, _KEPT.pop, id(program), None)
+    field, proposal, modes = _KEPT[id(program)]
+    return Pilot(Target(program, field), proposal, modes)
+
+
+def _search(program: Program) -> Pilot:
     """EP with positive sites for one output, the variational Gaussian for several. It depends on no seed."""
     (n, C), d, family = program.shape, program.size, program.layout.family
     if family == "mixing":
         field = SiteField(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), 0)
         return Pilot(Target(program, field), Student.of(np.zeros(d), np.eye(d)), [np.zeros(d)])
-    solver = exact if family == "normal" else ep_solver(3e-3, floor=1e-6) if C == 1 else variational_solver(1e-4)
+    solver = exact if family == "normal" else ep_solver(3e-3, floor=POSITIVE) if C == 1 else variational_solver(1e-4)
     surface = Surface(solver, program)
     tops = surface.maxima(None, np.random.default_rng(0), tolerance=0.1)
     covariance = surface.covariance(tops[0])
