@@ -14,7 +14,9 @@ from bayesgp.program import Program
 from bayesgp.quadrature import Tilted, tilt
 from bayesgp.runtime import Array, with_gradient
 
-MAX_SWEEPS = 400
+MAX_SWEEPS = 250
+PATIENCE = 170  # after as many sweeps, an improper one counting as 15, negative sites are given up
+POSITIVE = 1e-6  # the floor that keeps sites positive
 
 
 class Settings(NamedTuple):
@@ -48,12 +50,13 @@ class _State(NamedTuple):
 def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solution:
     """Sites such that each row's marginal has the mean and variance of its cavity times its true likelihood.
 
-    At a fixed point the evidence is stationary in the sites, so its gradient in θ holds them fixed.
+    At a fixed point the evidence is stationary in the sites, so its gradient in θ holds them fixed. Where
+    negative sites keep the iteration from settling, it starts again with positive ones, and counts as not converged.
     """
     covariances, held = program.covariances(theta), jax.lax.stop_gradient(theta)
     condition = conditioner(covariances)
 
-    def look(sites: Sites) -> _Sweep:
+    def look(sites: Sites, floor: Array) -> _Sweep:
         posterior = condition(sites.precision)
         u = posterior.mean(sites.shift)
         f, v = expand(posterior.factors, u), posterior.marginals()[:, 0, 0]
@@ -61,7 +64,7 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
         cavity_mean = mean - sites.slope(f)[:, 0] / cavity_precision
         tilted = tilt(lambda f: program.log_lik(held, f[:, None]), cavity_mean, cavity_precision**-0.5)
 
-        W = jnp.maximum(1 / tilted.variance - cavity_precision, settings.floor * cavity_precision)
+        W = jnp.maximum(1 / tilted.variance - cavity_precision, floor * cavity_precision)
         slope = (tilted.mean - cavity_mean) * cavity_precision
         matched = Sites.through(tilted.mean[:, None], slope[:, None], W[:, None, None])
         errors = jnp.abs(tilted.mean - mean) / jnp.sqrt(v) + 0.5 * jnp.abs((W + cavity_precision) * v - 1)
@@ -71,8 +74,9 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
         return _Sweep(posterior, tilted, f, log_evidence, matched, mismatch)
 
     def update(state: _State) -> _State:
-        sweep = look(state.sites)
+        sweep = look(state.sites, jnp.where(state.sweeps < PATIENCE, settings.floor, POSITIVE))
         proper = ~jnp.isnan(sweep.mismatch)
+        sweeps = jnp.where(proper | (state.sweeps >= PATIENCE), state.sweeps + 1, jnp.minimum(state.sweeps + 15, PATIENCE))
         faster = jnp.minimum(1.1 * state.damping, settings.damping)
         damping = jnp.where(sweep.mismatch < state.mismatch, faster, jnp.maximum(0.7 * state.damping, 0.1))
 
@@ -81,14 +85,16 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
 
         sites = jax.tree.map(step, state.sites, sweep.matched, state.good)
         good = jax.tree.map(lambda now, good: jnp.where(proper, now, good), state.sites, state.good)
-        return _State(state.sweeps + 1, sites, good, jnp.where(proper, sweep.mismatch, state.mismatch), damping, sweep)
+        onward = _State(sweeps, sites, good, jnp.where(proper, sweep.mismatch, state.mismatch), damping, sweep)
+        afresh = _State(sweeps, flat, flat, jnp.inf, 0.7 * settings.damping, sweep)
+        return _State(*jax.tree.map(lambda a, b: jnp.where(sweeps == PATIENCE, a, b), afresh[:-1], onward[:-1]), sweep)
 
     def unfinished(state: _State) -> Array:
         last_is_proper = ~jnp.isnan(state.sweep.mismatch)
         return (state.mismatch > settings.tolerance) & (state.sweeps < MAX_SWEEPS + 20 * ~last_is_proper)
 
     flat = jax.tree.map(jnp.zeros_like, start)
-    first = _State(0, start, flat, jnp.inf, 0.7 * settings.damping, empty_like(look, start))
+    first = _State(0, start, flat, jnp.inf, 0.7 * settings.damping, empty_like(look, start, settings.floor))
     state = jax.lax.while_loop(unfinished, update, first)
     sweep, tilted = state.sweep, state.sweep.tilted
 
@@ -96,8 +102,9 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
     log_lik = jax.vmap(lambda f: program.log_lik(theta, f[:, None]))(tilted.nodes)
     weights = jax.lax.stop_gradient(jnp.exp(log_lik + tilted.log_weights - tilted.log_mass))
     surrogate = jnp.sum(weights * log_lik) + sweep.posterior.pullback(covariances, alpha, alpha)
-    converged = state.mismatch <= 10 * settings.tolerance
-    return Solution(with_gradient(sweep.log_evidence, surrogate), state.good, sweep.mean, converged)
+    converged = (state.mismatch <= 10 * settings.tolerance) & ((state.sweeps < PATIENCE) | (settings.floor >= 0))
+    value = jnp.where(state.mismatch < 0.5, sweep.log_evidence, jnp.nan)  # far from a fixed point it means nothing
+    return Solution(with_gradient(value, surrogate), state.good, sweep.mean, converged)
 
 
 def ep_solver(tolerance: float = 2e-5, floor: float = -np.inf, damping: float = 0.9) -> Solver:
