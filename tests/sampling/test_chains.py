@@ -1,0 +1,122 @@
+import signal
+import warnings
+
+import jax
+import joblib
+import numpy as np
+import pytest
+
+import bayesgp as bg
+from bayesgp import datasets, kernels, models
+from bayesgp.posterior import adapter
+from bayesgp.sampling import chains, diagnosis
+from tests import oracle
+
+MODEL, X, Y, X_NEW, _ = oracle.problem("poisson")
+
+
+def draws(seed):
+    return bg.fit(MODEL, X, Y, seed=seed).to_arviz().posterior["t"].values
+
+
+def test_a_seed_repeats_on_any_number_of_cores(monkeypatch):
+    first = draws(3)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
+    assert np.array_equal(first, draws(3))
+    assert not np.array_equal(first, draws(4))
+    assert not np.array_equal(first[0], first[1])
+
+
+def test_a_second_fit_of_the_same_shapes_compiles_nothing(caplog):
+    def analyse(scale, seed):
+        prior = oracle.dist.LogNormal(0.0, scale)
+        for method in (bg.NUTS(draws=500 + seed), bg.Laplace()):
+            fit = bg.fit(bg.Model(MODEL, kernel=kernels.RBF(prior, prior)), X * scale, Y + seed, method, seed=seed)
+            assert fit.predict(X_NEW).mean > 0
+
+    analyse(0.5, 0)
+    jax.config.update("jax_log_compiles", True)  # for every thread
+    try:
+        analyse(0.6, 1)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1.0)
+        assert "Compiling" in caplog.text
+    finally:
+        jax.config.update("jax_log_compiles", False)
+
+
+def test_ctrl_c_stops_the_chains(monkeypatch):
+    calls, advance = [], chains.advance
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 6:
+            signal.raise_signal(signal.SIGINT)
+        return advance(*arguments)
+
+    monkeypatch.setattr(chains, "advance", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        bg.fit(MODEL, X, Y)
+    assert len(calls) <= 12
+
+
+def test_a_short_run_warns_and_shows_progress(capsys):
+    with pytest.warns(bg.ConvergenceWarning, match="more draws"):
+        fit = bg.fit(MODEL, X, Y, bg.NUTS(warmup=20, draws=30, progress=True))
+    assert not fit.diagnostics.converged
+    assert "NUTS" in capsys.readouterr().err
+
+
+def test_chains_in_two_modes_and_divergences_are_reported():
+    apart = np.random.default_rng(0).normal(size=(4, 500, 1)) + np.array([0, 0, 0, 3])[:, None, None]
+    doubts = diagnosis.diagnose(apart, 2).doubts
+    assert "disagree" in doubts[0]
+    assert "2 transitions diverged" in doubts[1]
+
+
+def test_arviz_gets_named_dimensions_and_statistics():
+    from arviz_stats import ess, rhat
+
+    fit = bg.fit(MODEL, X, Y)
+    tree = fit.to_arviz()
+    assert tree.posterior["t"].dims == tree.posterior_predictive["y"].dims == ("chain", "draw", "row")
+    assert {"diverging", "energy", "lp", "step_size", "n_steps"} <= set(tree.sample_stats)
+    assert np.array_equal(tree.observed_data["y"], Y)
+    assert fit.diagnostics.max_rhat == pytest.approx(max(v.max() for v in rhat(tree).values()), abs=1e-3)
+    assert fit.diagnostics.min_ess_bulk == pytest.approx(min(v.min() for v in ess(tree).values()))
+
+
+def test_independent_draws_get_no_rhat():
+    fit = bg.fit(MODEL, X, Y, bg.Laplace("integrate"))
+    assert "hat" not in repr(fit) + fit._repr_html_()
+    assert "r_hat" in repr(bg.fit(MODEL, X, Y))
+
+
+def test_pareto_k_has_the_right_sign():
+    weights = np.random.default_rng(0).pareto(1 / 0.75, 40_000) + 1
+    assert adapter.pareto_smooth(np.log(weights))[1] == pytest.approx(0.75, abs=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("table", "target", "model"),
+    [
+        ("crabs", "sex", models.logistic),
+        ("crabs", "sex", models.probit),
+        ("pima_train", "type", bg.Model(models.probit, kernel=kernels.RBF(ard=True))),
+        ("ripley_synth_train", "yc", models.probit),
+        ("iris", "Species", models.softmax),
+        ("mcycle", "accel", models.student_t),
+        ("mcycle", "accel", models.laplacian),
+        ("mcycle", "accel", models.huber),
+        ("mcycle", "accel", models.heteroscedastic),
+        ("coal_yearly", "disasters", models.poisson),
+    ],
+)
+def test_defaults_converge_on_real_data(table, target, model):
+    data = datasets.load(table).drop(columns="index", errors="ignore")
+    with warnings.catch_warnings(action="error", category=bg.ConvergenceWarning):
+        found = bg.fit(model, data.drop(columns=target), data[target]).diagnostics
+    assert found.max_rhat < 1.01
+    assert found.min_ess_bulk > 400
+    assert found.divergences == 0

@@ -1,0 +1,81 @@
+"""Every method on every noise model, against brute force. The table in docs/methods.md is the one checked here."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bayesgp as bg
+from bayesgp.posterior import adapter
+from tests import oracle
+
+METHODS = {
+    "Exact": bg.Exact("integrate"),
+    "MAP": bg.MAP(),
+    "Laplace": bg.Laplace("integrate"),
+    "EP": bg.EP("integrate"),
+    "Variational": bg.Variational("integrate"),
+    "NUTS blocked": bg.NUTS(scheme="blocked"),
+    "NUTS joint": bg.NUTS(scheme="joint"),
+    "Gibbs": bg.Gibbs(),
+    "SMC": bg.SMC(),
+}
+# How far an approximation may be from the truth: the mean of t in its sds, and the log evidence in nats.
+APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
+EVERY_METHOD = ("gaussian", "laplacian", "softmax")  # other models get the dearer methods under -m slow
+
+
+def documented():
+    """The table of the manual, as {(model, method): whether it is served}."""
+    text = (Path(__file__).parents[1] / "docs" / "methods.md").read_text(encoding="utf-8")
+    lines = [line for line in text[text.index("| Model |") :].split("\n\n")[0].splitlines() if "---" not in line]
+    header, *rows = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in lines)
+    return {(row[0], method): cell == "yes" for row in rows for method, cell in zip(header[1:], row[1:])}
+
+
+def cases():
+    for name in oracle.NAMES:
+        for method in METHODS:
+            dear = method in ("Variational", "NUTS joint", "Gibbs", "SMC") and name not in EVERY_METHOD
+            yield pytest.param(name, method, marks=[pytest.mark.slow] * dear)
+
+
+def check_draws(fit, truth):
+    """Means and second moments within 4.5 Monte Carlo standard errors, the oracle's own included."""
+    posterior = fit.to_arviz(predictive=False, draws=2000).posterior
+    for site, mean in truth.mean.items():
+        scores = ((posterior[site].values if site == "t" else np.log(posterior[site].values)) - mean) / truth.sd[site]
+        for values in (scores, scores**2 - 1):
+            ess = 500 if fit.method == "SMC" else adapter.ess(values, "mean")  # a quarter of the particles
+            error = values.std(axis=(0, 1)) * np.sqrt(1 / ess + 1 / truth.ess)
+            assert np.all(np.abs(values.mean(axis=(0, 1))) < 4.5 * error), site
+
+
+@pytest.mark.filterwarnings("error::bayesgp.ConvergenceWarning")
+@pytest.mark.parametrize(("name", "method"), list(cases()))
+def test_method_on_model(name, method):
+    model, X, y, X_new, y_new = oracle.problem(name)
+    if not documented()[name, method]:
+        with pytest.raises(bg.UnsupportedError, match="NUTS"):
+            bg.fit(model, X, y, METHODS[method])
+        return
+    fit, truth = bg.fit(model, X, y, METHODS[method], seed=1), oracle.truth(name)
+    assert fit.diagnostics.converged
+    assert (fit.diagnostics.max_rhat is not None) == (method in ("NUTS blocked", "NUTS joint", "Gibbs"))
+    new = fit.predict(X_new)
+    shift = np.max(np.abs(new.latent.mean - truth.new_mean) / truth.new_sd)
+    if method == "MAP":
+        assert np.all(new.latent.sd == 0)
+        assert shift < 0.6
+    elif method in APPROXIMATE:
+        in_sds, in_nats = APPROXIMATE[method]
+        assert shift < in_sds
+        assert new.latent.sd == pytest.approx(truth.new_sd, rel=in_sds)
+        assert bg.evidence(fit).value == pytest.approx(truth.log_evidence, abs=in_nats)
+        assert new.log_prob(y_new) == pytest.approx(truth.new_log_prob, abs=in_nats)
+    else:
+        check_draws(fit, truth)
+        error = 4.5 / np.sqrt(fit.diagnostics.min_ess_bulk or 500)
+        assert shift < error
+        assert new.latent.sd == pytest.approx(truth.new_sd, rel=error)
+        assert new.log_prob(y_new) == pytest.approx(truth.new_log_prob, abs=error)
