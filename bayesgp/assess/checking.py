@@ -45,23 +45,30 @@ def _rank_correlation(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return np.sum(ranks * ranks[..., neighbours], axis=-1) / np.sum(ranks**2, axis=-1)
 
 
-@once_per_fit
-def predictive_check(fit: Fit) -> pd.DataFrame:
-    """Discrepancies of y, and of data simulated at the same draws of t and θ. `p_value` is P(replicated > observed).
-
-    The table is empty for a fit without noise, or without joint draws at its training rows.
-    """
-    outcome, program, rng = fit._outcome, fit._program, np.random.default_rng([fit.seed, 4])
+def replicates(fit: Fit, rng: np.random.Generator) -> np.ndarray:
+    """The value, log likelihood and residual of y and of its replicates, shape (3, draws, 2, rows)."""
+    outcome, program = fit._outcome, fit._program
     layout, n, form = program.layout, program.shape[0], outcome.mixture.form
-    if layout.noise_free or layout.family == "mixing" or n < 3 or not form.can_draw(program):
-        return pd.DataFrame(columns=COLUMNS)
     if form.plug_in:  # the check is of the model, and a point has residuals that are too small under any model
         outcome = (EP if layout.family == "kinked" else Laplace)(fit.settings.get("hyper", "map")).run(program, rng)
     theta, f = export.training_draws(outcome, fit.seed, DRAWS)
     assert f is not None
     chosen, rows = evenly(len(f), DRAWS), evenly(n, ROWS)
     batch = (theta[chosen], f[chosen], random_key(rng, len(chosen)))
-    y, log_lik, residual = np.moveaxis(in_batches(lambda part: _replicate(program, rows, part), batch, 50), 1, 0)
+    return np.moveaxis(in_batches(lambda part: _replicate(program, rows, part), batch, 50), 1, 0)
+
+
+@once_per_fit
+def predictive_check(fit: Fit) -> pd.DataFrame:
+    """Discrepancies of y, and of data simulated at the same draws of t and θ. `p_value` is P(replicated > observed).
+
+    The table is empty for a fit without noise, or without joint draws at its training rows.
+    """
+    program, rng = fit._program, np.random.default_rng([fit.seed, 4])
+    layout, n, form = program.layout, program.shape[0], fit._outcome.mixture.form
+    if layout.noise_free or layout.family == "mixing" or n < 3 or not form.can_draw(program):
+        return pd.DataFrame(columns=COLUMNS)
+    (y, log_lik, residual), rows = replicates(fit, rng), evenly(n, ROWS)
 
     kind, neighbours = fit._target.kind, _neighbours(program.X[rows])
     found = {"mean misfit": -log_lik.mean(axis=2), "worst misfit": -log_lik.min(axis=2)}
