@@ -150,14 +150,18 @@ def contrast(
     """
     check_alike([a, b])
     rule = Rule.of(b._target, loss, threshold)
-    if X_new is None:
-        if y_new is not None:
-            raise InputError("y_new needs X_new. Scores on the training rows would flatter the fit.")
-        widest = max(b, a, key=lambda fit: len(fit._inputs.columns))
-        X_new = rows.decode(widest._inputs, rows.encoded(widest))
+    X_new = training_inputs([b, a], y_new) if X_new is None else X_new
     result = between(Forecast.of(a, X_new, y_new), Forecast.of(b, X_new, y_new), _names(a, b), rule, y_new)
     warn(result.doubts)
     return result
+
+
+def training_inputs(fits: list[Fit], y_new: Any) -> Any:
+    """What stands in for a left-out X_new: the training inputs of the fit with the most columns, then rows."""
+    if y_new is not None:
+        raise InputError("y_new needs X_new. Scores on the training rows would flatter the fit.")
+    widest = max(fits, key=lambda fit: rows.encoded(fit).shape[::-1])
+    return rows.decode(widest._inputs, rows.encoded(widest))
 
 
 def check_alike(fits: list[Fit]) -> None:

@@ -40,10 +40,13 @@ def observed(fit: "Fit") -> np.ndarray:
 
 
 def thinned(fit: "Fit", count: int) -> "Fit":
-    """The fit with at most `count` components, spread evenly over its weights. It serves for prediction only."""
-    mixture = fit._outcome.mixture
+    """The fit with at most `count` components, spread evenly over its weights. Chains are joined into one."""
+    outcome, mixture = fit._outcome, fit._outcome.mixture
     if len(mixture) <= count:
         return fit
-    theta, form = mixture.take(mixture.stratified(count))
+    theta, form = mixture.take(index := mixture.stratified(count))
     lighter = Mixture(mixture.program, theta, np.full(count, 1 / count), form)
-    return dataclasses.replace(fit, _outcome=dataclasses.replace(fit._outcome, mixture=lighter, latent=None))
+    stats = {name: values.reshape(1, -1)[:, index] for name, values in outcome.stats.items()}
+    latent = None if outcome.latent is None else outcome.latent[index]
+    outcome = dataclasses.replace(outcome, mixture=lighter, chains=min(outcome.chains, 1), stats=stats, latent=latent)
+    return dataclasses.replace(fit, _outcome=outcome)

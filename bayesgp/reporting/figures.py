@@ -1,0 +1,133 @@
+"""A report's figures. Each is one small SVG, so that the page can lay them out at any width."""
+
+import base64
+import io
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesgp.assess.checking import replicates
+from bayesgp.errors import UnsupportedError
+from bayesgp.plots import checks, style
+from bayesgp.posterior import Fit, summary, views
+from bayesgp.reporting.study import Study
+
+MOST_HYPERPARAMETERS, MOST_TRACES = 12, 4
+
+
+class Picture(NamedTuple):
+    caption: str
+    source: str  # a data URL
+
+
+def _axes(width: float = 4.0, height: float = 3.2) -> style.Axes:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), layout="constrained").subplots()
+
+
+def _picture(caption: str, ax: style.Axes) -> Picture:
+    """Text is left to the browser, which has the fonts for names in any script."""
+    import matplotlib
+
+    buffer, settings = io.BytesIO(), {"svg.fonttype": "none", "svg.hashsalt": "bayesgp", "svg.image_inline": True}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        ax.figure.savefig(buffer, format="svg", dpi=100, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode())
+
+
+def side_by_side(study: Study) -> list[Picture]:
+    """Each fit along its one or two inputs, on common axes."""
+    drawn = {name: fit.plot(_axes(4.8, 3.4)) for name, fit in study.fits.items() if views.default_columns(fit)}
+    if len({ax.get_ylabel() for ax in drawn.values()}) == 1:
+        ends = np.array([ax.get_ylim() for ax in drawn.values()])
+        for ax in drawn.values():
+            ax.set_ylim(ends.min(), ends.max())
+    return [_picture(name, ax) for name, ax in drawn.items()]
+
+
+def agreement(study: Study) -> list[Picture]:
+    """Each fit's predictions against the reference's."""
+    return [_picture(" against ".join(found.names), found.plot(_axes(3.6, 3.3))) for found in study.contrasts.values()]
+
+
+def _draws(fit: Fit) -> Any:
+    return summary.flat_values(fit._program, fit._outcome.mixture.theta)
+
+
+def hyperparameters(study: Study) -> list[Picture]:
+    """The reference's posterior, with the point estimates of the fits of the same program."""
+    mixture, pictures = study.fit._outcome.mixture, []
+    if len(mixture) == 1:
+        return []
+    alike = {name: fit for name, fit in study.fits.items() if fit.model.name == study.fit.model.name}
+    points = {name: _draws(fit).iloc[0] for name, fit in alike.items() if len(fit._outcome.mixture) == 1}
+    for site, values in list(_draws(study.fit).items())[:MOST_HYPERPARAMETERS]:
+        sharing: dict[float, list[str]] = {}
+        for name in (name for name in points if site in points[name]):
+            sharing.setdefault(points[name][site], []).append(name)
+        ax, marks = _axes(3.4, 2.1), {", ".join(names): value for value, names in sharing.items()}
+        checks.marked_density(ax, values.to_numpy(), mixture.weights, marks)
+        pictures.append(_picture(site, style.finish(ax)))
+    return pictures
+
+
+def relevance(study: Study) -> list[Picture]:
+    """The ranking of the inputs, under ARD."""
+    try:
+        table = study.fit.relevance()
+    except UnsupportedError:
+        return []
+    return [_picture("Relevance of the inputs", table.plot(_axes(4.8, 1.0 + 0.24 * len(table))))]
+
+
+def calibration(study: Study) -> list[Picture]:
+    """Forecast probabilities, or the levels of intervals, against what happened in the held-out rows."""
+    target, ax, levels = study.fit._target, _axes(4.4, 3.6), np.linspace(0.02, 0.98, 49)
+    if study.y is None or not (target.labels or any(f.ranks is not None for f in study.forecasts.values())):
+        return []
+    checks.diagonal(ax, None if target.labels else study.held_out)
+    for k, (name, forecast) in enumerate(study.forecasts.items()):
+        tint = style.INK if name == study.reference else style.colour(k + 1)
+        if forecast.log_probs is not None:
+            shown = slice(int(len(target.labels) == 2), None)
+            happened = np.eye(len(target.labels))[target.index(study.y)]
+            checks.reliability(ax, np.exp(forecast.log_probs[0, :, shown]), happened[:, shown], name, tint)
+        elif forecast.ranks is not None:
+            covered = np.array([forecast.covered(level) for level in levels]).mean(axis=1)
+            checks.coverage(ax, levels, covered, name, tint)
+    if target.labels:
+        return [_picture("Reliability", style.finish(ax, "forecast probability", "share that happened"))]
+    return [_picture("Coverage", style.finish(ax, "level of the central interval", "share of rows inside it"))]
+
+
+def predictive_check(study: Study) -> list[Picture]:
+    """The training y, and its misfit, beside those of data simulated from the reference."""
+    if not len(study.check):
+        return []
+    target, (y, log_lik) = study.fit._target, replicates(study.light, np.random.default_rng(study.fit.seed))[:2]
+    first, second = _axes(4.4, 3.2), _axes(4.4, 3.2)
+    if target.codes is None:
+        checks.replicated_distribution(first, y[0, 0], y[:, 1])
+        style.finish(first, target.name, "share of rows below")
+    else:
+        codes = np.where(y > 0, 1.0, -1.0) if target.kind == "signs" else y
+        counts = np.sum(codes[..., None] == target.codes, axis=2)
+        checks.replicated_counts(first, counts[0, 0], counts[:, 1])
+        style.name_rows(first, target.labels)
+        style.finish(first, "rows", target.name)
+    observed, replicated = -log_lik.mean(axis=2).T
+    checks.agreement(second, observed, replicated, np.zeros(len(observed), dtype=bool))
+    style.finish(second, "of the observed data", "of its replicate")
+    return [_picture("The data and their replicates", first), _picture("Mean misfit at each draw", second)]
+
+
+def traces(study: Study, ess: Any) -> list[Picture]:
+    """The chains of the hyperparameters with the least `ess`, a series by name."""
+    draws, pictures = _draws(study.fit), []
+    for site in ess.dropna().nsmallest(MOST_TRACES).index:
+        checks.traces(ax := _axes(3.4, 2.0), draws[site].to_numpy().reshape(study.fit._outcome.chains, -1))
+        pictures.append(_picture(site, style.finish(ax, "draw")))
+    return pictures

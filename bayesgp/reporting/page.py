@@ -1,0 +1,130 @@
+"""A report's tables in words for a reader, and the HTML page that holds them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.posterior import Fit
+from bayesgp.reporting import figures, record
+from bayesgp.reporting.study import Study
+
+HEADINGS = {
+    "value": "log evidence",
+    "weight": "probability",
+    "weight_under_wider_priors": "with priors twice as wide",
+    "p_value": "p-value",
+    "ess_bulk": "bulk ESS",
+    "ess_tail": "tail ESS",
+    "r_hat": "R-hat",
+}
+
+
+def number(value: Any) -> str:
+    """A cell as text: three significant digits, and a dash for what does not apply."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}" if value else "0"
+
+
+def subtitle(study: Study) -> str:
+    """The model and the size of the data."""
+    fit, kernel = study.fit, study.fit.model.options.get("kernel")
+    with_kernel = "" if kernel is None else f" with kernel {repr(kernel).replace('()', '')}"
+    held_out = f", {study.held_out:,} held out" * bool(study.held_out)
+    return f"{fit.model.name}{with_kernel}; {fit._program.shape[0]:,} training rows{held_out}"
+
+
+def _describe(fit: Fit) -> str:
+    outcome = fit._outcome
+    if outcome.chains or fit.method == "SMC":
+        return "averages over t and the hyperparameters"
+    if "hyper" not in fit.settings:
+        return "a kernel machine"
+    exact = fit._program.layout.family == "normal" and not fit.settings.get("mean_field")
+    of_t = "the mode of t" if outcome.mixture.form.plug_in else "t exactly" if exact else "a Gaussian over t"
+    return f"{of_t}, {'averaged over the' if len(outcome.mixture) > 1 else 'at one set of'} hyperparameters"
+
+
+def _scoreboard(study: Study) -> pd.DataFrame:
+    table = study.scores.astype(object)
+    if study.held_out and study.contrasts:
+        scores = {name: found.scores for name, found in study.contrasts.items() if found.scores is not None}
+        pairs = {name: each.loc["log score", ["difference", "se"]] for name, each in scores.items()}
+        words = {name: "{:+.3f} ± {:.3f}".format(*pair).replace("inf", "∞") for name, pair in pairs.items()}
+        table.insert(1, f"less that of {study.reference}", pd.Series(words, dtype=object))
+    return table
+
+
+def _gaps(study: Study) -> pd.DataFrame:
+    table: dict[str, dict[str, Any]] = {}
+    for name, found in study.contrasts.items():
+        table[name] = {
+            gap: f"{row['mean']:.3f} ({row['extreme']:.2f}){'' if row['real'] or not row['noise'] else ' ≈'}"
+            for gap, row in found.table.iterrows()
+        }
+        table[name] |= {"decisions changed": str(len(found.flips))} if "flips" in found.rows else {}
+        table[name] |= {"Pareto k": f"{found.pareto_k[name]:.2f}"} if name in found.pareto_k else {}
+        table[name]["enough"] = study.is_enough(name)
+    frame = pd.DataFrame(table, dtype=object)
+    return frame.loc[sorted(frame.index, key=lambda name: name == "enough")]
+
+
+def _formatted(table: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:
+    known = [name for name in formats if name in table]
+    return table.assign(**{name: table[name].map(formats[name].format, na_action="ignore") for name in known})
+
+
+def render(study: Study) -> str:
+    """The page. Jinja escapes every piece of text."""
+    import jinja2
+
+    fit, summary = study.fit, study.fit.summary()
+    mixing = summary.filter(["ess_bulk", "ess_tail", "r_hat"]).dropna()
+    estimates = summary.drop(columns=mixing.columns)
+    weights = dict.fromkeys(("weight", "weight_under_wider_priors"), "{:.3f}")
+    evidence = _formatted(study.choice.table, {"value": "{:,.2f}", "se": "{:.2f}"} | weights)
+    tables = {
+        "scores": _scoreboard(study),
+        "gaps": _gaps(study),
+        "evidence": evidence.drop(columns="integrates", errors="ignore"),
+        "estimates": estimates.drop(columns="prior"),
+        "check": _formatted(study.check, {"p_value": "{:.3f}"}),
+        "mixing": _formatted(mixing, {"ess_bulk": "{:,.0f}", "ess_tail": "{:,.0f}", "r_hat": "{:.3f}"}),
+    }
+    drawn = ("side_by_side", "agreement", "hyperparameters", "relevance", "calibration", "predictive_check")
+    pictures = {name: getattr(figures, name)(study) for name in drawn}
+    pictures["traces"] = figures.traces(study, mixing["ess_bulk"]) if mixing.size else []
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesgp.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = number
+    return environment.get_template("page.html").render(
+        study=study,
+        subtitle=subtitle(study),
+        tables={name: table.rename(columns=HEADINGS if name != "gaps" else {}) for name, table in tables.items()},
+        pictures=pictures,
+        methods={name: _describe(each) for name, each in study.fits.items()},
+        settings={name: _settings(each) for name, each in study.fits.items()},
+        priors=summary["prior"].to_dict(),
+        status=repr(fit.diagnostics).splitlines()[0],
+        target=fit._target,
+        inputs=[f"{c.name} ({c.kind})" if c.kind != "number" else c.name for c in fit._inputs.columns],
+        versions=record.versions(),
+    )
+
+
+def _settings(fit: Fit) -> str:
+    settings = {name: value for name, value in (fit.settings | fit.info).items() if name != "progress"}
+    shown = [f"{name}={number(value)}" for name, value in settings.items() if np.isscalar(value)]
+    return f"{fit.model!r} by {fit.method}({', '.join(shown)}), seed {fit.seed}"

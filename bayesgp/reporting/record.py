@@ -1,0 +1,78 @@
+"""A report's numbers as plain values."""
+
+import dataclasses
+import math
+import platform
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from bayesgp import __version__
+from bayesgp.reporting.study import Study
+
+
+def versions() -> dict[str, str]:
+    """Of what the results depend on."""
+    found = {name: metadata.version(name) for name in ("numpyro", "jax", "arviz-stats", "numpy", "scipy")}
+    return {"bayesgp": __version__, "python": platform.python_version()} | found
+
+
+def of(study: Study) -> dict[str, Any]:
+    """The JSON of a report, but for its verdict."""
+    fit, choice, kernel = study.fit, study.choice, study.fit.model.options.get("kernel")
+    n = fit._program.shape[0]
+    return _plain(
+        {
+            "title": study.title,
+            "target": fit._target.name,
+            "model": fit.model.name,
+            "kernel": None if kernel is None else repr(kernel),
+            "rows": n + study.held_out,
+            "training_rows": n,
+            "held_out_rows": study.held_out,
+            "headline": study.headline,
+            "reference": study.reference,
+            "diagnostics": dataclasses.asdict(fit.diagnostics),
+            "methods": {name: _method(study, name) for name in study.fits},
+            "skipped": study.skipped,
+            "evidence": [{"name": name, **row} for name, row in choice.table.to_dict("index").items()],
+            "model_choice": choice.verdict or None,
+            "hyperparameters": fit.summary().to_dict("index"),
+            "predictive_check": study.check.to_dict("index"),
+            "warnings": [*study.doubts, *choice.doubts],
+            "notes": [*study.notes, *choice.notes],
+            "seed": fit.seed,
+            "versions": versions(),
+        }
+    )
+
+
+def _key(name: str) -> str:
+    return "coverage" if name.endswith("coverage") else name.lower().replace(" ", "_")
+
+
+def _method(study: Study, name: str) -> dict[str, Any]:
+    found: dict[str, Any] = {"log_score": None, "converged": study.fits[name].diagnostics.converged}
+    found |= {_key(score): value for score, value in study.scores.loc[name].items()}
+    if (contrast := study.contrasts.get(name)) is None:
+        return found
+    found |= {_key(gap): row for gap, row in contrast.table.to_dict("index").items()}
+    if contrast.scores is not None:
+        found["log_score_difference"], found["log_score_se"] = contrast.scores.loc["log score", ["difference", "se"]]
+    return found | {
+        "decisions_changed": len(contrast.flips) if "flips" in contrast.rows else None,
+        "pareto_k": contrast.pareto_k.get(name),
+        "enough": study.is_enough(name),
+        "better": contrast.better,
+        "verdict": contrast.verdict,
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,99 @@
+"""A report as a page, as JSON and as a few lines."""
+
+import html
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+
+from bayesgp.assess.contrasting import check_alike, training_inputs
+from bayesgp.assess.decisions import Rule
+from bayesgp.data import atomic
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.inference import warn
+from bayesgp.posterior import Fit
+from bayesgp.reporting import page, record
+from bayesgp.reporting.choosing import Choice
+from bayesgp.reporting.study import Study
+
+
+class Report:
+    """The result of `report` and `analyse`. `fits` and `contrasts` hold its parts by name."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self.fits, self.contrasts = study, study.fits, study.contrasts
+
+    @property
+    def verdict(self) -> str:
+        """The headline, and the sentences behind it."""
+        return " ".join([self._study.headline, *self._study.findings])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for strict JSON. A number that is not finite becomes None."""
+        return record.of(self._study) | {"verdict": self.verdict}
+
+    @cached_property
+    def html(self) -> str:
+        """The page. It holds its own figures and style, and has no script."""
+        return page.render(self._study)
+
+    def save(self, path: str | Path) -> None:
+        """Write the page. An earlier file is replaced whole, or not at all."""
+        with atomic(path) as temporary:
+            temporary.write_text(self.html, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        study = self._study
+        lines = [f"{study.title}: {page.subtitle(study)}", "", study.headline]
+        lines += [f"  {finding}" for finding in study.findings] + [""]
+        if study.held_out:
+            lines += [study.scores.to_string(float_format=page.number, na_rep=""), ""]
+        lines += [f"Model choice: {study.choice.verdict}"] * bool(study.choice.verdict)
+        lines += [f"{study.reference}: {repr(study.fit.diagnostics).splitlines()[0]}", *study.skipped.values()]
+        return "\n".join(lines + [f"Warning: {doubt}" for doubt in study.doubts])
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{html.escape(self.html)}" style="width:100%;height:48em;border:0"></iframe>'
+
+
+def report(
+    fits: Mapping[str, Fit],
+    X_new: Any = None,
+    y_new: Any = None,
+    *,
+    loss: Any = None,
+    threshold: float | None = None,
+    title: str | None = None,
+) -> Report:
+    """Set fits of one target side by side, such as `{"MAP": mode, "NUTS": full}`.
+
+    The last sampled fit, or else the last, is the reference, and the headline judges the first of the others. The
+    remaining arguments are those of `contrast`, and the page's title.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise InputError("report takes fits by name, such as {'MAP': mode, 'NUTS': full}.")
+    fits = {str(name): fit for name, fit in fits.items()}
+    check_alike(list(fits.values()))
+    rule = Rule.of(next(iter(fits.values()))._target, loss, threshold)
+    X_new = training_inputs(list(fits.values()), y_new) if X_new is None else X_new
+    study = Study.of(fits, X_new, y_new, rule, _choice(fits), title)
+    warn(study.doubts)
+    return Report(study)
+
+
+def _choice(fits: dict[str, Fit]) -> Choice:
+    """The evidence of each model, from its last sampled fit, or else its last."""
+    ordered = sorted(fits, key=lambda name: bool(fits[name]._outcome.chains))
+    last = [
+        name for i, name in enumerate(ordered) if not any(_same_model(fits[name], fits[n]) for n in ordered[i + 1 :])
+    ]
+    try:
+        return Choice.among({name: fits[name] for name in last})
+    except (InputError, UnsupportedError) as error:
+        return Choice.impossible(error)
+
+
+def _same_model(a: Fit, b: Fit) -> bool:
+    return a._inputs == b._inputs and bool(eqx.tree_equal(a.model, b.model))
