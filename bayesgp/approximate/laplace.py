@@ -13,6 +13,7 @@ from bayesgp.program import Program
 from bayesgp.runtime import Array, with_gradient
 
 MAX_STEPS = 300
+FLAT = 10.0  # negative curvature that inflates a row's variance by more than this marks a mode about to vanish
 LENGTHS = np.r_[1.0, 0.0, 2.0, 4.0, 0.7 ** np.arange(1, 9), 0.25 ** np.arange(3, 23)]  # of a step, all tried at once
 
 
@@ -83,4 +84,5 @@ def laplace(program: Program, theta: Array, start: Sites) -> Solution:
     through_noise = log_lik - 0.5 * jnp.sum(marginals * W) + jnp.sum(response * gradient)
     through_kernel = posterior.pullback(covariances, alpha + 2 * (push - times(posterior.precision, response)), alpha)
     value = log_lik - 0.5 * jnp.sum(state.u**2) - posterior.log_det
-    return Solution(with_gradient(value, through_noise + through_kernel), state.sites, f, state.converged)
+    firm = jnp.min(jnp.sum(marginals * posterior.precision, axis=(1, 2))) > -FLAT  # else the evidence nears a pole
+    return Solution(with_gradient(value, through_noise + through_kernel), state.sites, f, state.converged & firm)

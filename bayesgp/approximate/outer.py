@@ -137,7 +137,8 @@ class Surface(NamedTuple):
 
         simplex = top.theta + np.r_[np.zeros((1, d)), 0.1 * np.eye(d)]
         options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 0.02, "maxfev": 100 * d}
-        settled = minimize(loss, top.theta, method="Nelder-Mead", options=options).success
+        found = minimize(loss, top.theta, method="Nelder-Mead", options=options)
+        settled = found.success and -found.fun < best.height + 0.02  # and not at a point that did not converge
         return best._replace(gradient=0 * best.gradient) if settled else best
 
     def doubts(self, top: Point) -> list[str]:
