@@ -34,6 +34,7 @@ class Record:
     fixed: dict[str, Array] = field(default_factory=dict)
     integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
     relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
+    exposures: set[int] = field(default_factory=set)  # the columns of X that must be positive
 
 
 _RECORD: ContextVar[Record | None] = ContextVar("record", default=None)
@@ -211,4 +212,8 @@ def count_classes(y: Array | None, classes: int | None) -> int:
 def exposure_of(X: Array, column: int | str | None) -> Array:
     """Each row's exposure, shape (n,): that column of X, or 1."""
     X = jnp.asarray(np.asarray(X) if hasattr(X, "columns") else X, dtype=float).reshape(len(X), -1)
-    return jnp.ones(len(X)) if column is None else X[:, column_indices(column, X.shape[1])[0]]
+    if column is None:
+        return jnp.ones(len(X))
+    position = column_indices(column, X.shape[1])[0]
+    current_record().exposures.add(position)
+    return X[:, position]

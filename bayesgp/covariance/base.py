@@ -12,6 +12,7 @@ import numpy as np
 from bayesgp.covariance.algebra import LOG_2PI, backward, cholesky, forward, log_det, sum_over_rows
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
+from bayesgp.kernels.base import Checked
 from bayesgp.runtime import Array, with_gradient
 
 
@@ -158,7 +159,7 @@ def _gram(A: Array) -> Array:
 _gram.defvjp(lambda A: (A.T @ A, A), lambda A, cotangent: (A @ (cotangent + cotangent.T),))
 
 
-class Approx(eqx.Module):
+class Approx(eqx.Module, metaclass=Checked):
     """A way to represent K. What it takes from the training inputs is settled once, when the fit starts."""
 
     has_factor: ClassVar[bool] = True  # whether its covariance gives Φ

@@ -56,6 +56,7 @@ class Fit:
         if program.layout.unpredictable:
             raise UnsupportedError(f"{self.model.name} cannot predict new rows: {program.layout.unpredictable}.")
         X = encoded[:, 0] if self._inputs.flat else encoded
+        program.layout.check_exposures(X)
         if np.any(outside := program.outside(X)):
             raise InputError(
                 f"New rows {', '.join(map(str, np.flatnonzero(outside)[:5]))} lie outside the domain that "

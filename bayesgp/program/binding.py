@@ -44,12 +44,13 @@ def _placeholder(site: Site) -> Array:
     return transform(jnp.zeros(transform.inverse_shape(fn.shape())))
 
 
-def _abstractly(model: Model, inputs: Inputs, X: np.ndarray, y: Any, look: Callable[[list[Site]], T]) -> T:
+def _abstractly(model: Model, inputs: Inputs, X: np.ndarray, y: Any, look: Callable[[list[Site], Record], T]) -> T:
     """`look` at the program's sites without computing anything. The options are concrete here, so they are checked."""
     seen = []
 
     def trace(X: Array, y: Array) -> None:
-        seen.append(look(run(model, X, y, Record(inputs.names, inputs.owners), _placeholder)))
+        record = Record(inputs.names, inputs.owners)
+        seen.append(look(run(model, X, y, record, _placeholder), record))
 
     jax.eval_shape(trace, X, y)
     return seen[0]
@@ -67,7 +68,7 @@ def _observed(sites: list[Site]) -> Site:
     return _the_one(found, "observed site", "Write numpyro.sample('y', ..., obs=y) once, and no numpyro.factor.")
 
 
-def _kind(sites: list[Site]) -> tuple[str, int | None]:
+def _kind(sites: list[Site], _: Record) -> tuple[str, int | None]:
     """The kind of target that the observed site takes, and its number of classes if it fixes one."""
     fn = unwrap(_observed(sites)["fn"])
     if isinstance(fn, SignedNormal):
@@ -81,7 +82,7 @@ def _kind(sites: list[Site]) -> tuple[str, int | None]:
     return "count" if fn.support.is_discrete else "real", None
 
 
-def _layout(inputs: Inputs, sites: list[Site]) -> Layout:
+def _layout(sites: list[Site], record: Record) -> Layout:
     for name, count in Counter(site["name"] for site in sites).items():
         if count > 1:
             raise InputError(f"Two sites are named {name!r}. Rename one, or give the kernel a name=.")
@@ -99,8 +100,8 @@ def _layout(inputs: Inputs, sites: list[Site]) -> Layout:
         hypers.append((name, tuple(dist.biject_to(fn.support).inverse_shape(fn.shape()))))
         improper += [name] * _is_improper(fn)
     derived = tuple(site["name"] for site in sites if site["type"] == "deterministic")
-    names = (inputs.names, inputs.owners, latent["name"], observed["name"])
-    return Layout(*names, tuple(hypers), derived, tuple(improper), latent["fn"].event_shape[1:])
+    names, exposures = (record.names, record.owners, latent["name"], observed["name"]), tuple(sorted(record.exposures))
+    return Layout(*names, tuple(hypers), derived, tuple(improper), latent["fn"].event_shape[1:], exposures=exposures)
 
 
 def _unconstrained_draws(
@@ -199,7 +200,8 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
 
     `whole` says that the covariance of all rows will be factorised, so that it must fit in memory.
     """
-    layout = _abstractly(model, inputs, X, y, lambda sites: _layout(inputs, sites))
+    layout = _abstractly(model, inputs, X, y, _layout)
+    layout.check_exposures(X)
     d, rng = sum(math.prod(shape) for _, shape in layout.hypers), np.random.default_rng(0)
     scores = rng.permuted(np.tile(ndtri((np.arange(PRIOR_DRAWS) + 0.5) / PRIOR_DRAWS), (d, 1)), axis=1).T
     keys = rng.integers(2**32, size=(PRIOR_DRAWS, 2), dtype=np.uint32)
@@ -230,7 +232,7 @@ def rebind(
     model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, sites: list[Any], settled: dict[str, Any]
 ) -> Program:
     """The model on the data of a saved fit, with the hyperparameter `sites` and the choices that the fit `settled`."""
-    layout = _abstractly(model, inputs, X, y, lambda found: _layout(inputs, found))
+    layout = _abstractly(model, inputs, X, y, _layout)
     if layout.hypers != tuple((name, tuple(shape)) for name, shape in sites):
         now, then = (", ".join(f"{n}{list(shape) or ''}" for n, shape in each) for each in (layout.hypers, sites))
         raise InputError(

@@ -15,9 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro.primitives import Messenger
 
 from bayesgp.covariance import Approx, Covariance
+from bayesgp.data.messages import refuse
 from bayesgp.noise import Binary
 from bayesgp.priors import Record, recording
 from bayesgp.process import GaussianProcess
@@ -45,6 +47,13 @@ class Layout:
     noise_free: bool = False
     width: int = 0  # r, the number of columns of the covariance's factor
     unpredictable: str = ""  # why the program cannot be run on new rows, if so
+    exposures: tuple[int, ...] = ()  # the columns of X that must be positive
+
+    def check_exposures(self, X: np.ndarray) -> None:
+        """Refuse rows whose exposure is not positive."""
+        for j in self.exposures:
+            cells = pd.Series(X.reshape(len(X), -1)[:, j], name=self.owners[j])
+            refuse(cells, cells <= 0, "is the exposure, and is not a positive number")
 
     @property
     def outputs(self) -> int:
