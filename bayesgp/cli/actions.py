@@ -150,7 +150,7 @@ def fit(flags: Flags) -> None:
     data, reason = _read_training(flags), ""
     if program is None:
         program, reason = _GUESSES[data.kind]
-    prepared = inference.prepare(Model(program, kernel=kernel, **data.options), data.X, data.y)
+    prepared = inference.prepare(Model(program, kernel=kernel, **data.options), data.X, data.y, method.factorises)
     if reason:
         say(f"{quoted(data.y.name)} {reason}, so the model is {program.__name__}. --model names another.")
     show_warnings()

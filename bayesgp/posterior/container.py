@@ -22,6 +22,8 @@ _AXES = {
     "theta": ("component", "hyperparameter"),
     "weight": ("component",),
     "u": ("component", "output", "basis"),
+    "alpha": ("component", "row", "output"),
+    "directions": ("component", "row", "direction"),
     "site_shift": ("component", "row", "output"),
     "site_precision": ("component", "row", "output", "other_output"),
 }

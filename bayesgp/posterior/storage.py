@@ -12,6 +12,7 @@ from bayesgp.covariance import Sites
 from bayesgp.data import Inputs, Target
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
 from bayesgp.posterior import container, export
+from bayesgp.posterior.expansion import Expansion
 from bayesgp.posterior.fingerprint import differences, fingerprint
 from bayesgp.posterior.fit import Fit
 from bayesgp.posterior.forms import Conjugate, Form, Gaussians, Mixture, Points
@@ -27,6 +28,7 @@ LATENT_NUMBERS = 2_000_000  # beyond this many, that group leaves t out
 Arrays = dict[str, np.ndarray]
 _DIAGNOSTICS = ("converged", "max_rhat", "min_ess_bulk", "min_ess_tail", "divergences", "doubts")
 _EVIDENCE = ("value", "se", "method", "integrates", "bound", "doubts")
+_FORMS = {Conjugate: "conjugate", Points: "points", Gaussians: "gaussians", Expansion: "expansion"}
 _CHECK = "check_"
 
 
@@ -34,7 +36,7 @@ _CHECK = "check_"
 def save(fit: Fit, path: str | Path) -> None:
     """The work of `Fit.save`."""
     outcome, program, mixture = fit._outcome, fit._program, fit._outcome.mixture
-    if type(fit) is not Fit or type(mixture.form) not in (Conjugate, Points, Gaussians):
+    if type(fit) is not Fit or type(mixture.form) not in _FORMS:
         raise UnsupportedError(f"A {fit.method} fit cannot be saved: the file format has no form for its posterior.")
     arrays: Arrays = {}
     try:
@@ -66,7 +68,7 @@ def _describe(fit: Fit, arrays: Arrays) -> dict[str, Any]:
         "prior_widening": float(program.widen),
         "covariances": describe(list(program.approx), arrays),
         "form": {
-            "kind": {Conjugate: "conjugate", Points: "points", Gaussians: "gaussians"}[type(form)],
+            "kind": _FORMS[type(form)],
             "plug_in": form.plug_in,
             "mean_field": getattr(form, "mean_field", False),
         },
@@ -98,6 +100,8 @@ def _sites(program: Program) -> list[list[Any]]:
 def _form_arrays(form: Form) -> Arrays:
     if isinstance(form, Gaussians):
         return {"site_precision": form.sites.precision, "site_shift": form.sites.shift}
+    if isinstance(form, Expansion):
+        return {"alpha": form.alpha} | ({} if form.directions is None else {"directions": form.directions})
     return {"u": form.u} if isinstance(form, Points) else {}
 
 
@@ -174,7 +178,7 @@ def _check_program(program: Program, arrays: Arrays, is_given: bool) -> None:
 def _form(saved: dict[str, Any], arrays: Arrays, program: Program) -> Form:
     (n, C), S = program.shape, len(arrays["weight"])
     shapes = {"theta": (S, program.size), "weight": (S,), "u": (S, C, program.layout.width)}
-    shapes |= {"site_shift": (S, n, C), "site_precision": (S, n, C, C)}
+    shapes |= {"site_shift": (S, n, C), "site_precision": (S, n, C, C), "alpha": (S, n, C)}
     for name in shapes.keys() & arrays.keys():
         if arrays[name].shape != shapes[name] or not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} must be finite with shape {shapes[name]}")
@@ -183,6 +187,8 @@ def _form(saved: dict[str, Any], arrays: Arrays, program: Program) -> Form:
         return Gaussians(Sites(arrays["site_precision"], arrays["site_shift"]), saved["mean_field"], plug_in=plug_in)
     if saved["kind"] == "points":
         return Points(arrays["u"], plug_in=plug_in)
+    if saved["kind"] == "expansion":
+        return Expansion(arrays["alpha"], arrays.get("directions"), plug_in=plug_in)
     if saved["kind"] == "conjugate":
         return Conjugate(plug_in=plug_in)
     raise InputError(f"The posterior has the form {saved['kind']!r}, which this release lacks. Upgrade bayesgp.")

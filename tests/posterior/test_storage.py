@@ -76,6 +76,8 @@ def saved(exact, tmp_path_factory):
         (models.gaussian, REAL, bg.MAP()),
         (models.probit, LABELS, bg.Laplace()),
         pytest.param(models.gaussian, REAL, bg.Exact("integrate"), marks=slow),
+        pytest.param(models.gaussian, REAL, bg.Exact(solver="cg", rank=8), marks=slow),
+        pytest.param(models.probit, LABELS, bg.MAP(solver="cg"), marks=slow),
         pytest.param(models.gaussian, REAL, bg.NUTS(**SHORT), marks=slow),
         pytest.param(models.gaussian, REAL, bg.Variational(mean_field=True), marks=slow),
         pytest.param(bg.Model(models.gaussian, noise=0.0, kernel=kernels.Laplacian(1, 1)), REAL, None, marks=slow),
