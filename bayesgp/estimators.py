@@ -1,0 +1,156 @@
+"""scikit-learn estimators, for pipelines and cross-validation. They need the `sklearn` extra."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesgp import inference, kernels, machines, models
+from bayesgp.approximate import Laplace, Method
+from bayesgp.covariance import Approx
+from bayesgp.errors import InputError
+from bayesgp.posterior import Fit, Prediction
+from bayesgp.program import Model
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError("bayesgp.estimators needs scikit-learn 1.6 or later: pip install 'bayesgp[sklearn]'.") from error
+
+__all__ = ["GPClassifier", "GPRegressor", "RVMClassifier", "RVMRegressor"]
+
+
+class _Estimator(BaseEstimator):
+    """Checks the data as scikit-learn expects. A frame keeps its column names, its text and its dates."""
+
+    random_state: Any
+
+    def _solve(self, model: Callable[..., Any], X: Any, y: Any, seed: int) -> Fit:
+        """The fit. `model` is the usual one for this y."""
+        raise NotImplementedError
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if isinstance(X, pd.DataFrame) and any(dtype.kind not in "biuf" for dtype in X.dtypes):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_min_samples=2 if reset else 1)
+        return pd.DataFrame(X, columns=self.feature_names_in_) if hasattr(self, "feature_names_in_") else X
+
+    def _column(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return column_or_1d(y, warn=True)
+
+    def _fit(self, model: Callable[..., Any], X: Any, y: Any) -> Self:
+        state = self.random_state
+        seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        self.fit_ = self._solve(model, X, y, int(seed))
+        return self
+
+    def _prediction(self, X: Any) -> Prediction:
+        check_is_fitted(self, "fit_")
+        return self.fit_.predict(self._checked(X, reset=False))
+
+
+class _Regressor(RegressorMixin, _Estimator):
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit, and keep the result in `fit_`."""
+        self._fit(models.gaussian, self._checked(X, reset=True), self._column(y))
+        if self.fit_._target.labels:
+            raise InputError(f"{self.fit_.model.name} is a model of classes. Use GPClassifier.")
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean of y. `return_std` adds its standard deviation, which includes the noise."""
+        prediction = self._prediction(X)
+        return (prediction.mean, prediction.sd) if return_std else prediction.mean
+
+
+class _Classifier(ClassifierMixin, _Estimator):
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit, and keep the result in `fit_`."""
+        X, labels = self._checked(X, reset=True), self._column(y)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        self._fit(models.logistic if len(self.classes_) <= 2 else models.softmax, X, labels)
+        if len(self.fit_._target.labels) != len(self.classes_):
+            raise InputError(f"{self.fit_.model.name} is not a model of the {len(self.classes_)} classes in y.")
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, shape (m, classes)."""
+        return np.asarray(self._prediction(X).probs)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+
+class _GP(_Estimator):
+    def __init__(
+        self,
+        kernel: kernels.Kernel | None = None,
+        *,
+        model: Callable[..., Any] | None = None,
+        method: Method | None = None,
+        approx: Approx | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.model, self.method, self.approx = kernel, model, method, approx
+        self.random_state = random_state
+
+    def _solve(self, model: Callable[..., Any], X: Any, y: Any, seed: int) -> Fit:
+        options = {name: value for name in ("kernel", "approx") if (value := getattr(self, name)) is not None}
+        method = Laplace() if self.method is None else self.method
+        return inference.fit(Model(model if self.model is None else self.model, **options), X, y, method, seed=seed)
+
+
+class _RVM(_Estimator):
+    def __init__(self, kernel: kernels.Kernel | None = None, *, basis: str = "kernel", random_state: Any = 0) -> None:
+        self.kernel, self.basis, self.random_state = kernel, basis, random_state
+
+    def _solve(self, model: Callable[..., Any], X: Any, y: Any, seed: int) -> Fit:
+        if self.basis not in ("kernel", "features") or (self.basis == "features" and self.kernel is not None):
+            raise InputError(f"basis must be 'kernel', or 'features' without a kernel, and is {self.basis!r}.")
+        kernel = kernels.RBF() if self.kernel is None and self.basis == "kernel" else self.kernel
+        found = machines.rvm(X, y, kernel, model=model, seed=seed)
+        self.relevance_vectors_ = found.relevance_vectors
+        return found
+
+
+class GPRegressor(_GP, _Regressor):
+    """Gaussian-process regression. After `fit`, `fit_` is the `bayesgp.Fit`.
+
+    Args:
+        kernel: `kernels.RBF()` if left out.
+        model: a program or a `Model`; `models.gaussian` if left out.
+        method: `Laplace()` if left out, which is exact for normal noise.
+        approx: `Nystrom`, `Hilbert` or `Vecchia`, for many rows.
+        random_state: the seed.
+    """
+
+
+class GPClassifier(_GP, _Classifier):
+    """Gaussian-process classification, with the arguments of `GPRegressor`.
+
+    The model is `models.logistic` for two classes and `models.softmax` for more, unless `model` gives another.
+    """
+
+
+class RVMRegressor(_RVM, _Regressor):
+    """The relevance vector machine for regression. `relevance_vectors_` holds the rows, or columns, that it keeps.
+
+    Args:
+        kernel: `kernels.RBF()` if left out.
+        basis: "kernel" selects training rows, and "features" selects columns of X.
+        random_state: the seed.
+    """
+
+
+class RVMClassifier(_RVM, _Classifier):
+    """The relevance vector machine for two or more classes, with the arguments of `RVMRegressor`."""
