@@ -233,6 +233,20 @@ class Prediction(_Marginals):
 
         return _at_levels(q, solve)
 
+    def cdf(self, y: Any) -> np.ndarray:
+        """The probability that each row's number or count is at most `y`, which is one value or m. Shape (m,)."""
+        if self.classes is not None:
+            raise UnsupportedError("Labels have no distribution function. Use probs.")
+        values = Target("real").encode(np.full(self._pages.rows, y) if np.ndim(y) == 0 else y)
+        check_lengths(self._pages.parts[0].X, values)
+        values = np.floor(values) if self._target.kind == "count" else values
+
+        def page(pages: list[Page], rows: slice) -> np.ndarray:
+            each = [quantiles.predictive_cdf(page)(page.pad(values[rows])) for page in pages]
+            return np.array([part.weight for part in self._pages.parts]) @ np.array(each)
+
+        return self._pages.map(page)
+
     def _guess(self, pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
         """A rough centre and spread of y: its moments where it has them, and else those of the training y."""
         y = pages[0].mixture.program.y
