@@ -112,8 +112,6 @@ def report(flags: Flags) -> None:
     kernels = dict(names.kernel(each, flags["ard"]) for each in flags["kernel"] or ["rbf"] * flags["ard"])
     sampler, data = names.method("nuts", flags), _read_training(flags)
     guess, reason = _GUESSES[data.kind] if not programs else (programs[0], "")
-    if not programs and data.kind != guess_kind(data.y):
-        programs = [guess]
     target, *_ = [data.target(program) for program in programs or [guess]]
     loss = names.costs(flags["threshold"], target)
 
@@ -126,6 +124,8 @@ def report(flags: Flags) -> None:
         test = read_like(flags["test"], Inputs.learn(X), target, **_reading(flags))
         X_test, y_test = test[X.columns], test[target.name]
         notes += [*_dropped(test, flags["test"]), f"The held-out rows are those of {Path(flags['test']).name}."]
+    if reason and data.kind != guess_kind(y):  # the flags, or the whole file, say more than the training rows do
+        programs = [guess]
     if reason:
         say(f"{quoted(y.name)} {reason}, so the first model is {guess.__name__}. --model names others.")
     show_warnings()
@@ -139,7 +139,8 @@ def report(flags: Flags) -> None:
     if flags["json"] is not None:
         with atomic(flags["json"]) as temporary:
             temporary.write_text(json.dumps(found.to_dict(), indent=2, allow_nan=False) + "\n")
-    say(f"{found}\nWrote {' and '.join(filter(None, [flags['out'], flags['json']]))}.")
+    say("\n".join(line for line in str(found).splitlines() if not line.startswith("Warning: ")))  # those go to stderr
+    say(f"Wrote {' and '.join(filter(None, [flags['out'], flags['json']]))}.")
 
 
 def fit(flags: Flags) -> None:

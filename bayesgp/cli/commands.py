@@ -74,6 +74,7 @@ _reading = _all(
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--header-row", type=click.IntRange(1), metavar="N", help="The row of column names, from 1."),
     click.option("--fold-case", is_flag=True, help="Read yes and Yes as one category."),
+    click.option("--not-missing", multiple=True, metavar="WORD...", help="Categories that look missing, such as NA."),
     click.option("--drop-missing", is_flag=True, help="Leave out rows with missing cells, and count them."),
 )
 

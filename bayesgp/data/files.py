@@ -116,6 +116,9 @@ def _workbook(path: Path, name: str | None, expected: set[str]) -> Rows:
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and other parts that hold no data
         with zipfile.ZipFile(path) as archive:
             check_size(size=sum(part.file_size for part in archive.infolist()))
+            # Parsing a million rows takes a minute, and counting those that end in a value takes a second.
+            parts = [part for part in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", part)]
+            check_size(rows=min((archive.read(part).count(b"</c></row>") for part in parts), default=0) - 1)
         with pd.ExcelFile(path, engine="openpyxl") as workbook:
             sheets = workbook.book.worksheets
             if name is None:
@@ -137,8 +140,11 @@ def _mentions(rows: Iterable[Sequence[object]], names: set[str]) -> bool:
 
 def _parquet(path: Path) -> Rows:
     """The names are row 0, so that the records count from 1."""
+    from pyarrow.parquet import read_metadata
+
     with _opening("Parquet"):
-        check_size(rows=len(pd.read_parquet(path, columns=[])))
+        stored = read_metadata(path)
+        check_size(rows=stored.num_rows, columns=stored.num_columns, cells=stored.num_rows * stored.num_columns)
         frame = pd.read_parquet(path)
         if any(name is not None for name in frame.index.names):
             frame = frame.reset_index()

@@ -26,6 +26,7 @@ class ReadOptions:
     header_row: int | None = None  # counted from 1
     fold_case: bool = False
     drop_missing: bool = False
+    not_missing: tuple[str, ...] = ()  # categories that are spelt as a missing value is, such as NA
 
     def __post_init__(self) -> None:
         if self.separator not in (None, "tab", "\\t", "space") and (

@@ -111,8 +111,8 @@ def _date_order(cells: pd.Series) -> str:
 
 def read_categories(cells: pd.Series, options: ReadOptions, known: Sequence[str] | None = None) -> pd.Categorical:
     """Levels as text. With `known` levels, those of a fit, each cell must be one of them."""
-    words = [text(cell) for cell in cells]
-    counts = Counter(word for word in words if word.lower() not in MISSING or word in (known or ()))
+    words, kept = [text(cell) for cell in cells], {*options.not_missing, *(known or ())}
+    counts = Counter(word for word in words if word.lower() not in MISSING or word in kept)
     spelling = _own_levels(cells, counts, options) if known is None else _known_levels(cells, counts, options, known)
     return pd.Categorical([spelling.get(word) for word in words], sorted(set(spelling.values())))
 
@@ -126,7 +126,7 @@ def _own_levels(cells: pd.Series, counts: Counter[str], options: ReadOptions) ->
             f"{bad_rows(cells, cells == odd[0], values=False)}, {quoted(odd[0])}. "
             "Give --fold-case if they mean the same, or else rename one."
         )
-    if doubtful := [word for word in counts if word.lower() in PERHAPS_MISSING]:
+    if doubtful := [word for word in counts if word.lower() in PERHAPS_MISSING and word not in options.not_missing]:
         message = f"Column {quoted(cells.name)}: {listed(doubtful)} is read as a category. If it is missing, empty it."
         warnings.warn(message, DataWarning, stacklevel=2)
     return spelling

@@ -147,13 +147,15 @@ def _complete_rows(columns: dict[str, pd.Series], parsed: dict[str, Any], drop: 
         raise InputError(f"Column {listed(empty)} has no values. Fill it, or leave it out of the fit with --drop.")
     if lost.all():
         raise InputError(f"Every row has a missing cell, in {listed(holed)}. Leave such columns out with --drop.")
-    first = columns[holed[0]]
+    first, hint = columns[holed[0]], ""
+    if isinstance(parsed[holed[0]], pd.Categorical) and (words := sorted(set(map(text, first[gaps[holed[0]]])) - {""})):
+        hint = f" If {quoted(words[0])} is a category, give --not-missing {quoted(words[0])}."
     if not drop:
         others = f"So has {listed(holed[1:], 5)}. " if holed[1:] else ""
         advice = f"{others}Fill them, or give --drop-missing to leave out {lost.sum():,} of {len(lost):,} rows."
-        refuse(first, gaps[holed[0]], "has missing cells", advice, values=False)
+        refuse(first, gaps[holed[0]], "has missing cells", advice + hint, values=False)
     message = f"Left out {lost.sum():,} of {len(lost):,} rows for missing cells in {listed(holed, 5)}"
-    warnings.warn(f"{message}: {bad_rows(first, lost, values=False)}.", DataWarning, stacklevel=2)
+    warnings.warn(f"{message}: {bad_rows(first, lost, values=False)}.{hint}", DataWarning, stacklevel=2)
     return ~lost
 
 

@@ -166,3 +166,21 @@ def test_a_second_file_is_read_as_the_first(file):
         read_like(file("soil,size\npeat,1\n"), inputs)
     with pytest.raises(InputError, match="no column 'size'"):
         read_like(file("soil,y\nclay,no\n"), inputs)
+
+
+def test_a_category_spelt_as_a_missing_value(file):
+    path = file("region,y\nNA,1\nEU,2\nNA,3\n")
+    with pytest.raises(InputError, match="If 'NA' is a category, give --not-missing 'NA'"):
+        read_table(path)
+    assert read_table(path, not_missing=("NA",))["region"].tolist() == ["NA", "EU", "NA"]
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "parser"), [("a.xlsx", "ROWS", "ExcelFile"), ("a.parquet", "CELLS", "read_parquet")]
+)
+def test_limits_are_met_before_parsing(tmp_path, monkeypatch, name, limit, parser):
+    getattr(pd.DataFrame(TABLE), "to_excel" if name.endswith("xlsx") else "to_parquet")(tmp_path / name, index=False)
+    monkeypatch.setattr(options, f"MAX_{limit}", 2)
+    monkeypatch.delattr(pd, parser)
+    with pytest.raises(InputError, match=f"more than 2 {limit.lower()}"):
+        read_table(tmp_path / name)
