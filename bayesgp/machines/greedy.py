@@ -95,7 +95,7 @@ def sparse_greedy(
     *,
     noise: Hyper = None,
     mean: Hyper = None,
-    gap: float = 0.025,
+    gap: float = 0.002,
     max_size: int = 1000,
     candidates: int = 59,
     seed: int = 0,

@@ -1,7 +1,7 @@
 """The relevance vector machine: t = Σ w_j φ_j(x), with w_j ~ N(0, 1/α_j) and each α_j by type-II ML. Tipping (2001)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -13,6 +13,7 @@ from bayesgp import kernels, models
 from bayesgp.covariance import Conditional
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.inference import warn
+from bayesgp.kernels.stationary import Stationary
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned, usual_model
 from bayesgp.machines.sequential import Classification, Regression, select
 from bayesgp.posterior import Form
@@ -92,6 +93,8 @@ def rvm(
         raise UnsupportedError("rvm serves models.gaussian, models.logistic and models.softmax.")
     if noise is not None and not isinstance(noise, Real):
         raise InputError(f"The noise of rvm must be a number or None, and is {noise!r}.")
+    if isinstance(kernel, Stationary) and not replace(kernel, amplitude=1.0).is_free:
+        kernel = replace(kernel, amplitude=1.0)  # the precisions make up for any amplitude
     prior = kernels.Linear(1.0) if kernel is None else kernel
     program, inputs, target = bound(model, X, y, seed, kernel=prior, noise=noise)
     (n, C), rows, layout = program.shape, np.reshape(program.X, (program.shape[0], -1)), program.layout
@@ -99,7 +102,7 @@ def rvm(
     if kernel is not None:
         require_memory(32 * n**2, n, "Use machines.sparse_greedy, or approx=bg.Nystrom(500) in bayesgp.fit.")
     with one_blas_thread():
-        if layout.slices.keys() - {"amplitude", "noise"}:  # the precisions make up for any amplitude
+        if layout.slices.keys() - {"noise"}:
             theta, doubts = tuned(program, np.random.default_rng(seed))
         raw = rows if kernel is None else _kernel_columns(program, theta)
         origin = np.r_[raw[0] + np.mean(raw - raw[0], axis=0) if kernel is None else np.zeros(n), 0.0]

@@ -18,14 +18,13 @@ from scipy.special import entr, expit, logit
 
 from bayesgp import models
 from bayesgp.approximate.iterative import prior_at
-from bayesgp.covariance import Sites
 from bayesgp.covariance.base import check_count
 from bayesgp.errors import InputError
 from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned
 from bayesgp.machines.logit import Logit
-from bayesgp.posterior import Gaussians
+from bayesgp.posterior.expansion import Expansion
 from bayesgp.priors import Hyper
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
@@ -92,7 +91,7 @@ def transduce(
     mean: Hyper = None,
     soft: bool = False,
     balance: float | None = None,
-    restarts: int = 5,
+    restarts: int = 10,
     seed: int = 0,
 ) -> TransductiveFit:
     """The joint mode of t and the missing labels, for two classes. It predicts by plugging in, as `MAP` does.
@@ -130,8 +129,8 @@ def transduce(
             cooler = TEMPERATURES[rng.integers(len(TEMPERATURES) // 2) :]
             runs.append(_anneal(problem, start + rng.standard_normal(r), n, cooler, share))
     u, problem, trace = max(runs, key=lambda run: run.trace[-1])
-    form = Gaussians(Sites.through(features @ u[:, None], *problem.derivatives(u)), plug_in=True)
-    labels = np.array(target.labels)[(problem.targets[n:, 0] > 0.5).astype(int)]
+    form, codes = Expansion(problem.derivatives(u)[0], None, plug_in=True), (problem.targets[:, 0] > 0.5).astype(int)
+    program, labels = program.replace(y=codes), np.array(target.labels)[codes[n:]]
     warn(doubts)
     outcome = outcome_of(program, theta, form, doubts, objectives=[run.trace[-1] for run in runs])
     settings = {"soft": soft, "balance": share, "restarts": restarts}
