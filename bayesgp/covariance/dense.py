@@ -41,7 +41,10 @@ class DenseCovariance(Covariance):
     def floor(self) -> Array:
         """The least noise variance at which K + D can be factorised, shape (n,). Larger noise needs no jitter."""
         diagonal = self.kernel.diagonal(self.X)
-        return algebra.jittered(diagonal, max(1e-13, 2e-15 * len(self.X))) - diagonal
+        relative = max(1e-13, 2e-15 * len(self.X))
+        if self.approx.nullity:  # the same for every row, so that it can be taken out of the determinant
+            return jnp.full(len(self.X), 100 * relative * jnp.mean(diagonal))
+        return algebra.jittered(diagonal, relative) - diagonal
 
     def noisy(self, variance: Array) -> Array:
         """K + D."""

@@ -20,6 +20,7 @@ from bayesgp.sampling.target import Target
 
 ISLANDS = 10
 KEEP = 0.8  # the share of the effective sample size that each step in λ keeps
+MAX_STEP = 0.25  # in λ, so that the moves can reach tails that the weights do not show
 MAX_STAGES = 200
 SLICES = 6  # moves of z after each move of θ
 
@@ -73,8 +74,8 @@ def _next_stage(excess: Array, room: Array, keys: Array) -> tuple[Array, Array]:
 
 def temper(start: Pilot, particles: int, rounds: int, rng: np.random.Generator, bar: tqdm) -> Cloud:
     """Run to λ = 1, with `rounds` moves of θ for each particle at each stage."""
-    target, proposal = start.target, Student(start.proposal.centre, 1.1 * start.proposal.root)
-    size, d = particles // ISLANDS, target.program.size
+    target, size, d = start.target, particles // ISLANDS, start.target.program.size
+    proposal = Student(start.proposal.centre, (1 + max(d, 1) ** -0.5) * start.proposal.root)  # wide, to cover shoulders
     total, constant = size * ISLANDS, proposal.log_density(proposal.centre)
 
     def rejuvenate(s: Array, z: Array, heat: float, reach: float, count: int) -> dict[str, Array]:
@@ -88,7 +89,7 @@ def temper(start: Pilot, particles: int, rounds: int, rng: np.random.Generator, 
     )
     while heat < 1 and stages < MAX_STAGES:
         excess = np.maximum(np.nan_to_num(cloud["excess"] - constant, nan=-np.inf), -1e300).reshape(ISLANDS, size)
-        step, chosen = _next_stage(excess, np.array(1 - heat), random_key(rng, ISLANDS))
+        step, chosen = _next_stage(excess, np.array(min(1 - heat, MAX_STEP)), random_key(rng, ISLANDS))
         log_evidence += logsumexp(step * excess, axis=1) - np.log(size)
         heat, stages = 1.0 if heat + step > 1 - 1e-12 else heat + float(step), stages + 1
         chosen = (chosen + size * np.arange(ISLANDS)[:, None]).ravel()

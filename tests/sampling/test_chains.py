@@ -82,8 +82,8 @@ def test_arviz_gets_named_dimensions_and_statistics():
     assert tree.posterior["t"].dims == tree.posterior_predictive["y"].dims == ("chain", "draw", "row")
     assert {"diverging", "energy", "lp", "step_size", "n_steps"} <= set(tree.sample_stats)
     assert np.array_equal(tree.observed_data["y"], Y)
-    assert fit.diagnostics.max_rhat == pytest.approx(max(v.max() for v in rhat(tree).values()), abs=1e-3)
-    assert fit.diagnostics.min_ess_bulk == pytest.approx(min(v.min() for v in ess(tree).values()))
+    assert fit.diagnostics.max_rhat == pytest.approx(max(v.values.max() for v in rhat(tree).values()), abs=1e-3)
+    assert fit.diagnostics.min_ess_bulk == pytest.approx(min(v.values.min() for v in ess(tree).values()))
 
 
 def test_independent_draws_get_no_rhat():
