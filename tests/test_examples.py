@@ -1,0 +1,50 @@
+"""The manual's examples and the notebooks run. Select them with -m examples."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.examples
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_page_runs(page, tmp_path):
+    script = tmp_path / "example.py"
+    script.write_text("\n".join(blocks(page)), encoding="utf-8")
+    subprocess.run([sys.executable, script], cwd=tmp_path, env=os.environ | {"MPLBACKEND": "Agg"}, check=True)
+
+
+@pytest.mark.examples
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebook_runs(path, tmp_path, monkeypatch):
+    import nbclient
+    import nbformat
+
+    monkeypatch.setenv("BAYESGP_QUICK", "1")
+    notebook = nbformat.read(path, 4)
+    assert any(cell.get("outputs") for cell in notebook.cells), "commit the notebook with its outputs"
+    nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": str(tmp_path)}}).execute()
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("*/README.md")], ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_follows_the_docstrings():
+    from docs import build_reference
+
+    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == build_reference.render(), (
+        "run python docs/build_reference.py"
+    )
