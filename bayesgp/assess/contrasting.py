@@ -66,8 +66,8 @@ class Contrast:
     @property
     def verdict(self) -> str:
         """All of it in one sentence."""
-        caution = "With a fit that is doubtful, " * bool(self.doubts)
-        return f"{caution}{self._distance()}{self._decisions()}{self._outcome()}."
+        caution = "; but a fit is doubtful" * bool(self.doubts)
+        return f"{self._distance()}{self._decisions()}{self._outcome()}{caution}."
 
     def _distance(self) -> str:
         (a, b), table = self.names, self.table
@@ -78,7 +78,7 @@ class Contrast:
             return f"{a} and {b} {'differ by no more than Monte Carlo noise' if noisy else 'predict the same'}"
         if "probability gap" in table.index:
             mean, extreme = table.loc["probability gap", ["mean", "extreme"]]
-            return f"{a}'s probabilities differ from those of {b} by {mean:.2g} on average and {extreme:.2g} at most"
+            return f"{a}'s probabilities differ from those of {b} by {mean:.3f} on average and {extreme:.3f} at most"
         words = f"{a}'s predictions lie {table.loc['predictive shift', 'mean']:.2f} sd from those of {b} on average"
         if "predictive sd ratio" not in table.index:
             return words
@@ -98,9 +98,9 @@ class Contrast:
             return ""
         difference, error = self.scores.loc["log score", ["difference", "se"]]
         if self.better:
-            size = f"{abs(difference):.2g} ± {error:.2g}" if np.isfinite(difference) else "an infinite margin"
+            size = _with_error(abs(difference), error) if np.isfinite(difference) else "an infinite margin"
             return f"; {self.better} predicts the held-out rows better, by {size} in log score"
-        size = f" (log score {difference:+.2g} ± {error:.2g})" if 1e-9 < error < np.inf else ""
+        size = f" (difference in log score {_with_error(difference, error)})" if 1e-9 < error < np.inf else ""
         return f"; the held-out rows favour neither{size}"
 
     def plot(self, ax: style.Axes | None = None) -> style.Axes:
@@ -110,7 +110,7 @@ class Contrast:
         if a.ndim == 2:  # of several classes, mark the two that compete
             marked = marked[:, None] & ((a == a.max(axis=1, keepdims=True)) | (b == b.max(axis=1, keepdims=True)))
         checks.agreement(ax, b, a, marked, self._threshold)
-        return style.finish(ax, *(f"{name}: {self._label}" for name in reversed(self.names)))
+        return style.finish(ax, f"{self.names[1]}: {self._label}", f"{self.names[0]}: {self._label}")
 
     def _parts(self) -> list[str | pd.DataFrame]:
         parts = [f"{self.names[0]} against {self.names[1]} at {len(self.rows):,} rows", self.table]
@@ -131,6 +131,12 @@ class Contrast:
             f"<p>{html.escape(p)}</p>" if isinstance(p, str) else p.to_html(float_format=show) for p in self._parts()
         )
         return "".join(parts)
+
+
+def _with_error(value: float, error: float) -> str:
+    """Both to the place of the error's second digit."""
+    places = int(np.clip(1 - np.floor(np.log10(max(error, 1e-9))), 0, 6))
+    return f"{value:.{places}f} ± {error:.{places}f}"
 
 
 def contrast(

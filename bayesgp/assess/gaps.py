@@ -81,7 +81,7 @@ def score_table(a: Forecast, b: Forecast, names: Names, rule: Rule, y: Any) -> p
             means = [scores[name].mean(axis=1) for scores in (first, second)]
             pair = first[name][0], second[name][0]
             difference, error = mean_and_error(np.where(pair[0] == pair[1], 0.0, pair[0] - pair[1]))
-        error = float(np.linalg.norm([error, *map(noise, means)])) if np.isfinite(error) else error
+        error = float(np.hypot(error, np.hypot(noise(means[0]), noise(means[1])))) if np.isfinite(error) else error
         if np.isclose(means[0][0], means[1][0], rtol=1e-12, atol=0) and error < 1e-12 * abs(means[0][0]):
             difference = error = 0.0
         table[name] = [means[0][0], means[1][0], difference, error]

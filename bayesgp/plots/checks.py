@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesgp.plots.style import GREY, INK, Axes, colour, dots, plain
+from bayesgp.plots.style import GREY, INK, MARKERS, Axes, colour, dots, plain
 
 
 def agreement(ax: Axes, x: np.ndarray, y: np.ndarray, marked: np.ndarray, threshold: float | None = None) -> None:
@@ -18,15 +18,27 @@ def agreement(ax: Axes, x: np.ndarray, y: np.ndarray, marked: np.ndarray, thresh
         dots(ax, x[marked], y[marked], color=colour(1), marker="D", label="decision changes")
 
 
+def ratios(ax: Axes, x: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+    """Named ratios at each x, about the line at 1."""
+    ax.axhline(1, color=GREY, linewidth=0.8)
+    for k, (name, each) in enumerate(values.items()):
+        dots(ax, x, each, color=colour(k + 1), marker=MARKERS[k % len(MARKERS)], alpha=0.7, label=plain(name))
+
+
 def reliability(ax: Axes, probs: np.ndarray, happened: np.ndarray, label: str, tint: str) -> None:
-    """How often events happen against their forecast probability, in five bins, with Wilson's 68% intervals."""
+    """How often events happen against their forecast probability, in five bins, with Wilson's 68% intervals.
+
+    A bin with more rows has a larger dot.
+    """
     bins = np.minimum((probs.ravel() * 5).astype(int), 4)
     n = np.bincount(bins)
     forecast, share = (np.bincount(bins, values.ravel())[n > 0] / n[n > 0] for values in (probs, happened))
     n = n[n > 0]
     centre, half = (n * share + 0.5) / (n + 1), np.sqrt(n * share * (1 - share) + 0.25) / (n + 1)
     ax.vlines(forecast, centre - half, centre + half, color=tint, alpha=0.4)
-    ax.plot(forecast, share, "o-", color=tint, markersize=4, linewidth=1.2, label=plain(label))
+    ax.scatter(
+        forecast, share, s=8 + 70 * np.sqrt(n / n.sum()), color=tint, alpha=0.8, linewidths=0, label=plain(label)
+    )
 
 
 def coverage(ax: Axes, levels: np.ndarray, covered: np.ndarray, label: str, tint: str) -> None:
@@ -88,4 +100,4 @@ def replicated_counts(ax: Axes, counts: np.ndarray, replicates: np.ndarray) -> N
     ends = np.quantile(replicates, [0.05, 0.95], axis=0)
     ax.hlines(rows, *ends, color=colour(0), alpha=0.4, linewidth=8, label="90% of replicates")
     ax.plot(counts, rows, "o", color=INK, label="observed")
-    ax.set_xlim(left=0)
+    ax.margins(x=0.2)

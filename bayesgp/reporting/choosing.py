@@ -16,7 +16,8 @@ from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
 
 DEAR = 1e8  # the work beyond which candidates are weighed at their best hyperparameters
-USUAL = {
+CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
+USUAL: dict[str, tuple[str, tuple[Callable[..., Any], ...]]] = {
     "binary": ("has two classes", (model_library.probit,)),
     "classes": ("has several classes", (model_library.softmax,)),
     "count": ("looks like counts", (model_library.poisson, model_library.negative_binomial)),
@@ -27,7 +28,7 @@ Candidates = dict[tuple[str, str], Model]  # by the names of the noise model and
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Models weighed by their evidence. `table` has a row for each, best first, and is empty if none has an evidence."""
+    """Models weighed by their evidence. `table` has a row for each, best first; it is empty without evidences."""
 
     table: pd.DataFrame
     verdict: str = ""
@@ -36,14 +37,15 @@ class Choice:
 
     @classmethod
     def among(cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False) -> "Choice":
-        """With `widen`, the table also has each model's weight under priors that are twice as wide."""
+        """With `widen`, the table also has the contenders' weights under priors that are twice as wide."""
         comparison = compare(fits)
         table = comparison.evidence_table[["evidence", "se", "probability"]].set_axis(["value", "se", "weight"], axis=1)
         for key in ("method", "integrates"):
             table[key] = [getattr(comparison.evidences[name], key) for name in table.index]
         doubts = [f"{name}: {doubt}" for name, found in comparison.evidences.items() for doubt in found.doubts]
-        if widen and len(fits) > 1:
-            wide = comparison.sensitivity()
+        contenders = table.index[table["value"] > table["value"].max() - CONTENDING]
+        if widen and len(contenders) > 1:
+            wide = compare({name: fits[name] for name in contenders}).sensitivity()
             table["weight_under_wider_priors"] = wide["probability"]
             doubts += [f"{name}: its evidence under wider priors is doubtful." for name in wide.index[wide["doubtful"]]]
         return cls(table, comparison.verdict if len(fits) > 1 else "", tuple(notes), tuple(doubts))
@@ -120,7 +122,7 @@ def choose(offered: Candidates, X: Any, y: Any, seed: int, dear: bool, every: bo
 
 
 def _name(key: tuple[str, str]) -> str:
-    return ", ".join(filter(None, key))
+    return f"{key[0]} ({key[1]})" if key[1] else key[0]
 
 
 def _fit_cheaply(models: dict[str, Model], X: Any, y: Any, hyper: str, seed: int) -> list[Fit]:

@@ -53,6 +53,17 @@ def agreement(study: Study) -> list[Picture]:
     return [_picture(" against ".join(found.names), found.plot(_axes(3.6, 3.3))) for found in study.contrasts.values()]
 
 
+def spreads(study: Study) -> list[Picture]:
+    """Each fit's predictive sd over the reference's, row by row."""
+    ratios = {name: found.rows.get("predictive sd ratio") for name, found in study.contrasts.items()}
+    if not ratios or any(each is None for each in ratios.values()):
+        return []
+    ax, centre = _axes(4.4, 3.0), study.rule.point(study.forecasts[study.reference])
+    checks.ratios(ax, centre, ratios)
+    style.finish(ax, f"{study.reference}: predicted {study.fit._target.name}", f"sd over that of {study.reference}")
+    return [_picture("Width of the predictions", ax)]
+
+
 def _draws(fit: Fit) -> Any:
     return summary.flat_values(fit._program, fit._outcome.mixture.theta)
 
@@ -67,7 +78,7 @@ def hyperparameters(study: Study) -> list[Picture]:
     for site, values in list(_draws(study.fit).items())[:MOST_HYPERPARAMETERS]:
         sharing: dict[float, list[str]] = {}
         for name in (name for name in points if site in points[name]):
-            sharing.setdefault(points[name][site], []).append(name)
+            sharing.setdefault(float(f"{points[name][site]:.4g}"), []).append(name)
         ax, marks = _axes(3.4, 2.1), {", ".join(names): value for value, names in sharing.items()}
         checks.marked_density(ax, values.to_numpy(), mixture.weights, marks)
         pictures.append(_picture(site, style.finish(ax)))

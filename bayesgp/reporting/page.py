@@ -10,6 +10,7 @@ from bayesgp.posterior import Fit
 from bayesgp.reporting import figures, record
 from bayesgp.reporting.study import Study
 
+GAUSSIANS = {"Laplace": "a Gaussian about the mode of t", "EP": "a Gaussian that matches the moments of t"}
 HEADINGS = {
     "value": "log evidence",
     "weight": "probability",
@@ -27,6 +28,7 @@ def number(value: Any) -> str:
         return "yes" if value else "no"
     if not isinstance(value, float | np.floating):
         return str(value)
+    value = float(value)
     if not math.isfinite(value):
         return "–" if math.isnan(value) else "∞" if value > 0 else "-∞"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}" if value else "0"
@@ -46,13 +48,14 @@ def _describe(fit: Fit) -> str:
         return "averages over t and the hyperparameters"
     if "hyper" not in fit.settings:
         return "a kernel machine"
+    gaussian = GAUSSIANS.get(fit.method, "a Gaussian over t")
     exact = fit._program.layout.family == "normal" and not fit.settings.get("mean_field")
-    of_t = "the mode of t" if outcome.mixture.form.plug_in else "t exactly" if exact else "a Gaussian over t"
+    of_t = "the mode of t" if outcome.mixture.form.plug_in else "t exactly" if exact else gaussian
     return f"{of_t}, {'averaged over the' if len(outcome.mixture) > 1 else 'at one set of'} hyperparameters"
 
 
 def _scoreboard(study: Study) -> pd.DataFrame:
-    table = study.scores.astype(object)
+    table = _formatted(study.scores, {"log score": "{:.3f}"})
     if study.held_out and study.contrasts:
         scores = {name: found.scores for name, found in study.contrasts.items() if found.scores is not None}
         pairs = {name: each.loc["log score", ["difference", "se"]] for name, each in scores.items()}
@@ -92,12 +95,12 @@ def render(study: Study) -> str:
     tables = {
         "scores": _scoreboard(study),
         "gaps": _gaps(study),
-        "evidence": evidence.drop(columns="integrates", errors="ignore"),
-        "estimates": estimates.drop(columns="prior"),
+        "evidence": evidence.filter(["value", "se", *weights, "method"]),
+        "estimates": estimates.drop(columns="prior").dropna(how="all"),
         "check": _formatted(study.check, {"p_value": "{:.3f}"}),
         "mixing": _formatted(mixing, {"ess_bulk": "{:,.0f}", "ess_tail": "{:,.0f}", "r_hat": "{:.3f}"}),
     }
-    drawn = ("side_by_side", "agreement", "hyperparameters", "relevance", "calibration", "predictive_check")
+    drawn = ("side_by_side", "agreement", "spreads", "hyperparameters", "relevance", "calibration", "predictive_check")
     pictures = {name: getattr(figures, name)(study) for name in drawn}
     pictures["traces"] = figures.traces(study, mixing["ess_bulk"]) if mixing.size else []
 
@@ -125,6 +128,7 @@ def render(study: Study) -> str:
 
 
 def _settings(fit: Fit) -> str:
-    settings = {name: value for name, value in (fit.settings | fit.info).items() if name != "progress"}
+    idle = ("progress", "solver", "iterations", "rank") if fit.settings.get("solver") == "direct" else ("progress",)
+    settings = {name: value for name, value in (fit.settings | fit.info).items() if name not in idle}
     shown = [f"{name}={number(value)}" for name, value in settings.items() if np.isscalar(value)]
     return f"{fit.model!r} by {fit.method}({', '.join(shown)}), seed {fit.seed}"
