@@ -114,6 +114,7 @@ def test_flags_reach_the_model(run, flags, model, target):
         (f"fit {CURED} --out fit.nc --levels no maybe", "'=yes'"),
         (f"fit {CURED} --out fit.nc --encoding klingon", "not a known encoding"),
         ("predict data.csv data.csv --out p.csv", "not a saved fit"),
+        ("predict fit.nc data.csv --out p.xlsx", "written as CSV"),
         ("explain data.csv", "explain"),
     ],
 )

@@ -166,6 +166,8 @@ def fit(flags: Flags) -> None:
 def predict(flags: Flags) -> None:
     """`bayesgp predict`."""
     _check_outputs([flags["out"]], [flags["fit"], flags["data"]])
+    if Path(flags["out"]).suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
+        raise InputError(f"Cannot write {flags['out']}: predictions are written as CSV. Name a .csv file.")
     result = load(flags["fit"])
     loss = names.costs(flags["threshold"], result._target)
     if flags["interval"] is not None and result._target.labels:
