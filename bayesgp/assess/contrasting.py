@@ -78,8 +78,9 @@ class Contrast:
             return f"{a} and {b} {'differ by no more than Monte Carlo noise' if noisy else 'predict the same'}"
         if "probability gap" in table.index:
             mean, extreme = table.loc["probability gap", ["mean", "extreme"]]
-            return f"{a}'s probabilities differ from those of {b} by {mean:.3f} on average and {extreme:.3f} at most"
-        words = f"{a}'s predictions lie {table.loc['predictive shift', 'mean']:.2f} sd from those of {b} on average"
+            return f"The probabilities of {a} and {b} differ by {mean:.3f} on average and {extreme:.3f} at most"
+        shift = table.loc["predictive shift", "mean"]
+        words = f"On average the predictions of {a} lie {shift:.2f} sd from those of {b}"
         if "predictive sd ratio" not in table.index:
             return words
         change = table.loc["predictive sd ratio", "mean"] - 1
