@@ -14,6 +14,7 @@ from bayesgp.runtime import Array, compiled, in_threads
 
 REACH = 12.0  # the search stays within this many prior standard deviations, or as many e-folds if that is more
 STEEP = 0.3  # a gradient, in nats for each prior standard deviation, that no maximum has
+SUBSET = 400  # rows on which the search for a large dense fit begins
 LARGE = 1e9  # n r² C³ beyond which one evaluation is dear enough to search from one start only
 
 
@@ -99,6 +100,8 @@ class Surface(NamedTuple):
     def maxima(self, starts: int | None, rng: np.random.Generator, tolerance: float = 1e-3) -> list[Point]:
         """Distinct local maxima, best first, from the prior's centre and the best of a wide screen around it."""
         d = self.program.size
+        if d and self.is_large and (part := self.program.thinned(SUBSET)) is not None:
+            return [self.refine(self._replace(program=part), starts, rng, tolerance)]
         points = [self.at(np.zeros(d))]
         if d and starts != 1:
             count = (4 if self.is_large else 12) if starts is None else 4 * starts
@@ -118,6 +121,26 @@ class Surface(NamedTuple):
             if not any(_same_hill(top, other) for other in found):
                 found.append(top)
         return sorted(found, key=_merit, reverse=True)
+
+    def refine(self, part: "Surface", starts: int | None, rng: np.random.Generator, tolerance: float) -> Point:
+        """The maximum, by BFGS from the maximum and the curvature on part of the rows, where steps are cheap."""
+        guesses = part.maxima(starts, rng, 0.05)
+        tried = [(self.at(guess.theta), guess) for guess in guesses[:2]]
+        best, guess = max(tried, key=lambda pair: _merit(pair[0]))
+        if best.height == -np.inf:
+            best = self.at(np.zeros(len(best.theta)))
+        values, vectors = np.linalg.eigh(part.covariance(guess))
+        root, origin = vectors * np.sqrt(values * part.program.shape[0] / self.program.shape[0]), best.theta
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best
+            point = self.at(np.clip(origin + root @ x, -self.bound, self.bound), best) if x.any() else best
+            best = max(best, point, key=_merit)
+            return min(-point.height, 1e300), -point.gradient @ root
+
+        options = {"gtol": max(tolerance, 5e-3), "maxiter": 10 + 3 * len(origin), "xrtol": 1e-4}
+        found = minimize(loss, 0 * origin, jac=True, method="BFGS", options=options)
+        return best if found.success else self.climb(best, tolerance, [])
 
     def _slope(self, point: Point) -> float:
         """The steepest gradient that no bound holds back."""

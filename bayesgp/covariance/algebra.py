@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from bayesgp.runtime import Array
+from bayesgp.runtime import Array, with_gradient
 
 JITTER = 1e-10  # added to each diagonal entry, relative to it, before a kernel matrix is factorised
 LOG_2PI = float(np.log(2 * np.pi))
@@ -15,7 +15,8 @@ LOG_2PI = float(np.log(2 * np.pi))
 
 def cholesky(A: Array) -> Array:
     """The lower factor L of A = LLᵀ, from A's lower triangle. NaN if A is not positive definite."""
-    return jax.lax.linalg.cholesky(A, symmetrize_input=False)
+    symmetric = jnp.tril(A) + jnp.tril(A, -1).mT  # JAX's derivative reads both triangles
+    return jax.lax.linalg.cholesky(with_gradient(A, symmetric), symmetrize_input=False)
 
 
 def with_diagonal(A: Array, diagonal: Array) -> Array:

@@ -18,7 +18,7 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro.primitives import Messenger
 
-from bayesgp.covariance import Approx, Covariance
+from bayesgp.covariance import Approx, Covariance, Dense
 from bayesgp.data.messages import refuse
 from bayesgp.noise import Binary
 from bayesgp.priors import Record, recording
@@ -139,6 +139,14 @@ class Program(eqx.Module):
 
     def replace(self, **changes: Any) -> "Program":
         return dataclasses.replace(self, **changes)
+
+    def thinned(self, count: int) -> "Program | None":
+        """The program on a random `count` of the rows; None if that is no saving, or would change the model."""
+        layout = self.layout
+        if len(self.X) < 2 * count or layout.unpredictable or layout.noise_free or not isinstance(self.approx[0], Dense):
+            return None
+        rows, layout = np.random.default_rng(0).permutation(len(self.X))[:count], dataclasses.replace(layout, width=count)
+        return self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows], layout=layout)
 
     def record(self) -> Record:
         return Record(self.layout.names, self.layout.owners, dict(self.defaults))

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import bayesgp as bg
-from bayesgp import datasets, kernels, models
+from bayesgp import datasets, inference, kernels, models
 from bayesgp.posterior import adapter
+from bayesgp.runtime import compiled
 from bayesgp.sampling import chains, diagnosis
+from bayesgp.sampling.pilot import pilot
 from tests import oracle
 
 MODEL, X, Y, X_NEW, _ = oracle.problem("poisson")
@@ -120,3 +122,12 @@ def test_defaults_converge_on_real_data(table, target, model):
     assert found.max_rhat < 1.01
     assert found.min_ess_bulk > 400
     assert found.divergences == 0
+
+
+def test_the_joint_gradient_is_right_where_products_go_by_blocks():
+    x = np.linspace(0, 3, 70)
+    target = pilot(inference.prepare(MODEL, x, np.round(3 + 2 * np.sin(3 * x)))[0]).target
+    z, theta = np.random.default_rng(0).normal(size=70), np.array([-0.8, 0.3])
+    at = compiled(jax.value_and_grad(lambda theta: target.log_density(target.frame(theta), z)))
+    differences = [(at(theta + step)[0] - at(theta - step)[0]) / 2e-3 for step in 1e-3 * np.eye(2)]
+    assert at(theta)[1] == pytest.approx(differences, abs=0.01)
