@@ -105,7 +105,9 @@ def rvm(
         if layout.slices.keys() - {"noise"}:
             theta, doubts = tuned(program, np.random.default_rng(seed))
         raw = rows if kernel is None else _kernel_columns(program, theta)
-        origin = np.r_[raw[0] + np.mean(raw - raw[0], axis=0) if kernel is None else np.zeros(n), 0.0]
+        centre = raw[0] + np.mean(raw - raw[0], axis=0)
+        # The columns of a wide kernel are nearly the bias, so that none gains alone until it is centred.
+        origin = np.r_[centre * (kernel is None or np.all(np.std(raw, axis=0) < 0.25 * np.abs(centre))), 0.0]
         basis = np.c_[raw, np.ones(n)] - origin
         usable = np.sort(np.unique(basis, axis=1, return_index=True)[1])  # repeats would share one weight
         usable = usable[np.any(basis[:, usable], axis=0)]
