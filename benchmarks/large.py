@@ -54,8 +54,12 @@ def _rmse(predicted: np.ndarray, seen: pd.Series) -> float:
 
 
 def diamonds(data: Path, share: float) -> Record:
-    """Log price from the nine other columns, at rank 500 with the default kernel and priors. Grades count as ranks."""
-    table = pd.read_csv(data / "diamonds.csv").assign(price=lambda table: np.log(table.price))
+    """Log price at rank 500, with the default kernel and priors, from log carat, depth, table and the grades as ranks.
+
+    The three lengths are left out: they repeat the weight, and hold zeros and slips of a decimal point.
+    """
+    table = pd.read_csv(data / "diamonds.csv").drop(columns=["x", "y", "z"])
+    table = table.assign(price=np.log(table.price), carat=np.log(table.carat))
     table = table.assign(**{name: table[name].map(order.index) for name, order in GRADES.items()})
     return _regress(bg.Model(models.gaussian, approx=bg.Nystrom(500)), *_split(table, share), "price")
 

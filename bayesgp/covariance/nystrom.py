@@ -64,6 +64,7 @@ class Nystrom(Approx):
 
     def __check_init__(self) -> None:
         check_count("rank", self.rank)
+        check_count("seed", self.seed, least=0)
         if self.select not in ("random", "pivoted", "greedy"):
             raise InputError(f"select must be 'random', 'pivoted' or 'greedy', and is {self.select!r}.")
 

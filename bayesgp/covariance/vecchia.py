@@ -150,6 +150,7 @@ class Vecchia(Approx):
 
     def __check_init__(self) -> None:
         check_count("neighbours", self.neighbours)
+        check_count("seed", self.seed, least=0)
         if self.neighbours > MAX_NEIGHBOURS:
             raise InputError(f"neighbours may be at most {MAX_NEIGHBOURS}, and is {self.neighbours}.")
 

@@ -107,8 +107,6 @@ def transduce(
     if balance is not None and not (isinstance(balance, float) and 0 < balance < 1):
         raise InputError(f"balance must lie strictly between 0 and 1, and is {balance!r}.")
     known, inputs, target = bound(models.logistic, X, y, seed, kernel=kernel, mean=mean)
-    if np.ptp(known.y) == 0:
-        raise InputError("transduce needs a labelled row of each class.")
     extra, n, rng = inputs.encode(unlabelled), known.shape[0], np.random.default_rng(seed)
     program = known.replace(
         X=np.r_[known.X, extra[:, 0] if inputs.flat else extra],

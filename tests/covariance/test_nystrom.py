@@ -1,0 +1,125 @@
+import warnings
+
+import numpy as np
+import pytest
+
+import bayesgp as bg
+from bayesgp import kernels, models
+from tests.machines import by_hand
+from tests.machines.by_hand import FIXED, LABELS, NEW, NOISE, X, Y, rbf
+
+pytestmark = pytest.mark.filterwarnings("ignore:Nystrom.*misses")
+
+
+def regress(rank, select="greedy", seed=0):
+    return bg.fit(
+        bg.Model(models.gaussian, **FIXED, noise=NOISE, approx=bg.Nystrom(rank, select, seed)), X, Y, bg.Exact()
+    )
+
+
+@pytest.mark.parametrize("select", ["random", "pivoted", "greedy"])
+def test_each_selection_converges_to_the_dense_answer(select):
+    errors = [by_hand.distance(regress(rank, select)) for rank in (10, 30, 100)]
+    assert errors == sorted(errors, reverse=True)
+    assert errors[-1] < 1e-6
+
+
+def test_a_low_rank_matches_the_formulas_of_its_subset():
+    fit = regress(10)
+    Z = X[fit._program.approx[0].subset]
+
+    def projected(A, B):
+        return rbf(A, Z) @ np.linalg.solve(rbf(Z, Z), rbf(Z, B))
+
+    mean, covariance = by_hand.regression(kernel=projected)
+    latent = fit.predict(NEW).latent
+    np.testing.assert_allclose(latent.mean, mean, atol=1e-7)
+    np.testing.assert_allclose(latent.sd**2, np.diag(covariance + rbf(NEW, NEW) - projected(NEW, NEW)), atol=1e-7)
+    assert bg.evidence(fit).value == pytest.approx(by_hand.log_evidence(kernel=projected), abs=1e-5)
+    assert fit.info["missed_variance"] == pytest.approx(1 - np.trace(projected(X, X)) / np.trace(rbf(X, X)))
+
+
+def test_greedy_misses_less_than_random_and_pivoting_takes_the_most_uncertain_row():
+    greedy, random = ([regress(10, s, seed).info["missed_variance"] for seed in range(2)] for s in ("greedy", "random"))
+    assert max(greedy) < min(random)
+    subset = regress(10, "pivoted")._program.approx[0].subset
+    left = np.diag(by_hand.regression(X[subset[:9]], np.zeros(9), X, noise=0)[1])
+    assert subset[9] == np.argmax(left)
+
+
+def test_a_low_rank_warns_and_an_ample_one_does_not():
+    with pytest.warns(bg.ConvergenceWarning, match="rank is too low"):
+        regress(10)
+    assert not regress(100).diagnostics.doubts
+
+
+def test_a_rank_that_hides_behind_learnt_noise_warns():
+    x = np.linspace(0, 1, 300)
+    y = 3 * x + 0.4 * np.sin(60 * x) + 0.05 * np.random.default_rng(0).standard_normal(300)
+    model = bg.Model(models.gaussian, kernel=kernels.Matern52(), approx=bg.Nystrom(8))
+    with pytest.warns(bg.ConvergenceWarning, match="rank is too low"):
+        fit = bg.fit(model, x, y, bg.Exact())
+    assert fit.summary().estimate["noise"] > 0.2
+
+
+def test_a_classifier_of_full_rank_is_the_dense_one():
+    fit = bg.fit(bg.Model(models.logistic, **FIXED, approx=bg.Nystrom(60)), X, LABELS, bg.Laplace())
+    latent = fit.predict(NEW).latent
+    np.testing.assert_allclose([latent.mean, latent.sd**2], by_hand.logistic(), atol=1e-6)
+
+
+@pytest.mark.parametrize("model", [models.gaussian, models.logistic])
+def test_no_array_is_n_by_n(model):
+    x = np.linspace(0, 1, 5000)
+    assert by_hand.largest_array(bg.Model(model, approx=bg.Nystrom(20)), x, 1.0 * (x > 0.5)) <= 5000 * 40
+
+
+def test_a_dense_fit_too_large_for_memory_is_refused():
+    x = np.linspace(0, 1, 1_000_000)
+    with pytest.raises(bg.InputError, match=r"1,000,000 rows needs about .* GB.*approx=bg\.Nystrom"):
+        bg.fit(models.gaussian, x, x)
+
+
+@pytest.mark.parametrize("arguments", [(0,), (2.5,), (5, "best"), (5, "random", -1)])
+def test_bad_arguments_are_refused(arguments):
+    with pytest.raises(bg.InputError):
+        bg.Nystrom(*arguments)
+
+
+SHORT = {"chains": 2, "warmup": 100, "draws": 600, "progress": False}
+TARGETS = dict.fromkeys(["gaussian", "laplacian", "huber", "student_t", "heteroscedastic"], Y)
+TARGETS |= dict.fromkeys(["logistic", "probit", "label_noise", "discriminant"], LABELS)
+TARGETS |= dict.fromkeys(["softmax", "ordinal", "poisson", "negative_binomial"], np.digitize(Y, [-0.5, 0.5]))
+PAIRS = [
+    ("gaussian", bg.NUTS(**SHORT)),
+    ("laplacian", bg.MAP()),
+    ("huber", bg.Variational()),
+    ("student_t", bg.EP()),
+    ("heteroscedastic", bg.Laplace()),
+    ("logistic", bg.NUTS(**SHORT, scheme="joint")),
+    ("probit", bg.Gibbs(**SHORT)),
+    ("label_noise", bg.EP()),
+    ("discriminant", bg.Exact("integrate")),
+    ("softmax", bg.NUTS(**SHORT)),
+    ("ordinal", bg.Laplace()),
+    ("poisson", bg.SMC(progress=False)),
+    ("negative_binomial", bg.MAP()),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "method"), PAIRS, ids=lambda v: v if isinstance(v, str) else type(v).__name__)
+def test_each_model_and_each_method_agrees_with_the_dense_prior(name, method):
+    """A smooth kernel on one column is used up by 14 of the 30 rows."""
+
+    def run(approx):
+        model = bg.Model(getattr(models, name), kernel=kernels.RBF(lengthscale=1.5, amplitude=1.0), approx=approx)
+        with warnings.catch_warnings(action="ignore", category=bg.ConvergenceWarning):
+            fit = bg.fit(model, X[:30, 0], TARGETS[name][:30], method)
+            return fit.predict(NEW[:, 0]).latent, bg.evidence(fit)
+
+    (dense, evidence), (latent, found) = run(None), run(bg.Nystrom(14))
+    sampled = isinstance(method, bg.NUTS | bg.Gibbs | bg.SMC)
+    assert np.all(np.abs(latent.mean - dense.mean) <= (0.4 * dense.sd if sampled else 5e-3))
+    np.testing.assert_allclose(latent.sd, dense.sd, rtol=0.3 if sampled else 0.01)
+    assert found.value == pytest.approx(evidence.value, abs=0.01 + 5 * np.hypot(found.se, evidence.se))
