@@ -46,9 +46,10 @@ def _kernel(program: Program, theta: Array) -> Array:
 def _shortfall(program: Program, theta: Array, form: Form, rows: Array) -> tuple[Array, Array, Array]:
     """How a low-rank prior falls short, judged on some rows.
 
-    The first result has four numbers: the share of the prior variance that it misses; the share that more basis functions would hold; the ratio
-    of that variance to the noise's, which is 1 over the likelihood's curvature; and the share of the r weights that
-    the data determine, tr(I - (I + ΦᵀWΦ)⁻¹) / r. Then come the rows' inputs, and the slopes of their log likelihoods.
+    The first result has four numbers: the share of the prior variance that it misses; the share that more basis
+    functions would hold; the ratio of that variance to the noise's, which is 1 over the likelihood's curvature; and the
+    share of the r weights that the data determine, tr(I - (I + ΦᵀWΦ)⁻¹) / r. Then come the rows' inputs, and the slopes
+    of their log likelihoods.
     """
     covariances, (n, C), r = program.covariances(theta), program.shape, program.layout.width
     f = jnp.zeros((n, C)).at[rows].set(form.predictor(program, theta)(covariances[0].X[rows]).mean)

@@ -46,8 +46,9 @@ class HilbertCovariance(Covariance):
             return term.amplitude * term.basis(term.select(X))
         if not isinstance(term, Stationary) or term.smoothness is None or len(term.columns) > 3:
             raise UnsupportedError(
-                f"Hilbert serves sums of RBF, Matérn and Laplacian kernels on up to 3 columns, with Linear and Constant "
-                f"terms, and this kernel has a {type(term).__name__} term on {X.shape[1]}. Use approx=Nystrom(rank)."
+                "Hilbert serves sums of RBF, Matérn and Laplacian kernels on up to 3 columns, with Linear and "
+                f"Constant terms. This kernel has a {type(term).__name__} term on {X.shape[1]} columns. "
+                "Use approx=Nystrom(rank)."
             )
         d = len(term.columns)
         size = times * (self.approx.size or DEFAULT_SIZE[d])

@@ -58,7 +58,7 @@ def _kernel_columns(program: Program, theta: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RelevanceFit(Machine):
-    """`relevance_vectors` holds the positions of the training rows that are kept, or without a kernel of the columns."""
+    """`relevance_vectors` holds the positions of the rows that are kept, or without a kernel of the columns."""
 
     relevance_vectors: np.ndarray
     _weights: pd.DataFrame

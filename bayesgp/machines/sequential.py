@@ -95,7 +95,7 @@ class Sparse(NamedTuple):
 
 
 def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    """Each weight's best prior variance 1/α when the others are held, and the gain in log evidence from moving there."""
+    """Each weight's best prior variance 1/α with the others held, and what moving there adds to the log evidence."""
     s, q, own = found.sparsity.copy(), found.quality.copy(), np.sum(found.root**2, axis=1)
     s[active], q[active] = 1 / own - 1 / variance[active], found.mean / own
     spanned = s <= 1e-10 * found.length + 1e-300  # by the others, to within rounding
