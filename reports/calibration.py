@@ -2,10 +2,12 @@
 
 python reports/calibration.py    # writes reports/calibration.md, and ranks and figures in reports/calibration/
 
-A run whose ranks are there already is not repeated: delete its file to run it again.
+A run whose ranks are there already is not repeated: delete its file to run it again. With --stored nothing is
+simulated, and the page marks the runs that are missing.
 """
 
 import json
+import sys
 import zlib
 from pathlib import Path
 
@@ -40,7 +42,8 @@ posterior standard deviation, and not much less.
 |---|---|---|---|---|---|---|
 {rows}
 
-Each result links to its rank ECDF plot. The discriminant is simulated as the normal model that it is, with real y.
+The default scheme, `auto`, is the blocked one for all these models. Each result links to its rank ECDF plot.
+The discriminant is simulated as the normal model that it is, with real y.
 
 ## The test can fail
 
@@ -69,10 +72,12 @@ def calibrated(name: str, model: bg.Model, method: object) -> Calibration:
 
 
 def row(name: str, scheme: str) -> str:
+    if "--stored" in sys.argv and not (FOLDER / f"{name}-{scheme}.json").exists():
+        return f"| `{name}` | {scheme} | 0 | | | | not run |"
     model = bg.Model(getattr(models, name), **({"classes": 3} if name in ("ordinal", "softmax") else {}))
     found = calibrated(f"{name}-{scheme}", model, bg.NUTS(draws=DRAWS, scheme=scheme))
     coverage, result = found.table["coverage_90"], "passed" if found.passed else "FAILED"
-    cells = [f"`{name}`", "default (blocked)" if scheme == "auto" else scheme, len(found.ranks), len(found.table)]
+    cells = [f"`{name}`", scheme, len(found.ranks), len(found.table)]
     cells += [f"{coverage.min():.0%} to {coverage.max():.0%}", f"{found.p_value:.2g}"]
     return f"| {' | '.join(map(str, cells))} | [{result}](calibration/{name}-{scheme}.png) |"
 

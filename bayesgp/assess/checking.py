@@ -13,6 +13,7 @@ from bayesgp.program import Program
 from bayesgp.runtime import Array, compiled, in_batches, random_key
 
 DRAWS, ROWS = 500, 5000  # the most that are looked at
+NEIGHBOURS = 5
 LEVEL = 0.005  # a p-value this close to 0 or 1 fails
 COLUMNS = ["observed", "replicated", "p_value", "passed"]
 
@@ -31,18 +32,19 @@ def _replicate(program: Program, rows: Array, batch: tuple[Array, Array, Array])
 
 
 def _neighbours(X: np.ndarray) -> np.ndarray:
-    """Each row's nearest other row, in standardised columns."""
+    """Each row's nearest other rows, in standardised columns, shape (n, k)."""
     from scipy.spatial import KDTree  # slow to import
 
     X = X.reshape(len(X), -1)
     X = (X - X[0]) / np.where(np.ptp(X, axis=0) > 0, np.std(X - X[0], axis=0), 1.0)
-    first, second = KDTree(X).query(X, 2)[1].T
-    return np.where(first == np.arange(len(X)), second, first)
+    near = KDTree(X).query(X, min(NEIGHBOURS + 1, len(X) - 1))[1]
+    return np.where(near[:, 1:] == np.arange(len(X))[:, None], near[:, :1], near[:, 1:])  # a repeat may come first
 
 
 def _rank_correlation(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     ranks = values.argsort(axis=-1).argsort(axis=-1) - (values.shape[-1] - 1) / 2
-    return np.sum(ranks * ranks[..., neighbours], axis=-1) / np.sum(ranks**2, axis=-1)
+    around = sum(ranks[..., column] for column in neighbours.T) / neighbours.shape[1]
+    return np.sum(ranks * around, axis=-1) / np.sum(ranks**2, axis=-1)
 
 
 def replicates(fit: Fit, rng: np.random.Generator) -> np.ndarray:

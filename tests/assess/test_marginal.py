@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -12,6 +14,7 @@ from tests import oracle
 REAL = oracle.problem("gaussian")
 
 
+@cache
 def fitted(name, method=None, seed=0):
     problem = oracle.problem(name)
     return bg.fit(problem.model, problem.X, problem.y, method, seed=seed)
