@@ -114,9 +114,11 @@ def sparseness(data: Path) -> list[str]:
     def parts(*trains: np.ndarray | pd.Series) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(np.flatnonzero(train), np.flatnonzero(~train)) for train in trains]
 
+    eighty = ShuffleSplit(1, train_size=80, random_state=0).split(crabs)
     thirty = ShuffleSplit(30, test_size=12, random_state=0).split(colon)
     problems = [  # X, y, splits, and the published RVM and SVM
-        ("Crabs, RBF", crabs.loc[:, "FL":], crabs.sex, parts(crabs["index"] <= 20), "0 (4)", "2 (53)"),
+        ("Crabs, RBF, random split", crabs.loc[:, "FL":], crabs.sex, eighty, "0 (4)", "2 (53)"),
+        ("Crabs, RBF, split by index", crabs.loc[:, "FL":], crabs.sex, parts(crabs["index"] <= 20), "0 (4)", "2 (53)"),
         ("Iris, RBF", iris.iloc[:, :4], iris.Species, ten.split(iris, iris.Species), "10 (37)", "5 (124)"),
         ("Glass, RBF", glass.iloc[:, :9], glass.type, parts(*(fold != k for k in set(fold))), "61 (74)", "62 (365)"),
         ("AML/ALL, linear", golub.iloc[:, 3:], golub["class"], parts(golub.split == "train"), "5 (3)", "3 (31)"),
@@ -159,7 +161,7 @@ Test error, with ± the standard deviation over {repeats} repeats.
   each machine from √d times ½, 1, 2, 4 and 8, for d columns. The folds and this grid are ours.
 - A classifying SVM takes C from 0.1, 1, 10, 100 and 1,000 by five-fold cross-validation. The bias is not counted as a
   basis function. Our RVM uses the sequential algorithm of Tipping and Faul (2003), which is later than the table and
-  can stop at another local maximum of the evidence.
+  can stop at another local maximum of the evidence. It keeps the better of two starts.
 
 ## Sparseness of the RVM
 
@@ -170,7 +172,8 @@ could not open that paper, so **the protocol below is an assumption**, and the c
 |---|--:|---|---|---|---|
 {second}
 
-- **Splits.** Crabs: sex from the five measurements, 80 rows to train (index ≤ 20) and 120 to test. Iris and yeast: ten
+- **Splits.** Crabs: sex from the five measurements, 80 rows to train and 120 to test, in two ways. The split by index
+  (≤ 20) trains on the smallest crabs of each group, so its test rows lie outside the training data. Iris and yeast: ten
   stratified folds of our own. Glass: Ripley's ten folds. AML/ALL: the standard 38 and 34. Colon: thirty random splits
   into 50 and 12, of our own.
 - **Yeast is another data set:** 186 genes in 3 classes, with missing cells set to the training mean. The published one

@@ -112,12 +112,11 @@ def rvm(
         usable = np.sort(np.unique(basis, axis=1, return_index=True)[1])  # repeats would share one weight
         usable = usable[np.any(basis[:, usable], axis=0)]
         length = np.linalg.norm(basis[:, usable], axis=0)
-        likelihood = _likelihood(program, basis[:, usable] / length, noise)
-        found = select(likelihood)
+        found = select(_likelihood(program, basis[:, usable] / length, noise))
 
     facts = {}
-    if isinstance(likelihood, Regression):
-        facts["noise"] = float(np.sqrt(likelihood.variance))
+    if isinstance(found.noise, Regression):
+        facts["noise"] = float(np.sqrt(found.noise.variance))
         if noise is None:
             where, theta = layout.slices["noise"], theta.copy()
             theta[where] = (np.log(facts["noise"]) - program.centre[where]) / program.scale[where]

@@ -7,6 +7,7 @@ how much of that basis function the others leave open, and how well it fits what
 There are M basis functions of unit length and C outputs. Weight number j C + c is that of function j in output c.
 """
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesgp.machines.logit import Logit
 
 TOLERANCE = 1e-5  # the gain in log evidence at which the search ends
 MAX_STEPS = 20_000
+CROWD = 40  # weights in the second start
 LEAST_NOISE = 1e-4  # of the spread of y
 
 
@@ -27,6 +29,7 @@ class Posterior(NamedTuple):
     sparsity: np.ndarray  # s, (M C,)
     quality: np.ndarray  # q, (M C,)
     length: np.ndarray  # s when no weight is active, (M C,)
+    height: float  # the log likelihood at the mean, less ½ Σ α w², up to a constant
 
 
 def _inverse_root(H: np.ndarray) -> np.ndarray:
@@ -41,7 +44,7 @@ class Regression:
     def __init__(self, basis: np.ndarray, y: np.ndarray, noise: float | None) -> None:
         self.basis, self.y, self.projected = basis, y, y @ basis
         self.learns, self.variance = noise is None, 0.1 * np.mean(y**2) if noise is None else noise**2
-        self.floor = LEAST_NOISE**2 * np.mean(y**2)
+        self.floor, self.broad = LEAST_NOISE**2 * np.mean(y**2), 10 * y @ y
         self._gram: dict[int, np.ndarray] = {}
 
     def posterior(self, active: np.ndarray, precision: np.ndarray, start: np.ndarray) -> Posterior:
@@ -51,7 +54,9 @@ class Regression:
         mean = root @ (self.projected[active] @ root) / self.variance
         length = np.full(len(self.projected), 1 / self.variance)
         sparsity = length - np.sum((root.T @ gram) ** 2, axis=0)
-        return Posterior(mean, root, sparsity, self.projected / self.variance - mean @ gram, length)
+        misfit = np.sum((self.y - self.basis[:, active] @ mean) ** 2) / self.variance
+        height = -0.5 * (misfit + precision @ mean**2 + len(self.y) * np.log(self.variance))
+        return Posterior(mean, root, sparsity, self.projected / self.variance - mean @ gram, length, height)
 
     def update(self, active: np.ndarray, precision: np.ndarray, found: Posterior) -> bool:
         """Re-estimate the noise variance, and say whether it has settled. Tipping (2001), equation 18."""
@@ -70,6 +75,7 @@ class Classification:
 
     def __init__(self, basis: np.ndarray, targets: np.ndarray) -> None:
         self.basis, self.squared, self.targets, self.outputs = basis, basis**2, targets, targets.shape[1]
+        self.broad = 1e3 * len(basis)
 
     def posterior(self, active: np.ndarray, precision: np.ndarray, start: np.ndarray) -> Posterior:
         functions, outputs = np.divmod(active, self.outputs)
@@ -79,7 +85,8 @@ class Classification:
         root, length = _inverse_root(logit.hessian(W)), self.squared.T @ np.diagonal(W, axis1=1, axis2=2)
         explained = [self.basis.T @ ((W[:, c, outputs] * logit.design) @ root) for c in range(self.outputs)]
         sparsity = length - np.sum(np.square(explained), axis=2).T
-        return Posterior(mean, root, sparsity.ravel(), (self.basis.T @ gradient).ravel(), length.ravel())
+        quality = self.basis.T @ gradient
+        return Posterior(mean, root, sparsity.ravel(), quality.ravel(), length.ravel(), logit.height(mean))
 
     def update(self, active: np.ndarray, precision: np.ndarray, found: Posterior) -> bool:
         return True
@@ -92,6 +99,12 @@ class Sparse(NamedTuple):
     precision: np.ndarray
     posterior: Posterior
     converged: bool
+    noise: Regression | Classification
+
+    @property
+    def log_evidence(self) -> float:
+        """Up to a constant."""
+        return self.posterior.height + np.sum(np.log(np.diag(self.posterior.root) * np.sqrt(self.precision)))
 
 
 def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tuple[np.ndarray, np.ndarray]:
@@ -109,13 +122,24 @@ def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tu
 
 
 def select(noise: Regression | Classification) -> Sparse:
-    """Climb the evidence from the empty model.
+    """The better of two climbs: from the empty model, and from a crowd of weights with broad priors.
+
+    The first can stop at once where the functions are so alike that only their differences fit y.
+    """
+    (n, M), C = noise.basis.shape, noise.outputs
+    empty, crowd = np.zeros((2, M, C))
+    crowd[np.linspace(0, M - 1, max(1, min(CROWD, n // 4) // C)).astype(int)] = noise.broad
+    climbs = [_climb(copy.copy(noise), start.ravel()) for start in (empty, crowd)]
+    return climbs[int(climbs[1].converged and climbs[1].log_evidence > climbs[0].log_evidence + 0.01)]
+
+
+def _climb(noise: Regression | Classification, variance: np.ndarray) -> Sparse:
+    """The nearest maximum of the evidence, from these prior variances.
 
     The Laplace approximation moves with every step, so a classifier's steps can go round in circles. There a weight
     whose step undoes its last one goes half as far from then on, and one that has been dropped five times stays out.
     """
-    size = noise.basis.shape[1] * noise.outputs
-    variance, weights, last, drops, pace = *np.zeros((4, size)), np.ones(size)
+    (weights, last, drops), pace = np.zeros((3, len(variance))), np.ones(len(variance))
     for steps in range(MAX_STEPS + 1):
         active = np.flatnonzero(variance)
         found = noise.posterior(active, 1 / variance[active], weights[active])
@@ -135,4 +159,4 @@ def select(noise: Regression | Classification) -> Sparse:
         elif gain[k] >= TOLERANCE:
             drops[k] += not noise.exact and not best[k]
             variance[k], weights[k], last[k], pace[k] = best[k], 0.0, 0.0, 1.0
-    return Sparse(active, 1 / variance[active], found, converged)
+    return Sparse(active, 1 / variance[active], found, converged, noise)

@@ -111,6 +111,13 @@ def test_ripleys_data_need_few_vectors():
     assert np.mean(fit.predict(test).decide() != test.yc) < 0.105
 
 
+def test_classes_that_no_single_function_separates():
+    crabs = datasets.load("crabs")
+    train, test = crabs[::2], crabs[1::2]
+    fit = machines.rvm(train.loc[:, "FL":], train.sex, kernels.RBF(lengthscale=30.0))
+    assert np.mean(fit.predict(test).decide() != test.sex) < 0.1
+
+
 def test_7129_features_on_38_rows(shared):
     table = pd.read_csv(shared / "data/golub_leukaemia.csv").drop(columns=["sample", "split"])
     fit = machines.rvm(table[:38].drop(columns="class"), table["class"][:38], kernel=None)
