@@ -76,7 +76,9 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
     def update(state: _State) -> _State:
         sweep = look(state.sites, jnp.where(state.sweeps < PATIENCE, settings.floor, POSITIVE))
         proper = ~jnp.isnan(sweep.mismatch)
-        sweeps = jnp.where(proper | (state.sweeps >= PATIENCE), state.sweeps + 1, jnp.minimum(state.sweeps + 15, PATIENCE))
+        sweeps = jnp.where(
+            proper | (state.sweeps >= PATIENCE), state.sweeps + 1, jnp.minimum(state.sweeps + 15, PATIENCE)
+        )
         faster = jnp.minimum(1.1 * state.damping, settings.damping)
         damping = jnp.where(sweep.mismatch < state.mismatch, faster, jnp.maximum(0.7 * state.damping, 0.1))
 

@@ -143,9 +143,17 @@ class Program(eqx.Module):
     def thinned(self, count: int) -> "Program | None":
         """The program on a random `count` of the rows; None if that is no saving, or would change the model."""
         layout = self.layout
-        if len(self.X) < 2 * count or layout.unpredictable or layout.noise_free or not isinstance(self.approx[0], Dense):
+        if (
+            len(self.X) < 2 * count
+            or layout.unpredictable
+            or layout.noise_free
+            or not isinstance(self.approx[0], Dense)
+        ):
             return None
-        rows, layout = np.random.default_rng(0).permutation(len(self.X))[:count], dataclasses.replace(layout, width=count)
+        rows, layout = (
+            np.random.default_rng(0).permutation(len(self.X))[:count],
+            dataclasses.replace(layout, width=count),
+        )
         return self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows], layout=layout)
 
     def record(self) -> Record:

@@ -15,6 +15,7 @@ from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, Noise, Tuning, advanc
 REACHES = np.array([1.0, 0.85, 0.65, 0.45, 0.3, 0.15])  # the β that warm-up chooses among
 WINDOWS = np.array([0, 0.1, 0.35, 0.75, 1.0])  # of warm-up; the tuning is renewed between them
 WATCHED = 500  # rows whose t is kept and diagnosed, where a low-rank prior has too many to keep all
+MAX_SWEEPS = 10  # in one draw; each is some moves of θ, and then one update of z
 RESTARTS = 3  # the most times that divergences shorten the steps after warm-up
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 
@@ -30,10 +31,10 @@ class Chains:
         n, d = program.shape[0], program.size
         self.watched = np.linspace(0, n - 1, n if n <= max(2 * WATCHED, program.layout.width) else WATCHED).astype(int)
         self.tuning = Tuning(
-            start.proposal, np.ones(size), np.array(min(d, 2 + d // 3)), np.array(accept), np.array(True)
+            start.proposal, np.ones(size), np.array(min(d, 2 + d // 3, MAX_MOVES)), np.array(accept), np.array(True)
         )
         self.shares = np.full(len(REACHES), 1 / len(REACHES))
-        self.restarts = 0
+        self.restarts, self.sweeps = 0, 1
         self.step = (size + d + 1) ** -0.25
         modes = start.proposal.whiten(np.array(start.modes))
         places = [(modes[k % len(modes)] + rng.uniform(-2.5, 2.5, d), rng.standard_normal(size)) for k in range(count)]
@@ -43,14 +44,14 @@ class Chains:
         """Draws that take about a second."""
         (n, C), r = self.target.program.shape, self.target.program.layout.width
         factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
-        return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK))
+        return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK) // self.sweeps) or 1
 
     def _advance(self, k: int, count: int) -> Records:
         rng, d = self.rngs[k], self.target.program.size
         reach = rng.choice(REACHES, (CHUNK, MAX_MOVES + 1), p=self.shares)
         normal = rng.standard_normal((CHUNK, d + self.target.size))
         noise = Noise(Dice.roll(rng, reach, d), normal, random_key(rng, CHUNK, SLICES))
-        arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
+        arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count * self.sweeps), self.watched)
         self.chains[k], records = advance(self.scheme, *arguments)
         self.bar.update(count)
         records["theta"], records["reach"] = self.tuning.proposal.colour(records.pop("s")), reach
@@ -58,7 +59,10 @@ class Chains:
             rates = records.pop("rates")[:, 1:]
             records["stats"]["hyper_acceptance_rate"] = rates.sum(axis=1) / max(1, self.tuning.moves)
             del records["z"], records["reach"]
-        return jax.tree.map(lambda leaf: leaf[:count], records)
+        diverged = records["stats"]["diverging"][: count * self.sweeps].reshape(count, -1).any(axis=1)
+        records = jax.tree.map(lambda leaf: leaf[self.sweeps - 1 :: self.sweeps][:count], records)
+        records["stats"]["diverging"] = diverged
+        return records
 
     def run(self, draws: int, until_divergence: bool = False) -> Records:
         """The next `draws` of every chain, or nothing if they are cut short."""
@@ -117,8 +121,9 @@ class Chains:
         self.shares = np.full(len(REACHES), 0.08 if explore else 0.02)
         self.shares[min(best + 2, len(REACHES) - 1)] += 0.08  # local moves, so that no chain sticks in a tail
         self.shares[best] += 1 - self.shares.sum()
-        moves = np.clip(np.ceil(1.0 / (self.shares @ gain)), 1, MAX_MOVES)
-        self.tuning = self.tuning._replace(moves=np.array(int(moves)))
+        moves = min(np.ceil(1 / (self.shares @ gain)), MAX_MOVES * MAX_SWEEPS)
+        self.sweeps = int(np.ceil(moves / MAX_MOVES))
+        self.tuning = self.tuning._replace(moves=np.array(int(np.ceil(moves / self.sweeps))))
 
     def _tune_shape(self, records: Records, last: bool) -> None:
         """Refit the proposal of θ and the variance of z to the draws."""

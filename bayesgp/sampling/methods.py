@@ -62,7 +62,7 @@ class Markov(Sampler):
         if scheme == "joint" or not program.size:
             del stats["hyper_acceptance_rate"]
         else:
-            facts["hyper_moves"] = int(chains.tuning.moves)
+            facts |= {"sweeps": chains.sweeps, "hyper_moves": int(chains.tuning.moves)}
         watched = [records[name].reshape(self.chains, self.draws, -1) for name in ("theta", "t") if name in records]
         diagnostics = diagnose(np.concatenate(watched, axis=2), int(stats["diverging"].sum()))
         flat = {name: values.reshape(total, *values.shape[2:]) for name, values in records.items()}

@@ -13,7 +13,7 @@ from bayesgp.approximate.student import FREEDOM, Student
 from bayesgp.runtime import Array
 from bayesgp.sampling.target import Frame, Target, log_normal
 
-MAX_MOVES = 32  # of θ, between two updates of z
+MAX_MOVES = 4  # of θ, between two updates of z
 
 
 class Position(NamedTuple):

@@ -40,7 +40,7 @@ class Tuning(NamedTuple):
 
     proposal: Student
     variance: Array  # of z
-    moves: Array  # of θ in each draw
+    moves: Array  # of θ, between two updates of z
     accept: Array  # the acceptance rate that the step size aims at
     adapting: Array
 
