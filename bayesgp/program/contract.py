@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,7 +70,7 @@ def _rows(bad: np.ndarray) -> str:
 
 def _why_not_on_new_rows(program: Program) -> str:
     try:
-        jax.eval_shape(lambda f: _as_if_new(program, f), np.zeros(program.shape))
+        eqx.filter_eval_shape(_as_if_new, program, np.zeros(program.shape))
     except Exception as error:  # the user's own code, which may raise anything
         return f"it fails on other rows with y=None ({type(error).__name__}: {str(error).splitlines()[0][:200]})"
     return ""
