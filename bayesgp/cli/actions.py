@@ -36,7 +36,7 @@ from bayesgp.program.binding import learn_target
 
 Flags = dict[str, Any]
 HOLDOUT, INTERVAL = 0.25, 0.9
-_GUESSES = {
+_GUESSES: dict[str, tuple[Callable[..., Any], str]] = {
     "binary": (models.probit, "has two values"),
     "classes": (models.softmax, "holds classes"),
     "ordinal": (models.ordinal, "holds ordered classes"),
@@ -132,7 +132,7 @@ def report(flags: Flags) -> None:
 
     from bayesgp.reporting import analyse
 
-    chosen = {"models": programs or None, "kernels": kernels or None, "options": data.options, "loss": loss}
+    chosen: Flags = {"models": programs or None, "kernels": kernels or None, "options": data.options, "loss": loss}
     title = f"{y.name} in {Path(flags['data']).name}"
     found = analyse(X, y, X_test, y_test, **chosen, sampler=sampler, seed=flags["seed"], title=title, notes=notes)
     found.save(flags["out"])

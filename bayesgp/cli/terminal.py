@@ -11,7 +11,10 @@ import click
 
 # The library advises in Python. Here the same advice names a flag.
 _FLAGS = [
-    (r"(?:approx=(?:bg\.)?|bg\.)(Nystrom|Hilbert|Vecchia)\((\w*)\)", lambda m: f"--approx {m[1]}:{m[2]}".rstrip(":")),
+    (
+        r"(?:approx=(?:bg\.)?|bg\.|(?<=or ))(Nystrom|Hilbert|Vecchia)\((\w*)\)",
+        lambda m: f"--approx {m[1]}:{m[2]}".rstrip(":"),
+    ),
     (r"\bbg\.(NUTS|SMC|Gibbs|Exact|MAP|Laplace|EP|Variational)\(\)", lambda m: f"--method {m[1]}"),
     (r"(?<= )models\.(gaussian|probit|softmax)\b", lambda m: f"--model {m[1]}"),
     (r"(?<=Use )hyper='(\w+)'", lambda m: f"--hyper {m[1]}"),

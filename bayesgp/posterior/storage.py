@@ -1,5 +1,6 @@
 """A fit to a file and back. docs/saved-format.md describes the file; every later release must read it."""
 
+import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -49,7 +50,7 @@ def save(fit: Fit, path: str | Path) -> None:
     arrays |= {_CHECK + name: value for name, value in fingerprint(program, mixture.theta[0]).items()}
 
     count = outcome.stats["diverging"].size if outcome.chains else 1 if mixture.form.plug_in else DRAWS
-    latent = count * np.prod(program.shape) <= LATENT_NUMBERS
+    latent = count * math.prod(program.shape) <= LATENT_NUMBERS
     tree = export.to_tree(outcome, fit._target, fit.seed, predictive=False, count=DRAWS, latent=latent)
     container.write(path, tree, description, arrays)
 

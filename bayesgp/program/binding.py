@@ -92,9 +92,9 @@ def _layout(sites: list[Site], record: Record) -> Layout:
     if not isinstance(latent["fn"], GaussianProcess) or latent is observed:
         raise InputError(f"The GaussianProcess site {latent['name']!r} must be unobserved, and outside any plate.")
     for site in sites:
-        name, fn = site["name"], site.get("fn")
         if site is latent or site is observed or site["type"] == "deterministic":
             continue
+        name, fn = site["name"], site["fn"]
         if site["type"] == "param" or fn.support.is_discrete:
             raise InputError(f"Site {name!r} must be a numpyro.sample from a continuous prior.")
         hypers.append((name, tuple(dist.biject_to(fn.support).inverse_shape(fn.shape()))))

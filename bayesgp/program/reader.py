@@ -180,8 +180,8 @@ class Program(eqx.Module):
             log_priors[name] = jnp.sum(fn.log_prob(value) * _weight(site)) + jacobian
             return value
 
-        data = (self.X, self.y) if X is None else (X, None)
-        sites = {site["name"]: site for site in run(self.model, *data, record or self.record(), choose)}
+        rows, y = (self.X, self.y) if X is None else (X, None)
+        sites = {site["name"]: site for site in run(self.model, rows, y, record or self.record(), choose)}
         noise = unwrap(sites[layout.observed]["fn"])
         if isinstance(noise, dist.BernoulliLogits):  # whose gradient is wrong at 0, where Newton's method starts
             noise = Binary(noise.logits)
