@@ -49,7 +49,7 @@ class Report:
         lines = [f"{study.title}: {page.subtitle(study)}", "", study.headline]
         lines += [f"  {finding}" for finding in study.findings] + [""]
         if study.held_out:
-            lines += [study.scores.to_string(float_format=page.number, na_rep=""), ""]
+            lines += [study.scores.to_string(formatters={"log score": "{:.3f}".format}, float_format=page.number), ""]
         lines += [f"Model choice: {study.choice.verdict}"] * bool(study.choice.verdict)
         lines += [f"{study.reference}: {repr(study.fit.diagnostics).splitlines()[0]}", *study.skipped.values()]
         return "\n".join(lines + [f"Warning: {doubt}" for doubt in study.doubts])
