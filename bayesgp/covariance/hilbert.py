@@ -92,13 +92,13 @@ class Hilbert(Approx):
         half = self.boundary * np.where(half > 0, half, 1.0)
         used = [j for leaf in kernel.leaves if isinstance(leaf, Stationary) for j in leaf.columns]
         half[np.setdiff1d(np.arange(X.shape[1]), used)] = np.finfo(float).max / 4  # other columns have no walls
-        return dataclasses.replace(self, box=np.stack([middle - half, middle + half]))
+        return dataclasses.replace(self, box=np.stack([middle - half, middle + half]))  # type: ignore[call-arg]
 
     def build(self, kernel: Kernel, X: Array) -> Covariance:
         return HilbertCovariance(kernel, X, self)
 
     def width(self, kernel: Kernel, X: Array) -> int:
-        return len(_first_row(dataclasses.replace(self, box=np.ones((2, X.shape[1]))), kernel, X[:1]))
+        return len(_first_row(dataclasses.replace(self, box=np.ones((2, X.shape[1]))), kernel, X[:1]))  # type: ignore[call-arg]
 
     def outside(self, X: np.ndarray) -> np.ndarray:
         middle, half = self.box.mean(axis=0), (self.box[1] - self.box[0]) / 2

@@ -72,7 +72,7 @@ class Nystrom(Approx):
         rng, rows, rank = np.random.default_rng(self.seed), np.arange(len(X)), self.width(kernel, X)
 
         def propose(left: np.ndarray) -> np.ndarray:
-            return rng.choice(rows, POOL, p=left / left.sum()) if self.select == "greedy" else np.argmax(left)[None]
+            return rng.choice(rows, POOL, p=left / left.sum()) if self.select == "greedy" else np.array([left.argmax()])
 
         def columns(pool: np.ndarray) -> np.ndarray:
             return host_entries(kernel, X, rows, pool)
@@ -82,7 +82,7 @@ class Nystrom(Approx):
             chosen = algebra.pivoted_cholesky(columns, host_diagonal(kernel, X), rank, propose)[1]
         # Once this kernel is used up, random rows fill the subset: a shorter length-scale will need them.
         rest = rng.permutation(np.setdiff1d(rows, chosen))
-        return dataclasses.replace(self, subset=np.r_[chosen, rest][:rank])
+        return dataclasses.replace(self, subset=np.r_[chosen, rest][:rank])  # type: ignore[call-arg]
 
     def build(self, kernel: Kernel, X: Array) -> Covariance:
         return NystromCovariance(kernel, X, self)

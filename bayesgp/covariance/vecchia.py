@@ -164,7 +164,7 @@ class Vecchia(Approx):
             raise InputError("Vecchia needs a kernel with a length-scale. For this one use approx=Nystrom(rank).")
         order = np.random.default_rng(self.seed).permutation(len(X))
         found = earlier_neighbours((X[order] - X[0]) * scale, min(self.neighbours, len(X) - 1))
-        return dataclasses.replace(self, earlier=np.where(found < 0, -1, order[found])[np.argsort(order)], scale=scale)
+        return dataclasses.replace(self, earlier=np.where(found < 0, -1, order[found])[np.argsort(order)], scale=scale)  # type: ignore[call-arg]
 
     def build(self, kernel: Kernel, X: Array) -> Covariance:
         return VecchiaCovariance(kernel, X, self)

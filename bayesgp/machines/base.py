@@ -29,7 +29,8 @@ class Machine(Fit):
 
 def usual_model(y: Any) -> Callable[..., Any]:
     """Logistic for two labels, softmax for more, and normal noise for numbers."""
-    return {"binary": models.logistic, "classes": models.softmax}.get(guess_kind(y), models.gaussian)
+    classifiers: dict[str, Callable[..., Any]] = {"binary": models.logistic, "classes": models.softmax}
+    return classifiers.get(guess_kind(y), models.gaussian)
 
 
 def bound(model: Callable[..., Any], X: Any, y: Any, seed: int, **options: Any) -> tuple[Program, Inputs, Target]:

@@ -104,7 +104,9 @@ class _Panel(NamedTuple):
 
     def at(self, theta: np.ndarray, near: Point | None) -> Point:
         """The sum, whose sites have a first axis over the experts."""
-        starts = [near and near._replace(sites=_take(near.sites, k), mean=None) for k in range(len(self.surfaces))]
+        starts = [
+            near and near._replace(sites=_take(near.sites, k), mean=np.zeros(0)) for k in range(len(self.surfaces))
+        ]
         points = self.parallel(delayed(_consult)(s, theta, start) for s, start in zip(self.surfaces, starts))
         each = jax.tree.map(lambda *leaves: np.stack(leaves), *points)
         totals = (each.height.sum(), each.gradient.sum(axis=0), each.log_evidence.sum())

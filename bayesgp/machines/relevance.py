@@ -47,7 +47,7 @@ class Weights(Form):
 
 def _kernel(program: Program, theta: Array) -> kernels.Kernel:
     """The user's kernel, without the constant that stands for the mean: the bias does that here."""
-    return program.read(theta).gp.kernels[0].left  # type: ignore[attr-defined]
+    return program.read(theta).gp.kernels[0].left  # type: ignore[union-attr]
 
 
 @compiled
@@ -93,12 +93,14 @@ def rvm(
         raise UnsupportedError("rvm serves models.gaussian, models.logistic and models.softmax.")
     if noise is not None and not isinstance(noise, Real):
         raise InputError(f"The noise of rvm must be a number or None, and is {noise!r}.")
-    if isinstance(kernel, Stationary) and not replace(kernel, amplitude=1.0).is_free:
-        kernel = replace(kernel, amplitude=1.0)  # the precisions make up for any amplitude
+    if isinstance(kernel, Stationary):  # the precisions make up for any amplitude
+        unit = replace(kernel, amplitude=1.0)  # type: ignore[call-arg]
+        kernel = kernel if unit.is_free else unit
     prior = kernels.Linear(1.0) if kernel is None else kernel
     program, inputs, target = bound(model, X, y, seed, kernel=prior, noise=noise)
     (n, C), rows, layout = program.shape, np.reshape(program.X, (program.shape[0], -1)), program.layout
-    theta, doubts = np.zeros(program.size), []
+    doubts: list[str] = []
+    theta = np.zeros(program.size)
     if kernel is not None:
         require_memory(32 * n**2, n, "Use machines.sparse_greedy, or approx=bg.Nystrom(500) in bayesgp.fit.")
     with one_blas_thread():
