@@ -4,6 +4,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from arviz_stats.utils import ELPDData
+from scipy import stats
 from scipy.special import logsumexp
 
 import bayesgp as bg
@@ -67,7 +68,6 @@ def slow(*case):
         (bg.Model(models.gaussian, noise=0.3), REAL, bg.MAP(), 1e-8),
         (bg.Model(models.probit), LABELS, bg.Laplace(), 0.03),
         slow(bg.Model(models.discriminant, noise=0.7), LABELS, bg.Exact(), 1e-8),
-        slow(bg.Model(models.gaussian, noise=0.3), REAL, bg.Variational(mean_field=True), 1e-3),
         slow(bg.Model(models.probit), LABELS, bg.EP(), 0.03),
         slow(bg.Model(models.probit), LABELS, bg.MAP(), 0.03),
         slow(bg.Model(models.laplacian, noise=0.3), REAL, bg.MAP(), 1e-3),
@@ -80,6 +80,18 @@ def test_held_hyperparameters_match_n_refits(model, y, method, tolerance):
     found = bg.loo(bg.fit(model, X, y, method))
     np.testing.assert_allclose(found.elpd_i, by_refitting(model, X, y, method), atol=tolerance)
     assert found.hyperparameters == "none" and found.pareto_k is None
+
+
+@pytest.mark.slow
+def test_mean_field_keeps_the_basis_of_all_rows():  # deleting a row would change chol(K), and so the family
+    fit = bg.fit(bg.Model(models.gaussian, noise=0.3, **FIXED), X, REAL, bg.Variational(mean_field=True))
+    factor, expected = np.linalg.cholesky(FIXED["kernel"](X) + 1e-8 * np.eye(12)), []
+    for i, row in enumerate(factor):
+        rest = np.delete(factor, i, axis=0)
+        precision = np.eye(12) + rest.T @ rest / 0.09
+        mean = row @ np.linalg.solve(precision, np.delete(REAL, i) @ rest / 0.09)
+        expected.append(stats.norm.logpdf(REAL[i], mean, np.sqrt(0.09 + np.sum(row**2 / np.diag(precision)))))
+    np.testing.assert_allclose(bg.loo(fit).elpd_i, expected, atol=1e-3)
 
 
 def test_shifted_draws_alone_give_every_term():
