@@ -26,8 +26,8 @@ def check_fits(fits: Any) -> None:
 
 def _observed(fit: Fit) -> list[Any]:
     """y as the user gave it."""
-    y, target = fit._program.y, fit._target
-    return (y if target.classes is None else target.classes[np.searchsorted(target.codes, y)]).tolist()
+    y, classes, codes = fit._program.y, fit._target.classes, fit._target.codes
+    return (y if classes is None or codes is None else classes[np.searchsorted(codes, y)]).tolist()
 
 
 def _difference(fit: Fit, other: Fit) -> str:

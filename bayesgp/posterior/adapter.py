@@ -1,5 +1,6 @@
 """The one place that calls ArviZ, which is imported only when needed."""
 
+import inspect
 import warnings
 from typing import Any
 
@@ -97,7 +98,9 @@ def stacking_weights(terms: np.ndarray) -> np.ndarray:
     relative = np.maximum(terms - terms.max(axis=0), -300)  # the same weights, and no underflow
     results = {str(m): elpd_data(row, None, 0.7, 0.0, 1, {"doubts": ()}) for m, row in enumerate(relative)}
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        weights = np.maximum(compare(results, method="stacking")["weight"][list(results)].to_numpy(float), 0.0)
+        options: Any = {"round_to": "none"} if "round_to" in inspect.signature(compare).parameters else {}
+        table = compare(results, method="stacking", **options)
+    weights = np.maximum(table["weight"][list(results)].to_numpy(float), 0.0)
     return weights / weights.sum()
 
 
@@ -107,6 +110,6 @@ def plot_rank_ecdf(ranks: dict[str, np.ndarray], columns: int) -> Any:
 
     tree = data_tree({"prior_sbc": {name: values[None] for name, values in ranks.items()}}, {}, {})
     size = (2.9 * min(columns, len(ranks)), 2.2 * -(-len(ranks) // columns))
-    options = {"col_wrap": columns, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
+    options: Any = {"col_wrap": columns, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
     with warnings.catch_warnings(action="ignore"):
         return plot_ecdf_pit(tree, sample_dims=["chain", "draw"], backend="matplotlib", **options).viz["figure"].item()
