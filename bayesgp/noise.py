@@ -23,7 +23,7 @@ def signs(y: Array | None) -> Array | None:
 
 
 class Binary(dist.Distribution):
-    """p(y | t) = flip + (1 - 2 flip) F(±t), with + for y = 1, and F the logistic or the normal distribution function."""
+    """p(y | t) = flip + (1 - 2 flip) F(±t), with + for y = 1, and F the logistic or normal distribution function."""
 
     arg_constraints: ClassVar[Any] = {"t": constraints.real}
     support = constraints.boolean

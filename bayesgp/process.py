@@ -123,7 +123,7 @@ class GaussianProcess(dist.Distribution):
         if self.X.dtype == jnp.float32:
             jitter = max(1e-5, 5e-7 * len(self.X))
             warnings.warn(
-                f"JAX is in float32, so the GP gets a relative jitter of {jitter:.0e}. Call numpyro.enable_x64() first.",
+                f"JAX is in float32, so the GP has a relative jitter of {jitter:.0e}. Call numpyro.enable_x64() first.",
                 stacklevel=2,
             )
         diagonals = [algebra.jittered(kernel.diagonal(self.X), jitter) for kernel in self.kernels]

@@ -33,8 +33,9 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
 def _compiler_options() -> dict[str, Any]:
     """Options that cut XLA's compile time to a third at no cost in speed, as far as this version has them."""
     options: dict[str, Any] = {}
+    wanted: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
     probe = jax.jit(lambda: None).lower()
-    for name, value in {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}.items():
+    for name, value in wanted.items():
         try:
             probe.compile({name: value})
         except jax.errors.JaxRuntimeError:

@@ -55,7 +55,10 @@ def _results() -> list[type]:
     from bayesgp.posterior import Diagnostics
     from bayesgp.posterior.prediction import Latent
 
-    returned = [inspect.get_annotations(f, eval_str=True)["return"] for f in (bg.contrast, bg.evidence, bg.compare, bg.calibrate, bg.report)]
+    returned = [
+        inspect.get_annotations(f, eval_str=True)["return"]
+        for f in (bg.contrast, bg.evidence, bg.compare, bg.calibrate, bg.report)
+    ]
     return [bg.Fit, bg.Prediction, Latent, Diagnostics, *returned]
 
 
@@ -68,7 +71,13 @@ def render() -> str:
     parts += ["## Results\n", *(part for kind in _results() for part in _result(kind))]
     parts += ["## Errors and warnings\n", *(_entry(kind.__name__, kind, called=False) for kind in errors)]
     parts += _module(kernels, [name for name in kernels.__all__ if name != "Kernel"])
-    parts += [*_module(models), *_module(machines), *_module(criteria), *_module(estimators), *_module(datasets, ["load"])]
+    parts += [
+        *_module(models),
+        *_module(machines),
+        *_module(criteria),
+        *_module(estimators),
+        *_module(datasets, ["load"]),
+    ]
     return "\n".join(parts)
 
 

@@ -89,7 +89,8 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
         good = jax.tree.map(lambda now, good: jnp.where(proper, now, good), state.sites, state.good)
         onward = _State(sweeps, sites, good, jnp.where(proper, sweep.mismatch, state.mismatch), damping, sweep)
         afresh = _State(sweeps, flat, flat, jnp.inf, 0.7 * settings.damping, sweep)
-        return _State(*jax.tree.map(lambda a, b: jnp.where(sweeps == PATIENCE, a, b), afresh[:-1], onward[:-1]), sweep)
+        chosen = jax.tree.map(lambda a, b: jnp.where(sweeps == PATIENCE, a, b), afresh[:-1], onward[:-1])
+        return _State._make((*chosen, sweep))
 
     def unfinished(state: _State) -> Array:
         last_is_proper = ~jnp.isnan(state.sweep.mismatch)

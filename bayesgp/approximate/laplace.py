@@ -1,4 +1,4 @@
-"""The mode of t by damped Newton steps, and the Laplace approximation there. Rasmussen & Williams (2006), 3.4 and 5.5."""
+"""The mode of t by damped Newton steps, and the Laplace approximation there. Rasmussen & Williams (2006), 3.4, 5.5."""
 
 from typing import NamedTuple
 

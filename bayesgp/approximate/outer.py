@@ -68,7 +68,7 @@ class Surface(NamedTuple):
     def climb(self, start: Point, tolerance: float, known: list[Point]) -> Point:
         """The nearest maximum, by L-BFGS. The search ends early if it joins one that is `known`."""
         best = start
-        unit = 1 / np.sqrt(max(1.0, np.linalg.norm(start.gradient)))  # makes the first step one prior sd at most
+        unit = 1 / max(1.0, float(np.linalg.norm(start.gradient))) ** 0.5  # the first step is one prior sd at most
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best
@@ -112,8 +112,8 @@ class Surface(NamedTuple):
         points = [point for point in points if point.height > -np.inf][: starts or (1 if self.is_large else 3)]
         if not points:
             raise InputError(
-                "The evidence is not finite at any hyperparameters tried. Check that fixed values and priors are in the "
-                "units of the data, and that the kernel is positive definite."
+                "The evidence is not finite at any hyperparameters tried. Check that fixed values and priors are in "
+                "the units of the data, and that the kernel is positive definite."
             )
         found: list[Point] = []
         for point in points:
@@ -180,7 +180,7 @@ class Surface(NamedTuple):
         return found
 
     def covariance(self, top: Point) -> np.ndarray:
-        """The inverse Hessian at a maximum, from differences of the gradient; no direction is wider than 2 prior sds."""
+        """The inverse Hessian at a maximum, from differences of the gradient; no axis is wider than 2 prior sds."""
         d = len(top.theta)
         steps = 0.1 * np.eye(d)
         gradients = np.reshape(in_threads(lambda s: self.at(top.theta + s, top).gradient, [*-steps, *steps]), (2, d, d))

@@ -93,7 +93,7 @@ def pivoted_cholesky(
     columns: Callable[[np.ndarray], np.ndarray],
     diagonal: np.ndarray,
     rank: int,
-    propose: Callable[[np.ndarray], np.ndarray] = lambda left: np.argmax(left)[None],
+    propose: Callable[[np.ndarray], np.ndarray] = lambda left: np.argmax(left, keepdims=True),
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A ≈ FᵀF from at most `rank` columns of A, on the host. Harbrecht, Peters & Schneider (2012).
 

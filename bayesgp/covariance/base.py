@@ -133,7 +133,7 @@ class Covariance:
         return predict
 
     def draw(self, residual: Array, variance: Array, noise: Array) -> Array:
-        """f at the training rows under the same condition, shape (n,), from standard normal `noise`, shape (2, n + r)."""
+        """f at the training rows under the same condition, shape (n,), from standard normal `noise` (2, n + r)."""
         A, b = self._normal_equations(residual, variance)
         R = cholesky(A)
         return self.factor @ backward(R, forward(R, b) + noise[0, : len(R)])

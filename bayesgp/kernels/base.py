@@ -149,6 +149,10 @@ class Leaf(Kernel):
         """The diagonal of `formula(X, X)`."""
         return jnp.ones(len(X))
 
+    def changed(self, **values: Any) -> Self:
+        """A copy with these fields set."""
+        return dataclasses.replace(self, **values)
+
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         """This kernel with a value for each hyperparameter but the amplitude. X holds its columns only."""
         return self
@@ -181,7 +185,7 @@ class Leaf(Kernel):
             amplitude = hyperparameter(prefix + "amplitude", kernel.amplitude, default, NONNEGATIVE)
         if jnp.ndim(amplitude):
             raise InputError(f"{prefix}amplitude must be one number, and has shape {jnp.shape(amplitude)}.")
-        return dataclasses.replace(kernel, amplitude=amplitude, columns=columns)
+        return kernel.changed(amplitude=amplitude, columns=columns)
 
     def select(self, X: Array) -> Array:
         """This kernel's columns of X."""

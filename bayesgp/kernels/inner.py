@@ -61,7 +61,7 @@ class Linear(Inner):
             centre, lengthscale = columns.centre, columns.spread * jnp.sqrt(columns.count)
         if self.ard or self.lengthscale is not None:
             lengthscale = draw_length(prefix + "lengthscale", self.lengthscale, self.ard, X, key)
-        return dataclasses.replace(self, centre=centre, lengthscale=lengthscale)
+        return self.changed(centre=centre, lengthscale=lengthscale)
 
 
 class Polynomial(Linear):
@@ -85,12 +85,13 @@ class Polynomial(Linear):
         return 2.0 ** (self.degree / 2)
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
-        kernel, typical = super().draw(X, key, prefix), 1.0
+        kernel = super().draw(X, key, prefix)
+        typical: Array = 1.0
         if self.offset is None and self.amplitude is not None and self.lengthscale is None and not self.ard:
             columns = Columns.of(X, key)
             typical = jnp.sum(columns.centre**2 + columns.spread**2)
         offset = hyperparameter(prefix + "offset", self.offset, around(typical), NONNEGATIVE)
-        return dataclasses.replace(kernel, offset=offset)
+        return kernel.changed(offset=offset)
 
 
 class Given(Inner):

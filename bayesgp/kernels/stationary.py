@@ -3,7 +3,6 @@
 r is the Euclidean distance in units of the length-scale, and a is the amplitude.
 """
 
-import dataclasses
 import math
 from typing import ClassVar, Self
 
@@ -73,7 +72,7 @@ class Stationary(Leaf):
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         lengthscale = draw_length(prefix + "lengthscale", self.lengthscale, self.ard, X, key)
-        return dataclasses.replace(self, lengthscale=lengthscale)
+        return self.changed(lengthscale=lengthscale)
 
 
 class RBF(Stationary):
@@ -124,7 +123,7 @@ class RationalQuadratic(Stationary):
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         kernel = super().draw(X, key, prefix)
-        return dataclasses.replace(kernel, alpha=hyperparameter(prefix + "alpha", self.alpha, around(2.0)))
+        return kernel.changed(alpha=hyperparameter(prefix + "alpha", self.alpha, around(2.0)))
 
 
 class Spherical(Stationary):
@@ -174,4 +173,4 @@ class Periodic(Stationary):
         name, width = prefix + "lengthscale", X.shape[1]
         lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
         period = draw_length(prefix + "period", self.period, False, X, key)
-        return dataclasses.replace(self, lengthscale=per_column(name, lengthscale, width), period=period)
+        return self.changed(lengthscale=per_column(name, lengthscale, width), period=period)

@@ -1,7 +1,7 @@
 """The relevance vector machine: t = Σ w_j φ_j(x), with w_j ~ N(0, 1/α_j) and each α_j by type-II ML. Tipping (2001)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -94,7 +94,7 @@ def rvm(
     if noise is not None and not isinstance(noise, Real):
         raise InputError(f"The noise of rvm must be a number or None, and is {noise!r}.")
     if isinstance(kernel, Stationary):  # the precisions make up for any amplitude
-        unit = replace(kernel, amplitude=1.0)  # type: ignore[call-arg]
+        unit = kernel.changed(amplitude=1.0)
         kernel = kernel if unit.is_free else unit
     prior = kernels.Linear(1.0) if kernel is None else kernel
     program, inputs, target = bound(model, X, y, seed, kernel=prior, noise=noise)

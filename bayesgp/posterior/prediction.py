@@ -221,7 +221,7 @@ class Prediction(_Marginals):
             cdfs = [(part.weight, quantiles.predictive_cdf(page)) for part, page in zip(self._pages.parts, pages)]
             centre, width = self._guess(pages)
             whole = self._target.kind == "count"
-            return quantiles.solve(lambda x: sum(weight * cdf(x) for weight, cdf in cdfs), levels, centre, width, whole)
+            return quantiles.solve(lambda x: np.sum([w * cdf(x) for w, cdf in cdfs], 0), levels, centre, width, whole)
 
         def solve(levels: list[float]) -> np.ndarray:
             if self.classes is None:

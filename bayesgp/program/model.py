@@ -23,7 +23,8 @@ class Model(eqx.Module):
 
     def __init__(self, program: Callable[..., Any], /, **options: Any) -> None:
         if isinstance(program, Model):
-            program, options = program.program, program.options | options
+            options = program.options | options
+            program = program.program
         if not callable(program):
             raise InputError(f"A model is a NumPyro program such as models.gaussian, and this is {program!r}.")
         self.program, self.options = program, as_arrays(options)

@@ -17,8 +17,8 @@ def diagnose(draws: np.ndarray, divergences: int) -> Diagnostics:
     doubts = []
     if rhat > 1.05 and length >= 200:
         doubts.append(
-            f"The chains disagree (R-hat {rhat:.2f}). The posterior may have several modes: look at the hyperparameters "
-            "of each chain in fit.to_arviz(), then narrow their priors, or try more warmup and draws, "
+            f"The chains disagree (R-hat {rhat:.2f}). The posterior may have several modes: look at the "
+            "hyperparameters of each chain in fit.to_arviz(), then narrow their priors, or try more warmup and draws, "
             "NUTS(scheme='joint') or bg.SMC()."
         )
     elif rhat >= MAX_RHAT or min(bulk, 2 * tail) < MIN_ESS * min(chains, 4) / 4:

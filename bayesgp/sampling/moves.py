@@ -36,7 +36,7 @@ class Position(NamedTuple):
 
 
 class Dice(NamedTuple):
-    """The random numbers of a run of moves of θ, drawn on the host. Move 0 stays where it is, and is always accepted."""
+    """The random numbers of a run of moves of θ, drawn on the host. Move 0 stays put, and is always accepted."""
 
     reach: Array  # β, (..., moves)
     normal: Array  # (..., moves, d)

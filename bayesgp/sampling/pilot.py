@@ -40,8 +40,8 @@ def _search(program: Program) -> Pilot:
     """EP with positive sites for one output, the variational Gaussian for several. It depends on no seed."""
     (n, C), d, family = program.shape, program.size, program.layout.family
     if family == "mixing":
-        field = SiteField(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), 0)
-        return Pilot(Target(program, field), Student.of(np.zeros(d), np.eye(d)), [np.zeros(d)])
+        flat = SiteField(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), 0)
+        return Pilot(Target(program, flat), Student.of(np.zeros(d), np.eye(d)), [np.zeros(d)])
     solver = exact if family == "normal" else ep_solver(3e-3, floor=POSITIVE) if C == 1 else variational_solver(1e-4)
     surface = Surface(solver, program)
     tops = surface.maxima(None, np.random.default_rng(0), tolerance=0.1)
