@@ -42,7 +42,7 @@ def _panel_nodes(low: Array, width: Array) -> tuple[Array, Array]:
     return x, jnp.log(width[:, None]) + np.log(_WEIGHTS / np.sqrt(2 * np.pi))[:, None] - x**2 / 2
 
 
-def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array) -> Tilted:
+def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: float = TOLERANCE) -> Tilted:
     """Adaptive quadrature, which finds kinks, edges and narrow peaks. `log_lik` maps shape (n,) to (n,)."""
     n, first = len(mean), (len(EDGES) - 1) // 4
     slots, quarters = 4 * (first + SPLITS), np.arange(4.0)[:, None]
@@ -75,7 +75,7 @@ def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array) -> Tilted:
         return step + 1, panels, shares(panels) * panels[5]
 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
-        return (state[0] < first) | ((state[0] < first + SPLITS) & (jnp.max(state[2]) > TOLERANCE))
+        return (state[0] < first) | ((state[0] < first + SPLITS) & (jnp.max(state[2]) > tolerance))
 
     empty = jnp.broadcast_to(np.array([0, 1, -np.inf, 0, 0, 0])[:, None, None], (6, slots, n))
     _, panels, _ = jax.lax.while_loop(unfinished, refine, (0, empty, jnp.zeros((slots, n))))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
-from scipy import integrate, special, stats
+from scipy import integrate, linalg, optimize, special, stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
@@ -122,3 +122,33 @@ def truth(name):
     if name == "discriminant":  # its class probabilities weigh the density at one label against that at the other
         new /= new + share @ likelihood(name, 1 - y, t[..., None], np.exp(extra)[:, None])[:, -1]
     return Truth(np.log(evidence), mean, sd, loo, mean.pop("new"), sd.pop("new"), np.log(new), 1 / np.sum(share**2))
+
+
+def heteroscedastic_laplace():
+    """Laplace's method on a Gauss-Hermite grid of θ: the log evidence, and the mean and sd of t at the new row."""
+    y, n = np.array(Y["heteroscedastic"][:-1]), len(X)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(21)
+    masses, means, variances = [], [], []
+    for a, b in np.ndindex(21, 21):
+        root = linalg.block_diag(_root(*np.exp(WIDTH * nodes[[a, b]]))[0], _root(1.0, 0.4)[0])
+        seen, new = np.delete(root, [n, 2 * n + 1], axis=0), root[[n, 2 * n + 1]]
+
+        def expansion(u, seen=seen):
+            centre, log_sd = (seen @ u).reshape(2, n) + np.array([[0.0], [-0.2]])
+            gap, precision = y - centre, np.exp(-2 * log_sd)
+            value = u @ u / 2 - stats.norm.logpdf(gap, 0, np.exp(log_sd)).sum()
+            slope = u - seen.T @ np.r_[gap * precision, gap**2 * precision - 1]
+            bend = np.block([[np.diag(precision * w) for w in row] for row in ((1, 2 * gap), (2 * gap, 2 * gap**2))])
+            return value, slope, np.eye(len(u)) + seen.T @ bend @ seen
+
+        start = np.zeros(len(root))
+        u = optimize.minimize(
+            lambda u: expansion(u)[:2], start, jac=True, hess=lambda u: expansion(u)[2], method="trust-exact"
+        ).x
+        value, _, hessian = expansion(u)
+        masses.append(weights[a] * weights[b] / (2 * np.pi) * np.exp(-value) / np.sqrt(np.linalg.det(hessian)))
+        means.append(new @ u + [0.0, -0.2])
+        variances.append(np.diag(new @ np.linalg.solve(hessian, new.T)))
+    mean = np.average(means, axis=0, weights=masses)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=masses)
+    return np.log(np.sum(masses)), mean, np.sqrt(variance)

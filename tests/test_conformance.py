@@ -67,6 +67,11 @@ def test_method_on_model(name, method):
     if method == "MAP":
         assert np.all(new.latent.sd == 0)
         assert shift < 0.6
+    elif (name, method) == ("heteroscedastic", "Laplace"):  # the method itself is 0.4 sd from the truth here
+        log_evidence, mean, sd = oracle.heteroscedastic_laplace()
+        assert bg.evidence(fit).value == pytest.approx(log_evidence, abs=0.03)
+        assert np.all(np.abs(new.latent.mean - mean) < 0.03 * sd)
+        assert new.latent.sd[0] == pytest.approx(sd, rel=0.03)
     elif method in APPROXIMATE:
         in_sds, in_nats = APPROXIMATE[method]
         assert shift < in_sds

@@ -11,7 +11,7 @@ from bayesgp.approximate.solution import Solution, Solver, conditioner, empty_li
 from bayesgp.covariance import Conditioned, Sites
 from bayesgp.covariance.sites import expand
 from bayesgp.program import Program
-from bayesgp.quadrature import Tilted, tilt
+from bayesgp.quadrature import TOLERANCE, Tilted, tilt
 from bayesgp.runtime import Array, with_gradient
 
 MAX_SWEEPS = 250
@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     damping: Array  # the largest share of an update that is taken
 
 
-class _Sweep(NamedTuple):
+class Sweep(NamedTuple):
     """One look at a set of sites."""
 
     posterior: Conditioned
@@ -44,7 +44,27 @@ class _State(NamedTuple):
     good: Sites  # the last that were proper
     mismatch: Array  # theirs
     damping: Array
-    sweep: _Sweep
+    sweep: Sweep
+
+
+def sweep_rows(
+    program: Program, theta: Array, posterior: Conditioned, sites: Sites, floor: Array, tolerance: float = TOLERANCE
+) -> Sweep:
+    """Match every row's moments at once. `posterior` is the prior conditioned on `sites`."""
+    u = posterior.mean(sites.shift)
+    f, v = expand(posterior.factors, u), posterior.marginals()[:, 0, 0]
+    mean, cavity_precision = f[:, 0], 1 / v - sites.precision[:, 0, 0]
+    cavity_mean = mean - sites.slope(f)[:, 0] / cavity_precision
+    tilted = tilt(lambda f: program.log_lik(theta, f[:, None]), cavity_mean, cavity_precision**-0.5, tolerance)
+
+    W = jnp.maximum(1 / tilted.variance - cavity_precision, floor * cavity_precision)
+    slope = (tilted.mean - cavity_mean) * cavity_precision
+    matched = Sites.through(tilted.mean[:, None], slope[:, None], W[:, None, None])
+    errors = jnp.abs(tilted.mean - mean) / jnp.sqrt(v) + 0.5 * jnp.abs((W + cavity_precision) * v - 1)
+    overlap = 0.5 * (jnp.log(v * cavity_precision) - (mean - cavity_mean) ** 2 * cavity_precision)
+    log_evidence = jnp.sum(tilted.log_mass - overlap) - 0.5 * jnp.sum(u**2) - posterior.log_det
+    mismatch = jnp.where(jnp.isfinite(log_evidence + jnp.sum(errors)), jnp.max(errors), jnp.nan)
+    return Sweep(posterior, tilted, f, log_evidence, matched, mismatch)
 
 
 def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solution:
@@ -56,22 +76,8 @@ def ep(program: Program, theta: Array, start: Sites, settings: Settings) -> Solu
     covariances, held = program.covariances(theta), jax.lax.stop_gradient(theta)
     condition = conditioner(covariances)
 
-    def look(sites: Sites, floor: Array) -> _Sweep:
-        posterior = condition(sites.precision)
-        u = posterior.mean(sites.shift)
-        f, v = expand(posterior.factors, u), posterior.marginals()[:, 0, 0]
-        mean, cavity_precision = f[:, 0], 1 / v - sites.precision[:, 0, 0]
-        cavity_mean = mean - sites.slope(f)[:, 0] / cavity_precision
-        tilted = tilt(lambda f: program.log_lik(held, f[:, None]), cavity_mean, cavity_precision**-0.5)
-
-        W = jnp.maximum(1 / tilted.variance - cavity_precision, floor * cavity_precision)
-        slope = (tilted.mean - cavity_mean) * cavity_precision
-        matched = Sites.through(tilted.mean[:, None], slope[:, None], W[:, None, None])
-        errors = jnp.abs(tilted.mean - mean) / jnp.sqrt(v) + 0.5 * jnp.abs((W + cavity_precision) * v - 1)
-        overlap = 0.5 * (jnp.log(v * cavity_precision) - (mean - cavity_mean) ** 2 * cavity_precision)
-        log_evidence = jnp.sum(tilted.log_mass - overlap) - 0.5 * jnp.sum(u**2) - posterior.log_det
-        mismatch = jnp.where(jnp.isfinite(log_evidence + jnp.sum(errors)), jnp.max(errors), jnp.nan)
-        return _Sweep(posterior, tilted, f, log_evidence, matched, mismatch)
+    def look(sites: Sites, floor: Array) -> Sweep:
+        return sweep_rows(program, held, condition(sites.precision), sites, floor)
 
     def update(state: _State) -> _State:
         sweep = look(state.sites, jnp.where(state.sweeps < PATIENCE, settings.floor, POSITIVE))

@@ -29,8 +29,8 @@ def _moved(target: Target, chunks: Array, count: Array, wider: Array, batch: tup
     axes = field.rotation[:, : field.active]
 
     def draw(theta: Array, u: Array) -> Array:
-        frame, (precision, shift) = target.frame(theta), field.at(theta)
-        f = expand(frame.factors, u)
+        frame = target.frame(theta)
+        f, (precision, shift) = expand(frame.factors, u), frame.sites
         log_lik = program.log_lik(theta, f)
 
         def output(c: int, rows: Array) -> tuple[Array, ...]:

@@ -101,7 +101,8 @@ def _layout(sites: list[Site], record: Record) -> Layout:
         improper += [name] * _is_improper(fn)
     derived = tuple(site["name"] for site in sites if site["type"] == "deterministic")
     names, exposures = (record.names, record.owners, latent["name"], observed["name"]), tuple(sorted(record.exposures))
-    return Layout(*names, tuple(hypers), derived, tuple(improper), latent["fn"].event_shape[1:], exposures=exposures)
+    parts = (*names, tuple(hypers), derived, tuple(improper), latent["fn"].event_shape[1:])
+    return Layout(*parts, exposures=exposures, continuous=_kind(sites, record)[0] == "real")
 
 
 def _unconstrained_draws(

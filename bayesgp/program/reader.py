@@ -48,6 +48,7 @@ class Layout:
     width: int = 0  # r, the number of columns of the covariance's factor
     unpredictable: str = ""  # why the program cannot be run on new rows, if so
     exposures: tuple[int, ...] = ()  # the columns of X that must be positive
+    continuous: bool = False  # whether y has a density
 
     def check_exposures(self, X: np.ndarray) -> None:
         """Refuse rows whose exposure is not positive."""

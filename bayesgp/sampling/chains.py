@@ -1,5 +1,6 @@
 """Several chains side by side: overdispersed starts, a warm-up that they share, and the draws."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesgp.runtime import in_threads, random_key
-from bayesgp.sampling.moves import MAX_MOVES, Dice
-from bayesgp.sampling.pilot import Pilot
+from bayesgp.sampling.moves import LEAP, MAX_MOVES, Dice
+from bayesgp.sampling.pilot import FEW_ROWS, Pilot
 from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, Noise, Tuning, advance
 
 REACHES = np.array([1.0, 0.85, 0.65, 0.45, 0.3, 0.15])  # the β that warm-up chooses among
@@ -27,12 +28,14 @@ class Chains:
         self, scheme: str, start: Pilot, count: int, accept: float, rng: np.random.Generator, bar: tqdm
     ) -> None:
         self.scheme, self.target, self.bar, self.rngs = scheme, start.target, bar, rng.spawn(count)
+        if scheme == "joint":  # it differentiates the sites
+            self.target = dataclasses.replace(self.target, sweeps=0)
         program, size = self.target.program, self.target.size
         n, d = program.shape[0], program.size
         self.watched = np.linspace(0, n - 1, n if n <= max(2 * WATCHED, program.layout.width) else WATCHED).astype(int)
-        self.tuning = Tuning(
-            start.proposal, np.ones(size), np.array(min(d, 2 + d // 3, MAX_MOVES)), np.array(accept), np.array(True)
-        )
+        self.leaping = n <= FEW_ROWS and d > 0
+        moves = MAX_MOVES if self.leaping else min(d, 2 + d // 3, MAX_MOVES)
+        self.tuning = Tuning(start.proposal, np.ones(size), np.array(moves), np.array(accept), np.array(True))
         self.shares = np.full(len(REACHES), 1 / len(REACHES))
         self.restarts, self.sweeps = 0, 1
         self.step = (size + d + 1) ** -0.25
@@ -49,6 +52,8 @@ class Chains:
     def _advance(self, k: int, count: int) -> Records:
         rng, d = self.rngs[k], self.target.program.size
         reach = rng.choice(REACHES, (CHUNK, MAX_MOVES + 1), p=self.shares)
+        if self.leaping:
+            reach[:, 1::2] = LEAP
         normal = rng.standard_normal((CHUNK, d + self.target.size))
         noise = Noise(Dice.roll(rng, reach, d), normal, random_key(rng, CHUNK, SLICES))
         arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count * self.sweeps), self.watched)
@@ -121,7 +126,8 @@ class Chains:
         self.shares = np.full(len(REACHES), 0.08 if explore else 0.02)
         self.shares[min(best + 2, len(REACHES) - 1)] += 0.08  # local moves, so that no chain sticks in a tail
         self.shares[best] += 1 - self.shares.sum()
-        moves = min(np.ceil(1 / (self.shares @ gain)), MAX_MOVES * MAX_SWEEPS)
+        moves = np.ceil(1 / (self.shares @ gain))
+        moves = min(MAX_MOVES * np.ceil(moves / 2) if self.leaping else moves, MAX_MOVES * MAX_SWEEPS)
         self.sweeps = int(np.ceil(moves / MAX_MOVES))
         self.tuning = self.tuning._replace(moves=np.array(int(np.ceil(moves / self.sweeps))))
 

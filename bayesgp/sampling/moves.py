@@ -10,10 +10,12 @@ from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocit
 
 from bayesgp.approximate.solution import empty_like
 from bayesgp.approximate.student import FREEDOM, Student
+from bayesgp.covariance.algebra import forward
 from bayesgp.runtime import Array
 from bayesgp.sampling.target import Frame, Target, log_normal
 
 MAX_MOVES = 4  # of θ, between two updates of z
+LEAP = 2.0  # in place of β: a draw from a Student-t that is as wide as the prior
 
 
 class Position(NamedTuple):
@@ -30,9 +32,11 @@ class Position(NamedTuple):
     @property
     def excess(self) -> Array:
         """The log of the target over the reference, Student-t in s times normal in z, less the Student's constant."""
-        return (
-            self.log_density - log_normal(self.z) + (FREEDOM + len(self.s)) / 2 * jnp.log1p(self.s @ self.s / FREEDOM)
-        )
+        return self.log_density - log_normal(self.z) - _log_student(self.s)
+
+
+def _log_student(s: Array) -> Array:
+    return -(FREEDOM + len(s)) / 2 * jnp.log1p(s @ s / FREEDOM)
 
 
 class Dice(NamedTuple):
@@ -61,11 +65,15 @@ def hyper_moves(
 
     def move(k: Array, state: tuple[Position, Array]) -> tuple[Position, Array]:
         now, rates = state
-        beta, scale = dice.reach[k], jnp.sqrt((FREEDOM + now.s @ now.s) / dice.chi_squared[k])
-        s = jnp.sqrt(1 - beta**2) * now.s + beta * scale * dice.normal[k]
+        leap, beta = dice.reach[k] == LEAP, jnp.minimum(dice.reach[k], 1.0)
+        old = jnp.where(leap, proposal.colour(now.s), now.s)  # θ is scaled to the prior
+        scale = jnp.sqrt((FREEDOM + old @ old) / dice.chi_squared[k])
+        moved = jnp.sqrt(1 - beta**2) * old + beta * scale * dice.normal[k]
+        s = jnp.where(leap, forward(proposal.root, moved - proposal.centre), moved)
         frame = target.frame(proposal.colour(s))
         new = Position(s, now.z, frame, target.log_density(frame, now.z))
-        log_ratio = jnp.nan_to_num(heat * (new.excess - now.excess), nan=-jnp.inf)
+        log_ratio = heat * (new.log_density - now.log_density - _log_student(moved) + _log_student(old))
+        log_ratio = jnp.nan_to_num(log_ratio, nan=-jnp.inf)
         accept = (log_ratio > dice.log_uniform[k]) | (k == 0)
         now = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, now)
         return now, rates.at[k].set(jnp.exp(jnp.minimum(log_ratio, 0.0)))

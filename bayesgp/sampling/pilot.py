@@ -15,6 +15,9 @@ from bayesgp.runtime import in_threads
 from bayesgp.sampling.target import SiteField, Target
 
 PROBE = 1.5  # the distance of the probes from the mode, in posterior standard deviations
+# With so few rows the posterior of θ can have arms far from its mode, such as a short length-scale with little noise.
+# Chains leap to them from the prior, and under robust noise the sites are renewed there by EP.
+FEW_ROWS = 50
 
 
 class Pilot(NamedTuple):
@@ -33,7 +36,9 @@ def pilot(program: Program) -> Pilot:
         _KEPT[id(program)] = (found.target.field, found.proposal, found.modes)
         weakref.finalize(program, _KEPT.pop, id(program), None)
     field, proposal, modes = _KEPT[id(program)]
-    return Pilot(Target(program, field), proposal, modes)
+    (n, C), layout = program.shape, program.layout
+    swept = n <= FEW_ROWS and C == 1 and layout.continuous and layout.family not in ("normal", "mixing")
+    return Pilot(Target(program, field, sweeps=2 * swept), proposal, modes)
 
 
 def _search(program: Program) -> Pilot:

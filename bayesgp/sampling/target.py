@@ -8,12 +8,17 @@ Any sites, and any dependence of them on θ, give an exact sampler: only its spe
 (2010) whiten in the same way with surrogate data. Under normal noise t is integrated out, and z is empty.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesgp.approximate.ep import POSITIVE, sweep_rows
+from bayesgp.approximate.solution import conditioner
+from bayesgp.covariance import Covariance, Sites
 from bayesgp.covariance.algebra import LOG_2PI, backward, cholesky, forward, log_det
 from bayesgp.covariance.sites import each_output, expand, project, weighted_gram
 from bayesgp.program import Program
@@ -54,6 +59,7 @@ class Frame(NamedTuple):
     factors: tuple[Array, ...] = ()  # Φ
     roots: tuple[Array, ...] = ()  # R, for each active output
     offsets: tuple[Array, ...] = ()  # R⁻¹Φᵀb
+    sites: tuple[Array, ...] = ()  # W and b
 
 
 class Target(eqx.Module):
@@ -61,6 +67,7 @@ class Target(eqx.Module):
 
     program: Program
     field: SiteField | None  # None under normal noise
+    sweeps: int = eqx.field(static=True, default=0)  # of EP at each θ, after the field; they have no gradient
 
     @property
     def size(self) -> int:
@@ -74,11 +81,24 @@ class Target(eqx.Module):
             return Frame(theta, constant + covariance.log_marginal(residual, variance))
         covariances, (precision, shift) = self.program.covariances(theta), self.field.at(theta)
         factors, triangular = tuple(covariance.factor for covariance in covariances), covariances[0].triangular
+        if self.sweeps:
+            precision, shift = self._swept(theta, covariances, precision, shift)
         each = each_output(factors, shift.shape[1])[: self.field.active]
         grams = [weighted_gram(Φ, W, Φ, triangular) for Φ, W in zip(each, precision.T)]
         roots = tuple(cholesky(gram + jnp.eye(len(gram))) for gram in grams)
         offsets = tuple(forward(R, pull) for R, pull in zip(roots, project(factors, shift)))
-        return Frame(theta, constant - sum(map(log_det, roots)), factors, roots, offsets)
+        return Frame(theta, constant - sum(map(log_det, roots)), factors, roots, offsets, (precision, shift))
+
+    def _swept(self, theta: Array, covariances: Sequence[Covariance], precision: Array, shift: Array) -> Array:
+        """The sites after sweeps of EP at θ. A sweep that fails changes nothing."""
+        condition = conditioner(covariances)
+
+        def sweep(_: Array, sites: Sites) -> Sites:
+            found = sweep_rows(self.program, theta, condition(sites.precision), sites, POSITIVE, tolerance=0.03)
+            return jax.tree.map(lambda new, old: jnp.where(jnp.isnan(found.mismatch), old, new), found.matched, sites)
+
+        sites = jax.lax.fori_loop(0, self.sweeps, sweep, Sites(precision[:, :, None], shift))
+        return sites.precision[:, 0], sites.shift
 
     def colour(self, frame: Frame, z: Array) -> Array:
         """u, shape (C, r)."""

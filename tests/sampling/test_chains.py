@@ -131,3 +131,23 @@ def test_the_joint_gradient_is_right_where_products_go_by_blocks():
     at = compiled(jax.value_and_grad(lambda theta: target.log_density(target.frame(theta), z)))
     differences = [(at(theta + step)[0] - at(theta - step)[0]) / 2e-3 for step in 1e-3 * np.eye(2)]
     assert at(theta)[1] == pytest.approx(differences, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3, 4, 6))])
+def test_chains_reach_the_arm_where_the_curve_passes_through_every_row(seed):
+    """Laplacian noise is normal noise of variance 2b² Exp(1), so t can be integrated out of a sum over the prior."""
+    x, y, rng = np.linspace(0, 1, 10), np.random.default_rng(seed).normal(size=10), np.random.default_rng(0)
+    centres, widths, count = np.array([-1.14, 0.0, -1.4]), np.array([1.0, 1.0, 1.5]), 200_000
+    lengthscale, amplitude, noise = np.exp(centres + widths * rng.normal(size=(count, 3))).T[..., None, None]
+    covariance = amplitude**2 * np.exp(-0.5 * (np.subtract.outer(x, x) / lengthscale) ** 2)
+    covariance += 2 * noise**2 * rng.exponential(size=(count, 10, 1)) * np.eye(10)
+    weights = np.exp(-0.5 * (np.linalg.solve(covariance, y) @ y + np.linalg.slogdet(covariance)[1]))
+    weights /= weights.sum()
+    truth = weights @ (noise.ravel() < 0.2)
+
+    priors = [oracle.dist.LogNormal(centre, width) for centre, width in zip(centres, widths)]
+    model = bg.Model(models.laplacian, kernel=kernels.RBF(*priors[:2]), mean=0.0, noise=priors[2])
+    inside = 1.0 * (bg.fit(model, x, y).to_arviz(predictive=False).posterior["noise"].values < 0.2)
+    variance = truth * (1 - truth) / adapter.ess(inside, "mean") + weights**2 @ ((noise.ravel() < 0.2) - truth) ** 2
+    assert 4.5 * np.sqrt(variance) < truth, "a chain that never gets there must fail"
+    assert inside.mean() == pytest.approx(truth, abs=4.5 * np.sqrt(variance))
