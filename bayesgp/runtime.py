@@ -1,6 +1,7 @@
 """How bayesgp runs JAX: in float64, compiled once, and on the cores there are."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -91,14 +92,24 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def sharing_cores() -> Iterator[None]:
+    """Surround all work in threads: BLAS gets one each, and the warning filters are put back afterwards.
+
+    `catch_warnings`, which ArviZ uses, is not thread-safe. Two that overlap can silence every later warning.
+    """
+    with one_blas_thread(), warnings.catch_warnings():
+        yield
+
+
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Map over the cores. Compiled code releases the GIL. Ctrl-C waits only for the calls in progress."""
     pool = ThreadPoolExecutor(joblib.cpu_count())
-    try:
-        with one_blas_thread():
+    with sharing_cores():
+        try:
             return list(pool.map(float64(function), items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def in_batches(function: Callable[[Any], Any], stacked: Any, size: int) -> Any:
