@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 from scipy.special import logsumexp, softmax
 
 from bayesgp.approximate.outer import Point, Surface
@@ -37,6 +38,10 @@ def grid(surface: Surface, tops: list[Point], covariance: np.ndarray) -> Integra
     Rue, Martino & Chopin (2009), section 3.1.
     """
     d, origin = len(covariance), tops[0].theta
+    for top in tops[1:]:  # the steps must suit the narrowest peak in every direction
+        if top.height > tops[0].height - DROP / 2:
+            widths, basis = linalg.eigh(surface.covariance(top), covariance)
+            covariance = (covariance @ basis * np.minimum(widths, 1)) @ (covariance @ basis).T
     values, vectors = np.linalg.eigh(covariance)
     axes = vectors * np.sqrt(values) * STEPS[d]
     seen: dict[tuple[int, ...], Point] = {}

@@ -14,6 +14,7 @@ from bayesgp.runtime import Array, compiled, in_threads
 
 REACH = 12.0  # the search stays within this many prior standard deviations, or as many e-folds if that is more
 STEEP = 0.3  # a gradient, in nats for each prior standard deviation, that no maximum has
+CONFLICT = 4.0  # prior standard deviations: a maximum so far out may have rivals as far out
 SUBSET = 400  # rows on which the search for a large dense fit begins
 LARGE = 1e9  # n r² C³ beyond which one evaluation is dear enough to search from one start only
 
@@ -116,10 +117,19 @@ class Surface(NamedTuple):
                 "the units of the data, and that the kernel is positive definite."
             )
         found: list[Point] = []
-        for point in points:
+
+        def explore(point: Point) -> None:
             top = self.climb(point, tolerance, found) if d else point
             if not any(_same_hill(top, other) for other in found):
                 found.append(top)
+
+        for point in points:
+            explore(point)
+        best = max(found, key=_merit).theta
+        if starts is None and not self.is_large and 1 < d <= 6 and CONFLICT < np.abs(best).max() < self.bound.min():
+            for theta in np.abs(best).max() * np.eye(d):  # another hyperparameter might take the strain
+                if (point := self.at(theta)).height > -np.inf:
+                    explore(point)
         return sorted(found, key=_merit, reverse=True)
 
     def refine(self, part: "Surface", starts: int | None, rng: np.random.Generator, tolerance: float) -> Point:

@@ -76,9 +76,12 @@ def hyperparameters(study: Study) -> list[Picture]:
     alike = {name: fit for name, fit in study.fits.items() if fit.model.name == study.fit.model.name}
     points = {name: _draws(fit).iloc[0] for name, fit in alike.items() if len(fit._outcome.mixture) == 1}
     for site, values in list(_draws(study.fit).items())[:MOST_HYPERPARAMETERS]:
-        sharing: dict[float, list[str]] = {}
+        sharing: dict[float, list[str]] = {}  # estimates too close to be drawn apart share a line
+        spread = values.quantile(0.75) - values.quantile(0.25)
         for name in (name for name in points if site in points[name]):
-            sharing.setdefault(float(f"{points[name][site]:.4g}"), []).append(name)
+            own = float(points[name][site])
+            place = next((other for other in sharing if abs(other - own) <= 0.02 * spread), own)
+            sharing.setdefault(place, []).append(name)
         ax, marks = _axes(3.4, 2.1), {", ".join(names): value for value, names in sharing.items()}
         checks.marked_density(ax, values.to_numpy(), mixture.weights, marks)
         pictures.append(_picture(site, style.finish(ax)))
@@ -140,5 +143,5 @@ def traces(study: Study, ess: Any) -> list[Picture]:
     draws, pictures = _draws(study.fit), []
     for site in ess.dropna().nsmallest(MOST_TRACES).index:
         checks.traces(ax := _axes(3.4, 2.0), draws[site].to_numpy().reshape(study.fit._outcome.chains, -1))
-        pictures.append(_picture(site, style.finish(ax, "draw")))
+        pictures.append(_picture(f"Chains of {site}", style.finish(ax, "draw")))
     return pictures

@@ -105,7 +105,7 @@ def test_shifted_draws_alone_give_every_term():
 def test_a_gross_outlier_is_refitted_or_flagged():
     problem = oracle.problem("gaussian")
     y = problem.y + 60 * (np.arange(5) == 2)
-    fit = bg.fit(problem.model, problem.X, y)
+    fit = bg.fit(problem.model, problem.X, y, bg.NUTS(draws=3000))
     with pytest.warns(bg.ConvergenceWarning, match="Leave-one-out is unreliable"):
         raw = bg.loo(fit, refits=0)
     assert raw.warning and 2 in raw.flagged and raw.pareto_k[2] > 0.7
