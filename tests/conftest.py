@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -17,3 +18,11 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("the reference data are absent: set BAYESGP_SHARED to their folder")
     return folder
+
+
+@pytest.fixture
+def ctrl_c():
+    """Let SIGINT interrupt, here and in child processes, though a shell's background job starts with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -177,7 +177,7 @@ def test_an_interrupt_keeps_the_old_output(run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_ctrl_c_stops_a_running_sampler(folder):
+def test_ctrl_c_stops_a_running_sampler(folder, ctrl_c):
     command = [sys.executable, "-m", "bayesgp", "fit", *CURED.split(), "--out", "fit.nc", "--warmup", "100000000"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -106,9 +106,11 @@ def examine(program: Program, informed: bool) -> Findings:
     family, noise_free = "general", False
     if value["log_lik"].shape != (n,) or np.any(np.abs(slopes["log_lik"][~moved]) > 0):
         family, unpredictable = "mixing", f"a row of {layout.observed!r} depends on other rows of {layout.latent!r}"
-    elif "loc" in value and C == 1 and not found["is_weighted"]:
+    elif "loc" in value and not found["is_weighted"]:
         follows = np.allclose(slopes["loc"], directions[:, :, 0], rtol=1e-12, atol=0)
-        if follows and not np.any(slopes["scale"]):
+        if follows and C > 1 and found["is_normal"]:
+            family = "nested"
+        elif follows and C == 1 and not np.any(slopes["scale"]):
             family = "normal" if found["is_normal"] else "kinked"
             noise_free = family == "normal" and not np.any(value["scale"])
     if informed and not noise_free and np.any(bad := np.isnan(value["log_lik"])):

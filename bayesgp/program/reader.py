@@ -43,7 +43,9 @@ class Layout:
     derived: tuple[str, ...] = ()  # deterministic sites
     improper: tuple[str, ...] = ()  # sites whose priors have no normalised density
     latent_shape: tuple[int, ...] = ()  # of one row of t: () or (C,)
-    family: str = "general"  # "normal": N(t + offset, s²); "kinked": piecewise linear in y - t; "mixing": not by row
+    # "normal": N(t + offset, s²); "nested": normal about the first of several outputs, whatever its scale depends on;
+    # "kinked": piecewise linear in y - t; "mixing": not by row
+    family: str = "general"
     noise_free: bool = False
     width: int = 0  # r, the number of columns of the covariance's factor
     unpredictable: str = ""  # why the program cannot be run on new rows, if so

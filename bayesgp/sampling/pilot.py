@@ -17,6 +17,7 @@ from bayesgp.sampling.target import SiteField, Target
 PROBE = 1.5  # the distance of the probes from the mode, in posterior standard deviations
 # With so few rows the posterior of θ can have arms far from its mode, such as a short length-scale with little noise.
 # Chains leap to them from the prior, and under robust noise the sites are renewed there by EP.
+# Nor do few rows keep a noise scale that varies away from 0, so the sites of the signal follow it.
 FEW_ROWS = 50
 
 
@@ -38,7 +39,8 @@ def pilot(program: Program) -> Pilot:
     field, proposal, modes = _KEPT[id(program)]
     (n, C), layout = program.shape, program.layout
     swept = n <= FEW_ROWS and C == 1 and layout.continuous and layout.family not in ("normal", "mixing")
-    return Pilot(Target(program, field, sweeps=2 * swept), proposal, modes)
+    nested = n <= FEW_ROWS and layout.family == "nested" and len(program.approx) > 1
+    return Pilot(Target(program, field, sweeps=2 * swept, nested=nested), proposal, modes)
 
 
 def _search(program: Program) -> Pilot:

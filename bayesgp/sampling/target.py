@@ -68,6 +68,7 @@ class Target(eqx.Module):
     program: Program
     field: SiteField | None  # None under normal noise
     sweeps: int = eqx.field(static=True, default=0)  # of EP at each θ, after the field; they have no gradient
+    nested: bool = eqx.field(static=True, default=False)  # whether the first output's sites follow the other outputs
 
     @property
     def size(self) -> int:
@@ -100,26 +101,45 @@ class Target(eqx.Module):
         sites = jax.lax.fori_loop(0, self.sweeps, sweep, Sites(precision[:, :, None], shift))
         return sites.precision[:, 0], sites.shift
 
-    def colour(self, frame: Frame, z: Array) -> Array:
-        """u, shape (C, r)."""
+    def _given_rest(self, frame: Frame, u: Array) -> Frame:
+        """The frame in which the first output is exactly whitened, given the others, for y normal about it.
+
+        This opens the funnel where the noise nears 0. The map from z to u stays triangular, so only log det R changes.
+        """
+        Φ, noise = frame.factors[0], self.program.read(frame.theta, expand(frame.factors, u.at[0].set(0.0))).noise
+        precision = self.program.keep / (noise.scale**2 + 1e-13 * jnp.sum(Φ**2))  # R must survive rounding
+        R = cholesky(weighted_gram(Φ, precision, Φ, False) + jnp.eye(Φ.shape[1]))
+        offset = forward(R, (precision * (self.program.y - noise.loc)) @ Φ)
+        constant = frame.constant + log_det(frame.roots[0]) - log_det(R)
+        return frame._replace(constant=constant, roots=(R, *frame.roots[1:]), offsets=(offset, *frame.offsets[1:]))
+
+    def _coloured(self, frame: Frame, z: Array) -> Array:
         assert self.field is not None
         parts = z.reshape(self.program.shape[1], -1)
         active = [backward(R, offset + part) for R, offset, part in zip(frame.roots, frame.offsets, parts)]
         u = jnp.stack([*active, *parts[len(active) :]])
         return u if len(u) == 1 else self.field.rotation @ u
 
+    def _at(self, frame: Frame, z: Array) -> Frame:
+        return self._given_rest(frame, self._coloured(frame, z)) if self.nested else frame
+
+    def colour(self, frame: Frame, z: Array) -> Array:
+        """u, shape (C, r)."""
+        return self._coloured(self._at(frame, z), z)
+
     def whiten(self, frame: Frame, u: Array) -> Array:
         """The inverse of `colour`."""
         assert self.field is not None
-        parts = self.field.rotation.T @ u
+        frame, parts = self._given_rest(frame, u) if self.nested else frame, self.field.rotation.T @ u
         active = [part @ R - offset for R, offset, part in zip(frame.roots, frame.offsets, parts)]
         return jnp.concatenate([*active, *parts[len(active) :]])
 
     def log_density(self, frame: Frame, z: Array) -> Array:
         """-inf where it cannot be computed."""
+        frame = self._at(frame, z)
         value = frame.constant
         if self.field is not None:
-            u = self.colour(frame, z)
+            u = self._coloured(frame, z)
             value += jnp.sum(self.program.log_lik(frame.theta, expand(frame.factors, u))) + log_normal(u)
         return jnp.where(value < jnp.inf, value, -jnp.inf)
 

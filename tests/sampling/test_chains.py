@@ -47,7 +47,7 @@ def test_a_second_fit_of_the_same_shapes_compiles_nothing(caplog):
         jax.config.update("jax_log_compiles", False)
 
 
-def test_ctrl_c_stops_the_chains(monkeypatch):
+def test_ctrl_c_stops_the_chains(monkeypatch, ctrl_c):
     calls, advance = [], chains.advance
 
     def interrupted(*arguments):
@@ -151,3 +151,25 @@ def test_chains_reach_the_arm_where_the_curve_passes_through_every_row(seed):
     variance = truth * (1 - truth) / adapter.ess(inside, "mean") + weights**2 @ ((noise.ravel() < 0.2) - truth) ** 2
     assert 4.5 * np.sqrt(variance) < truth, "a chain that never gets there must fail"
     assert inside.mean() == pytest.approx(truth, abs=4.5 * np.sqrt(variance))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["blocked", "joint"])
+def test_chains_enter_the_funnel_where_a_varying_noise_nears_zero(scheme):
+    """Given the log noise, the signal can be integrated out of a sum over the prior."""
+    x, rng, count = np.linspace(0, 1, 6), np.random.default_rng(0), 400_000
+    y, squared = np.array([0.3, -0.9, 0.8, 0.1, -1.2, 0.6]), np.subtract.outer(x, x) ** 2
+    log_noise = rng.multivariate_normal(np.full(6, -2.0), 9 * np.exp(-0.5 * squared / 0.5**2), count)
+    lengthscale = np.exp(-2 + 0.5 * rng.normal(size=(count, 1, 1)))
+    covariance = np.exp(-0.5 * squared / lengthscale**2) + np.exp(2 * log_noise)[..., None] * np.eye(6)
+    weights = np.exp(-0.5 * (np.linalg.solve(covariance, y) @ y + np.linalg.slogdet(covariance)[1]))
+    weights /= weights.sum()
+    truth = weights @ (log_noise[:, 2] < -6)
+
+    pair = [kernels.RBF(oracle.dist.LogNormal(-2.0, 0.5), 1.0), kernels.RBF(0.5, 3.0)]
+    fit = bg.fit(bg.Model(models.heteroscedastic, kernel=pair, mean=[0.0, -2.0]), x, y, bg.NUTS(scheme=scheme))
+    inside = 1.0 * (fit.to_arviz(predictive=False).posterior["t"].values[:, :, 2, 1] < -6)
+    variance = truth * (1 - truth) / adapter.ess(inside, "mean") + weights**2 @ ((log_noise[:, 2] < -6) - truth) ** 2
+    assert 4.5 * np.sqrt(variance) < truth / 2, "a chain that seldom gets there must fail"
+    assert inside.mean() == pytest.approx(truth, abs=4.5 * np.sqrt(variance))
+    assert fit.diagnostics.converged
