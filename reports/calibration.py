@@ -35,9 +35,10 @@ target, and keeps {draws} draws a chain in place of 1,000, since ranks need at m
 of their length, and every one counts.
 
 `p` is the least Anderson-Darling p-value over the quantities, times their number. A run fails at p ≤ {level}, so one of
-these runs would fail by chance about one time in {chance}. Coverage is that of central 90% intervals, lowest to highest
-over the quantities; its standard error is {se:.0%}. {simulations} simulations can see a bias of about a third of a
-posterior standard deviation, and not much less.
+these runs would fail by chance about one time in {chance}. A failed run stays in the table, and is repeated once on
+new data: a fault would fail again. Coverage is that of central 90% intervals, lowest to highest over the quantities;
+its standard error is {se:.0%}. {simulations} simulations can see a bias of about a third of a posterior standard
+deviation, and not much less.
 
 | Model | Scheme | Simulations | Quantities | Coverage | p | Result |
 |---|---|---|---|---|---|---|
@@ -72,15 +73,18 @@ def calibrated(name: str, model: bg.Model, method: object) -> Calibration:
     return Calibration(stored["title"], pd.DataFrame(stored["ranks"]), refused=stored["refused"])
 
 
-def row(name: str, scheme: str) -> str:
-    if "--stored" in sys.argv and not (FOLDER / f"{name}-{scheme}.json").exists():
+def row(name: str, scheme: str, repeat: bool = False) -> str:
+    """A line of the table. A run that fails is followed by one repeat, on new data."""
+    run = f"{name}-{scheme}" + "-repeat" * repeat
+    if "--stored" in sys.argv and not (FOLDER / f"{run}.json").exists():
         return f"| `{name}` | {scheme} | 0 | | | | not run |"
     model = bg.Model(getattr(models, name), **({"classes": 3} if name in ("ordinal", "softmax") else {}))
-    found = calibrated(f"{name}-{scheme}", model, bg.NUTS(draws=DRAWS, scheme=scheme))
+    found = calibrated(run, model, bg.NUTS(draws=DRAWS, scheme=scheme))
     coverage, result = found.table["coverage_90"], "passed" if found.passed else "FAILED"
-    cells = [f"`{name}`", scheme, len(found.ranks), len(found.table)]
+    cells = [f"`{name}`" + ", repeated" * repeat, scheme, len(found.ranks), len(found.table)]
     cells += [f"{coverage.min():.0%} to {coverage.max():.0%}", f"{found.p_value:.2g}"]
-    return f"| {' | '.join(map(str, cells))} | [{result}](calibration/{name}-{scheme}.png) |"
+    line = f"| {' | '.join(map(str, cells))} | [{result}](calibration/{run}.png) |"
+    return line if found.passed or repeat else f"{line}\n{row(name, scheme, repeat=True)}"
 
 
 def control(method: object) -> str:
