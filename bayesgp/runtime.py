@@ -1,10 +1,13 @@
 """How bayesgp runs JAX: in float64, compiled once, and on the cores there are."""
 
 import functools
+import gc
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
@@ -17,6 +20,8 @@ from threadpoolctl import ThreadpoolController
 Array = Any  # a NumPy array on the host, a JAX array inside compiled code
 P = ParamSpec("P")
 T = TypeVar("T")
+MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 45_000  # Linux allows 65,530 by default
+_traced = threading.Event()  # whether anything has been compiled since the mappings were counted
 
 
 def float64(function: Callable[P, T]) -> Callable[P, T]:
@@ -45,6 +50,13 @@ def _compiler_options() -> dict[str, Any]:
     return options
 
 
+def _make_room() -> None:
+    """Drop JAX's compiled programs before their memory mappings reach Linux's limit, where the process would crash."""
+    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
+        jax.clear_caches()
+        gc.collect()
+
+
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
     """Compile a top-level function once for each structure and shape of its arguments.
 
@@ -53,6 +65,7 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
     """
 
     def traced(arrays: list[Array], static: tuple[Any, tuple[Any, ...]]) -> T:
+        _traced.set()
         structure, others = static
         args, kwargs = jax.tree.unflatten(structure, [o if a is None else a for a, o in zip(arrays, others)])
         return function(*args, **kwargs)
@@ -63,6 +76,9 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
     @float64
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if _traced.is_set():
+            _traced.clear()
+            _make_room()
         leaves, structure = jax.tree.flatten((args, kwargs))
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
