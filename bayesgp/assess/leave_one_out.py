@@ -22,7 +22,8 @@ from bayesgp.program.reader import LEFT_OUT
 from bayesgp.runtime import in_threads
 
 GOOD_K = 0.7  # Vehtari, Simpson, Gelman, Yao & Gabry (2024)
-SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8))  # rows with k above the first are shifted to a cavity widened by the second
+# Rows with k above the first of a pair are shifted to a cavity widened by the second.
+SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8), (GOOD_K, 2.5))
 REFITS = {"held": 100, "integrated": 5}  # the default caps
 
 
@@ -33,6 +34,7 @@ class _Rows:
     elpd: np.ndarray
     risk: np.ndarray  # above 1 the estimate is doubtful
     k: np.ndarray | None = None  # Pareto's, where the components are random draws
+    uneven: np.ndarray | bool = False  # whether the weights vary so much that a refit is better, though k is good
 
 
 def loo(fit: Fit, *, refits: int | None = None) -> Any:
@@ -68,7 +70,8 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     cap = REFITS[kind] if refits is None else refits
     if kind == "held" and mixture.form.plug_in and mixture.program.layout.family == "kinked":
         rows.risk[:], cap, steps = np.inf, len(rows.risk), []  # this mode has no cavity
-    worst = np.argsort(-rows.risk, kind="stable")[: min(cap, int(np.sum(rows.risk > 1)))]
+    order = np.argsort(-rows.risk, kind="stable")
+    worst = order[((rows.risk > 1) | rows.uneven)[order]][:cap]
     results = in_threads(lambda i: _held_refit(fit, i), worst) if kind == "held" else _free_refits(fit, worst, rng)
     for i, (value, trusted) in zip(worst, results):
         if trusted or rows.risk[i] == np.inf:
@@ -136,7 +139,14 @@ def _reweighted(fit: Fit, weights: np.ndarray, found: Terms) -> _Rows:
         smoothed, k = adapter.pareto_smooth(log_weights.T)
         log_weights, risk = smoothed.T, k / GOOD_K
     risk = np.where(weights @ np.isinf(found.strain) > 0.01, np.inf, risk)
-    return _Rows(_average(log_weights, found.held_out, found.opposite), risk, k)
+    # Without such a row θ may move to where no draw has been, which k cannot see. Draws of t are shifted instead.
+    uneven = k is not None and isinstance(fit._outcome.mixture.form, Conjugate) and _is_uneven(log_weights, weights)
+    return _Rows(_average(log_weights, found.held_out, found.opposite), risk, k, uneven)
+
+
+def _is_uneven(log_weights: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Whether leaving each row out more than halves the effective number of components."""
+    return np.exp(2 * log_softmax(log_weights, axis=0)).sum(axis=0) > 2 * weights @ weights
 
 
 def _shift(fit: Fit, rows: _Rows) -> int:

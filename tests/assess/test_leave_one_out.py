@@ -50,7 +50,7 @@ def test_the_discriminant_scores_its_labels(method):
         ("gaussian", bg.SMC()),
         ("probit", bg.EP("integrate")),
         pytest.param("probit", bg.SMC(), marks=pytest.mark.slow),
-        pytest.param("probit", bg.Gibbs(), marks=pytest.mark.slow),
+        pytest.param("probit", bg.Gibbs(draws=4000), marks=pytest.mark.slow),
     ],
 )
 def test_other_integrals_match_brute_force(name, method):
