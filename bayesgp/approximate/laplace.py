@@ -13,6 +13,7 @@ from bayesgp.program import Program
 from bayesgp.runtime import Array, with_gradient
 
 MAX_STEPS = 300
+DEAR, REUSES = 600, 6  # from this width on, a factorisation serves up to so many further steps, which cost n² each
 FLAT = 10.0  # negative curvature that inflates a row's variance by more than this marks a mode about to vanish
 LENGTHS = np.r_[1.0, 0.0, 2.0, 4.0, 0.7 ** np.arange(1, 9), 0.25 ** np.arange(3, 23)]  # of a step, all tried at once
 
@@ -49,8 +50,8 @@ def laplace(program: Program, theta: Array, start: Sites) -> Solution:
     covariances, held = program.covariances(theta), jax.lax.stop_gradient(theta)
     condition = conditioner(covariances)
 
-    def newton(state: _State) -> _State:
-        posterior = condition(state.sites.precision)
+    def step(state: _State) -> _State:
+        posterior = state.posterior
         f = expand(posterior.factors, state.u)
         ascent = project(posterior.factors, state.sites.slope(f)) - state.u
         du = posterior.solve(ascent)
@@ -70,6 +71,13 @@ def laplace(program: Program, theta: Array, start: Sites) -> Solution:
         sites = Sites.through(f, gradient, jnp.where(failed, absolute(W), W))
         converged = state.exact & (decrement < 1e-12)
         return _State(state.steps + 1, state.u + length * du, sites, ~failed, posterior, converged)
+
+    def newton(state: _State) -> _State:
+        state = step(state._replace(posterior=condition(state.sites.precision)))
+        if program.layout.width < DEAR:
+            return state
+        last = jax.lax.while_loop(lambda s: s.exact & ~s.converged & (s.steps < REUSES), step, state._replace(steps=0))
+        return last._replace(steps=state.steps, converged=state.converged)
 
     u = jnp.zeros((program.shape[1], program.layout.width))
     first = _State(0, u, start, False, empty_like(condition, start.precision), False)

@@ -140,7 +140,9 @@ class Surface(NamedTuple):
         if best.height == -np.inf:
             best = self.at(np.zeros(len(best.theta)))
         values, vectors = np.linalg.eigh(part.covariance(guess))
-        root, origin = vectors * np.sqrt(values * part.program.shape[0] / self.program.shape[0]), best.theta
+        share = part.program.shape[0] / self.program.shape[0]
+        # The curvature grows as n for a noise scale and hardly at all for an amplitude, so take √n.
+        root, origin = vectors * np.sqrt(values * share**0.5), best.theta
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best

@@ -6,6 +6,7 @@ from sklearn import gaussian_process as sk
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.approximate import outer
+from bayesgp.approximate.laplace import DEAR
 from tests import oracle
 
 rng = np.random.default_rng(0)
@@ -42,6 +43,20 @@ def test_laplace_matches_scikit_learn_and_map_shares_its_mean():
     assert fit.predict(X_NEW).latent.mean == pytest.approx(mean, abs=1e-6)
     assert fit.predict(X_NEW).latent.sd ** 2 == pytest.approx(variance, abs=1e-6)
     assert mode.predict(X_NEW).mean == pytest.approx(stats.logistic.cdf(mean), abs=1e-6)
+
+
+def test_laplace_on_many_rows_finds_the_mode_and_evidence_despite_negative_curvature():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(DEAR, 2))
+    y, K = np.sin(2 * x[:, 0]) + 0.3 * rng.standard_t(4, DEAR), THEIRS(x)
+    fit = bg.fit(bg.Model(models.student_t, noise=0.3, df=4.0, **FIXED), x, y, bg.Laplace())
+    t = fit.predict(x).latent.mean
+    r = y - t
+    slope, W = 5 * r / (0.36 + r**2), 5 * (0.36 - r**2) / (0.36 + r**2) ** 2
+    evidence = stats.t.logpdf(r, 4, scale=0.3).sum() - (slope @ t + np.linalg.slogdet(np.eye(DEAR) + K * W)[1]) / 2
+    assert W.min() < 0
+    assert K @ slope == pytest.approx(t, abs=1e-5)
+    assert bg.evidence(fit).value == pytest.approx(evidence, abs=1e-4)
 
 
 def test_the_mode_under_laplacian_noise_solves_the_primal_problem():
