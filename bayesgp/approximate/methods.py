@@ -211,7 +211,8 @@ class EP(Approximation):
     def inner(self, program: Program) -> Solver:
         if program.shape[1] > 1:
             raise self.refuse(program, f"it has {program.shape[1]} latent values in each row")
-        return ep_solver()
+        # The evidence is stationary in the sites, so the many points of an integral need not settle as far.
+        return ep_solver(1e-3) if self.hyper == "integrate" else ep_solver()
 
 
 class Variational(Approximation):
