@@ -80,7 +80,7 @@ def satellite(data: Path, share: float) -> Record:
     train, test = train[: round(share * len(train))], table.split == "test"
     start = time.perf_counter()
     model = bg.Model(models.logistic, approx=bg.Nystrom(100))
-    fit = bg.fit(model, X.loc[train], y[train], bg.NUTS(draws=400, progress=False))
+    fit = bg.fit(model, X.loc[train], y[train], bg.NUTS(progress=False))
     error, found = np.mean(fit.predict(X[test]).decide() != y[test]), fit.diagnostics
     mixing = {"ess": found.min_ess_bulk, "rhat": found.max_rhat, "divergences": found.divergences}
     return {"rows": len(train), "seconds": time.perf_counter() - start, **mixing, "error": error}
@@ -98,11 +98,14 @@ def vecchia(data: Path, share: float) -> Record:
 
 
 def abalone(data: Path, share: float) -> Record:
-    """Sparse greedy regression on the first 3,133 rows, beside the exact GP with hyperparameters of its own."""
+    """Sparse greedy regression on the first 3,133 rows, beside the exact GP with hyperparameters of its own.
+
+    The gap is half the default one, which keeps the squared error within 1% too.
+    """
     table = pd.read_csv(data / "abalone.csv")
     train, test = table[: round(share * 3133)], table[3133:]
     X, y, start = train.drop(columns="rings"), train.rings, time.perf_counter()
-    fit = machines.sparse_greedy(X, y)
+    fit = machines.sparse_greedy(X, y, gap=0.001)
     error, seconds = _rmse(fit.predict(test).mean, test.rings), time.perf_counter() - start
     exact = _rmse(bg.fit(models.gaussian, X, y, bg.Exact()).predict(test).mean, test.rings)
     return {"rows": len(train), "seconds": seconds, "rmse": error, "exact_rmse": exact, **fit.info}

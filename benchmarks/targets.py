@@ -74,6 +74,7 @@ def main() -> None:
         "report": report,
         "sizes": lambda: {str(n): work(2, "nuts", n) for n in SIZES},
         "thousand": lambda: work(2, "nuts", 1000),
+        "thousand_briefly": lambda: work(2, "nuts", 1000, 350),
         "memory": lambda: {str(draws): work(1, "nuts", 130, draws) for draws in (500, 2000)},
         "factorising": lambda: work(1, "factorising", 250),
         "predicting": lambda: work(2, "predicting"),
