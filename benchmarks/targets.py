@@ -58,11 +58,11 @@ def plot(results: dict[str, Any], path: Path) -> None:
     ax = Figure(figsize=(6, 3.6), layout="constrained").subplots()
     ax.loglog(list(runs), [run["seconds"] for run in runs.values()], "o-")
     for n, run in runs.items():
-        ax.annotate(f"ESS {run['ess']:,.0f}", (n, run["seconds"]), (0, 8), textcoords="offset points", ha="center")
+        ax.annotate(f"ESS {run['ess']:,.0f}", (n, run["seconds"]), (-18, 8), textcoords="offset points", ha="center")
     ax.set_xticks(list(runs), map(str, runs))
     ax.set_yticks([3, 10, 30, 100, 300], ["3", "10", "30", "100", "300"])
     ax.minorticks_off()
-    ax.margins(0.12)
+    ax.margins(0.16)
     ax.set(xlabel="rows", ylabel="seconds, compilation included", title="Default NUTS for two classes, on 2 cores")
     ax.figure.savefig(path, dpi=110)
 
