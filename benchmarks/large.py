@@ -98,14 +98,11 @@ def vecchia(data: Path, share: float) -> Record:
 
 
 def abalone(data: Path, share: float) -> Record:
-    """Sparse greedy regression on the first 3,133 rows, beside the exact GP with hyperparameters of its own.
-
-    The gap is half the default one, which keeps the squared error within 1% too.
-    """
+    """Sparse greedy regression on the first 3,133 rows, beside the exact GP with hyperparameters of its own."""
     table = pd.read_csv(data / "abalone.csv")
     train, test = table[: round(share * 3133)], table[3133:]
     X, y, start = train.drop(columns="rings"), train.rings, time.perf_counter()
-    fit = machines.sparse_greedy(X, y, gap=0.001)
+    fit = machines.sparse_greedy(X, y)
     error, seconds = _rmse(fit.predict(test).mean, test.rings), time.perf_counter() - start
     exact = _rmse(bg.fit(models.gaussian, X, y, bg.Exact()).predict(test).mean, test.rings)
     return {"rows": len(train), "seconds": seconds, "rmse": error, "exact_rmse": exact, **fit.info}

@@ -41,13 +41,16 @@ def type_two(peers: str) -> dict[str, Any]:
     }
 
 
-def report() -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        crabs = ("report", ROOT / "bayesgp/datasets/crabs.csv", "--target", "sex", "--drop", "index")
-        times = [
-            command_line(*crabs, "--out", f"{folder}/page.html", JAX_COMPILATION_CACHE_DIR=folder) for _ in range(2)
-        ]
-    return {"cold": times[0], "warm": times[1], "help": command_line("--help")}
+def report() -> dict[str, list[float]]:
+    """The default crabs report with an empty compilation cache and then with a full one, three times."""
+    crabs = ("report", ROOT / "bayesgp/datasets/crabs.csv", "--target", "sex", "--drop", "index")
+    times: dict[str, list[float]] = {"cold": [], "warm": [], "help": []}
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            for cache in ("cold", "warm"):
+                times[cache].append(command_line(*crabs, "--out", f"{folder}/a.html", JAX_COMPILATION_CACHE_DIR=folder))
+        times["help"].append(command_line("--help"))
+    return times
 
 
 def plot(results: dict[str, Any], path: Path) -> None:
