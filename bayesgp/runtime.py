@@ -128,6 +128,15 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
             pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def meanwhile(preparation: Callable[[], None]) -> Iterator[None]:
+    """Use a spare core, if there is one, for work that would otherwise be done later. Its errors are met then."""
+    with ThreadPoolExecutor(1) as pool:
+        if joblib.cpu_count() > 1:
+            pool.submit(float64(preparation))
+        yield
+
+
 def in_batches(function: Callable[[Any], Any], stacked: Any, size: int) -> Any:
     """Apply `function` to equal batches along the first axis of `stacked`, over the cores, and join the results.
 

@@ -9,14 +9,13 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesgp.runtime import in_threads, random_key
-from bayesgp.sampling.moves import LEAP, MAX_MOVES, Dice
-from bayesgp.sampling.pilot import FEW_ROWS, Pilot
+from bayesgp.sampling.moves import MAX_MOVES
+from bayesgp.sampling.pilot import FEW_ROWS, Pilot, refitted
+from bayesgp.sampling.repertoire import MANY, MAX_SWEEPS, Repertoire
 from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, Noise, Tuning, advance
 
-REACHES = np.array([1.0, 0.85, 0.65, 0.45, 0.3, 0.15])  # the β that warm-up chooses among
 WINDOWS = np.array([0, 0.1, 0.35, 0.75, 1.0])  # of warm-up; the tuning is renewed between them
 WATCHED = 500  # rows whose t is kept and diagnosed, where a low-rank prior has too many to keep all
-MAX_SWEEPS = 10  # in one draw; each is some moves of θ, and then one update of z
 RESTARTS = 3  # the most times that divergences shorten the steps after warm-up
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 
@@ -33,11 +32,10 @@ class Chains:
         program, size = self.target.program, self.target.size
         n, d = program.shape[0], program.size
         self.watched = np.linspace(0, n - 1, n if n <= max(2 * WATCHED, program.layout.width) else WATCHED).astype(int)
-        self.leaping = n <= FEW_ROWS and d > 0
-        moves = MAX_MOVES if self.leaping else min(d, 2 + d // 3, MAX_MOVES)
+        self.repertoire = Repertoire(d, leaping=n <= FEW_ROWS and d > 0)
+        moves = MAX_MOVES if self.repertoire.leaping else min(d, 2 + d // 3, MAX_MOVES)
         self.tuning = Tuning(start.proposal, np.ones(size), np.array(moves), np.array(accept), np.array(True))
-        self.shares = np.full(len(REACHES), 1 / len(REACHES))
-        self.restarts, self.sweeps = 0, 1
+        self.restarts, self.sweeps = 0, 1 if d < MANY or scheme == "joint" else min(d // 6, MAX_SWEEPS)
         self.step = (size + d + 1) ** -0.25
         modes = start.proposal.whiten(np.array(start.modes))
         places = [(modes[k % len(modes)] + rng.uniform(-2.5, 2.5, d), rng.standard_normal(size)) for k in range(count)]
@@ -49,21 +47,23 @@ class Chains:
         factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
         return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK) // self.sweeps) or 1
 
-    def _advance(self, k: int, count: int) -> Records:
-        rng, d = self.rngs[k], self.target.program.size
-        reach = rng.choice(REACHES, (CHUNK, MAX_MOVES + 1), p=self.shares)
-        if self.leaping:
-            reach[:, 1::2] = LEAP
-        normal = rng.standard_normal((CHUNK, d + self.target.size))
-        noise = Noise(Dice.roll(rng, reach, d), normal, random_key(rng, CHUNK, SLICES))
-        arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count * self.sweeps), self.watched)
+    def sweep(self, k: int, count: int) -> Records:
+        """Move chain k by `count` sweeps. With 0 this only compiles."""
+        rng, size = self.rngs[k], self.target.program.size + self.target.size
+        kinds, dice = self.repertoire.roll(rng, CHUNK)
+        noise = Noise(dice, rng.standard_normal((CHUNK, size)), random_key(rng, CHUNK, SLICES))
+        arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
         self.chains[k], records = advance(self.scheme, *arguments)
+        return records | {"kinds": kinds}
+
+    def _advance(self, k: int, count: int) -> Records:
+        records = self.sweep(k, count * self.sweeps)
         self.bar.update(count)
-        records["theta"], records["reach"] = self.tuning.proposal.colour(records.pop("s")), reach
+        records["theta"] = self.tuning.proposal.colour(records.pop("s"))
         if not self.tuning.adapting:
             rates = records.pop("rates")[:, 1:]
             records["stats"]["hyper_acceptance_rate"] = rates.sum(axis=1) / max(1, self.tuning.moves)
-            del records["z"], records["reach"]
+            del records["z"], records["kinds"]
         diverged = records["stats"]["diverging"][: count * self.sweeps].reshape(count, -1).any(axis=1)
         records = jax.tree.map(lambda leaf: leaf[self.sweeps - 1 :: self.sweeps][:count], records)
         records["stats"]["diverging"] = diverged
@@ -115,19 +115,13 @@ class Chains:
         self.tuning = self.tuning._replace(adapting=np.array(False))
 
     def _tune_moves(self, records: Records, explore: bool) -> None:
-        """Favour the β that carries θ farthest, and make enough moves for a draw to forget the last."""
+        """Choose the kinds of move, and make enough for a draw to forget the last."""
         made = slice(1, 1 + int(self.tuning.moves))
         if self.scheme == "joint" or not self.tuning.moves:
             return
-        reach, rates = records["reach"][..., made], records["rates"][..., made]
-        accepted = np.array([rates[reach == beta].sum() / (3 + np.sum(reach == beta)) for beta in REACHES])
-        gain = accepted * (1 - np.sqrt(1 - REACHES**2)) + 1e-9
-        best = int(np.argmax(gain))
-        self.shares = np.full(len(REACHES), 0.08 if explore else 0.02)
-        self.shares[min(best + 2, len(REACHES) - 1)] += 0.08  # local moves, so that no chain sticks in a tail
-        self.shares[best] += 1 - self.shares.sum()
-        moves = np.ceil(1 / (self.shares @ gain))
-        moves = min(MAX_MOVES * np.ceil(moves / 2) if self.leaping else moves, MAX_MOVES * MAX_SWEEPS)
+        moves = self.repertoire.tune(records["kinds"][..., made], records["rates"][..., made], explore)
+        if records["theta"].shape[1] >= 10:
+            self.repertoire.favour_slow(self.tuning.proposal.whiten(records["theta"]))
         self.sweeps = int(np.ceil(moves / MAX_MOVES))
         self.tuning = self.tuning._replace(moves=np.array(int(np.ceil(moves / self.sweeps))))
 
@@ -142,6 +136,10 @@ class Chains:
         new = old.refitted(records["theta"].reshape(total, -1), np.full(total, 1 / total), ess)
         self.chains = [chain._replace(s=new.whiten(old.colour(chain.s))) for chain in self.chains]
         self.tuning = self.tuning._replace(proposal=new)
-        if not last:  # the step size must have time to follow
+        if last:  # the step size would have no time to follow
+            return
+        if s.shape[-1] >= MANY and self.target.field and self.target.field.active:
+            self.target = refitted(self.target, new, records["theta"].reshape(total, -1))
+        else:
             self.tuning = self.tuning._replace(variance=(total * z.var(axis=0) + 20) / (total + 20))
-            self.chains = [Chain.start(chain.s, chain.z, chain.step) for chain in self.chains]
+        self.chains = [Chain.start(chain.s, chain.z, chain.step) for chain in self.chains]

@@ -12,10 +12,11 @@ from bayesgp.covariance.base import check_count
 from bayesgp.errors import InputError
 from bayesgp.posterior import Conjugate, Diagnostics, Evidence, Mixture, Outcome, Points
 from bayesgp.program import Program
+from bayesgp.runtime import meanwhile
 from bayesgp.sampling import tempering
 from bayesgp.sampling.chains import Chains
 from bayesgp.sampling.diagnosis import diagnose
-from bayesgp.sampling.pilot import pilot
+from bayesgp.sampling.pilot import pilot, stand_in
 
 MAX_NUMBERS = 2e9  # in the draws of one fit
 
@@ -28,6 +29,12 @@ class Sampler(Method):
     def bar(self, total: float, **options: object) -> tqdm:
         shown = sys.stderr.isatty() or "ipykernel" in sys.modules if self.progress is None else self.progress
         return tqdm(total=total, desc=type(self).__name__, disable=not shown, leave=False, **options)
+
+
+def _compile(scheme: str, program: Program, bar: tqdm) -> None:
+    """Compile the chains, if their shapes are known before the pilot fit."""
+    if program.shape[1] == 1:
+        Chains(scheme, stand_in(program), 1, 0.5, np.random.default_rng(0), bar).sweep(0, 0)
 
 
 class Markov(Sampler):
@@ -53,7 +60,9 @@ class Markov(Sampler):
             )
 
         with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
-            chains = Chains(scheme, pilot(program), self.chains, accept, rng, bar)
+            with meanwhile(lambda: _compile(scheme, program, bar)):
+                start = pilot(program)
+            chains = Chains(scheme, start, self.chains, accept, rng, bar)
             chains.warm_up(self.warmup)
             records = chains.sample(self.draws)
         stats = records.pop("stats")

@@ -35,8 +35,9 @@ class Position(NamedTuple):
         return self.log_density - log_normal(self.z) - _log_student(self.s)
 
 
-def _log_student(s: Array) -> Array:
-    return -(FREEDOM + len(s)) / 2 * jnp.log1p(s @ s / FREEDOM)
+def _log_student(s: Array, among: Array = True) -> Array:
+    """The standard Student-t's log density of some of the coordinates, less its constant."""
+    return -(FREEDOM + jnp.sum(among * jnp.ones_like(s))) / 2 * jnp.log1p(s @ (among * s) / FREEDOM)
 
 
 class Dice(NamedTuple):
@@ -44,14 +45,15 @@ class Dice(NamedTuple):
 
     reach: Array  # β, (..., moves)
     normal: Array  # (..., moves, d)
-    chi_squared: Array  # with FREEDOM + d degrees of freedom
+    chi_squared: Array  # with FREEDOM degrees of freedom, and one for each coordinate that moves
     log_uniform: Array
+    moving: Array  # which coordinates take part, (..., moves, d)
 
     @classmethod
-    def roll(cls, rng: np.random.Generator, reach: np.ndarray, d: int) -> "Dice":
+    def roll(cls, rng: np.random.Generator, reach: np.ndarray, moving: np.ndarray) -> "Dice":
         shape, real = reach.shape, np.arange(reach.shape[-1]) > 0
-        normal, chi_squared = rng.standard_normal((*shape, d)), rng.chisquare(FREEDOM + d, shape)
-        return cls(reach * real, normal, chi_squared, -rng.exponential(size=shape))
+        normal, chi_squared = rng.standard_normal(moving.shape), rng.chisquare(FREEDOM + moving.sum(axis=-1))
+        return cls(reach * real, normal, chi_squared, -rng.exponential(size=shape), moving)
 
 
 def hyper_moves(
@@ -60,20 +62,22 @@ def hyper_moves(
     """Metropolis-Hastings moves of θ with z held: one factorisation each, and no gradient.
 
     s' = √(1 - β²) s + β σ ε, with σ² drawn given s, is reversible under the Student-t (Grumitt, Karamanis & Seljak,
-    2024). β = 1 is nearly an independent draw, and a small β a local move. Returns each move's acceptance probability.
+    2024). β = 1 is nearly an independent draw, and a small β a local move. Only the moving coordinates count, so each
+    block has heavy tails of its own. Returns each move's acceptance probability.
     """
 
     def move(k: Array, state: tuple[Position, Array]) -> tuple[Position, Array]:
         now, rates = state
-        leap, beta = dice.reach[k] == LEAP, jnp.minimum(dice.reach[k], 1.0)
+        moving = dice.moving[k]
+        leap, beta = dice.reach[k] == LEAP, jnp.minimum(dice.reach[k], 1.0) * moving
         old = jnp.where(leap, proposal.colour(now.s), now.s)  # θ is scaled to the prior
-        scale = jnp.sqrt((FREEDOM + old @ old) / dice.chi_squared[k])
+        scale = jnp.sqrt((FREEDOM + old @ (moving * old)) / dice.chi_squared[k])
         moved = jnp.sqrt(1 - beta**2) * old + beta * scale * dice.normal[k]
         s = jnp.where(leap, forward(proposal.root, moved - proposal.centre), moved)
         frame = target.frame(proposal.colour(s))
         new = Position(s, now.z, frame, target.log_density(frame, now.z))
-        log_ratio = heat * (new.log_density - now.log_density - _log_student(moved) + _log_student(old))
-        log_ratio = jnp.nan_to_num(log_ratio, nan=-jnp.inf)
+        log_ratio = new.log_density - now.log_density - _log_student(moved, moving) + _log_student(old, moving)
+        log_ratio = jnp.nan_to_num(heat * log_ratio, nan=-jnp.inf)
         accept = (log_ratio > dice.log_uniform[k]) | (k == 0)
         now = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, now)
         return now, rates.at[k].set(jnp.exp(jnp.minimum(log_ratio, 0.0)))

@@ -1,8 +1,10 @@
 """The cheap fit that a sampler starts from: it gives the sites that whiten t, and a first proposal for θ."""
 
+import dataclasses
 import weakref
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from bayesgp.approximate.ep import POSITIVE, ep_solver
@@ -11,7 +13,7 @@ from bayesgp.approximate.outer import Point, Surface
 from bayesgp.approximate.student import Student
 from bayesgp.approximate.variational import variational_solver
 from bayesgp.program import Program
-from bayesgp.runtime import in_threads
+from bayesgp.runtime import Array, compiled, in_threads
 from bayesgp.sampling.target import SiteField, Target
 
 PROBE = 1.5  # the distance of the probes from the mode, in posterior standard deviations
@@ -37,20 +39,35 @@ def pilot(program: Program) -> Pilot:
         _KEPT[id(program)] = (found.target.field, found.proposal, found.modes)
         weakref.finalize(program, _KEPT.pop, id(program), None)
     field, proposal, modes = _KEPT[id(program)]
+    return Pilot(_target(program, field), proposal, modes)
+
+
+def stand_in(program: Program) -> Pilot:
+    """A pilot that has learnt nothing. For one output it has the shapes of the real one."""
+    d, family = program.size, program.layout.family
+    field = None if family == "normal" else SiteField.flat(program, active=int(family != "mixing"))
+    return Pilot(_target(program, field), Student.of(np.zeros(d), np.eye(d)), [np.zeros(d)])
+
+
+def _target(program: Program, field: SiteField | None) -> Target:
     (n, C), layout = program.shape, program.layout
     swept = n <= FEW_ROWS and C == 1 and layout.continuous and layout.family not in ("normal", "mixing")
     nested = n <= FEW_ROWS and layout.family == "nested" and len(program.approx) > 1
-    return Pilot(Target(program, field, sweeps=2 * swept, nested=nested), proposal, modes)
+    return Target(program, field, sweeps=2 * swept, nested=nested)
+
+
+def _surface(program: Program) -> Surface:
+    """EP with positive sites for one output, the variational Gaussian for several."""
+    if program.layout.family == "normal":
+        return Surface(exact, program)
+    return Surface(ep_solver(3e-3, floor=POSITIVE) if program.shape[1] == 1 else variational_solver(1e-4), program)
 
 
 def _search(program: Program) -> Pilot:
-    """EP with positive sites for one output, the variational Gaussian for several. It depends on no seed."""
-    (n, C), d, family = program.shape, program.size, program.layout.family
-    if family == "mixing":
-        flat = SiteField(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), 0)
-        return Pilot(Target(program, flat), Student.of(np.zeros(d), np.eye(d)), [np.zeros(d)])
-    solver = exact if family == "normal" else ep_solver(3e-3, floor=POSITIVE) if C == 1 else variational_solver(1e-4)
-    surface = Surface(solver, program)
+    """It depends on no seed."""
+    if (family := program.layout.family) == "mixing":
+        return stand_in(program)
+    surface = _surface(program)
     tops = surface.maxima(None, np.random.default_rng(0), tolerance=0.1)
     covariance = surface.covariance(tops[0])
     field = None if family == "normal" else _site_field(surface, tops[0], covariance)
@@ -71,24 +88,48 @@ def _rotation(program: Program, top: Point) -> tuple[np.ndarray, int]:
     return vectors[:, ::-1], C - int(constant)
 
 
-def _site_field(surface: Surface, top: Point, covariance: np.ndarray) -> SiteField:
-    rotation, active = _rotation(surface.program, top)
-    values, vectors = np.linalg.eigh(covariance)
-    axes = PROBE * vectors * np.sqrt(values)
+def _features(points: list[Point], rotation: np.ndarray) -> np.ndarray:
+    """What a field interpolates, shape (points, 3, n, C). The first point stands in for any that failed."""
 
     def precision(point: Point) -> np.ndarray:
         return np.maximum(np.einsum("ac,nab,bc->nc", rotation, point.sites.precision, rotation), 0.0)
 
-    floor = 1e-3 * np.median(precision(top), axis=0) + 1e-4 * np.mean(precision(top), axis=0) + 1e-100
+    first = precision(points[0])
+    floor = 1e-3 * np.median(first, axis=0) + 1e-4 * np.mean(first, axis=0) + 1e-100
+    sound = [point if point.height > -np.inf else points[0] for point in points]
+    return np.array(
+        [[np.log(precision(p) + floor), p.mean @ rotation, p.sites.slope(p.mean) @ rotation] for p in sound]
+    )
 
-    def features(point: Point) -> np.ndarray:
-        point = point if point.height > -np.inf else top
-        return np.stack(
-            [np.log(precision(point) + floor), point.mean @ rotation, point.sites.slope(point.mean) @ rotation]
-        )
 
+def _site_field(surface: Surface, top: Point, covariance: np.ndarray) -> SiteField:
+    rotation, active = _rotation(surface.program, top)
+    values, vectors = np.linalg.eigh(covariance)
+    axes = PROBE * vectors * np.sqrt(values)
     probes = in_threads(lambda step: surface.at(top.theta + step, top), [*axes.T, *-axes.T])
-    middle = features(top)
-    ahead, behind = np.reshape([features(probe) for probe in probes], (2, len(axes), *middle.shape))
-    table = np.concatenate([middle[None], (ahead - behind) / 2, (ahead + behind) / 2 - middle])
+    middle, ahead, behind = np.split(_features([top, *probes], rotation), [1, 1 + len(axes)])
+    table = np.concatenate([middle, (ahead - behind) / 2, (ahead + behind) / 2 - middle])
     return SiteField(top.theta, np.linalg.inv(axes), table, rotation, active)
+
+
+@compiled
+def _design(field: SiteField, theta: Array) -> Array:
+    return jax.vmap(field.basis)(theta)
+
+
+def refitted(target: Target, proposal: Student, draws: np.ndarray) -> Target:
+    """The target with its field fitted, by ridge regression, to the sites at some draws of θ, shape (count, d).
+
+    With many hyperparameters the draws lie far from the mode, where the errors along each axis add up.
+    """
+    assert target.field is not None
+    surface, d = _surface(target.program), target.program.size
+    middle = surface.at(proposal.centre)
+    if middle.height == -np.inf:
+        return target
+    theta = draws[np.linspace(0, len(draws) - 1, 64 + d).astype(int)]
+    features = _features([middle, *in_threads(lambda at: surface.at(at, middle), theta)], target.field.rotation)[1:]
+    field = dataclasses.replace(target.field, origin=proposal.centre, inverse=np.linalg.inv(PROBE * proposal.root))
+    design, ridge = _design(field, theta), np.diag(np.repeat([0.0, 2.0, 10.0], [1, d, d]))
+    table = np.tensordot(np.linalg.solve(design.T @ design + ridge, design.T), features, 1)
+    return dataclasses.replace(target, field=dataclasses.replace(field, table=table))

@@ -42,11 +42,21 @@ class SiteField(eqx.Module):
     rotation: Array  # (C, C)
     active: int = eqx.field(static=True)
 
-    def at(self, theta: Array) -> tuple[Array, Array]:
-        """W and b, shapes (n, C)."""
+    @classmethod
+    def flat(cls, program: Program, active: int) -> "SiteField":
+        """Sites that do not depend on θ."""
+        (n, C), d = program.shape, program.size
+        return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), active)
+
+    def basis(self, theta: Array) -> Array:
+        """1, s and bend(s), which level off far from the origin."""
         s = self.inverse @ (theta - self.origin)
         s = s / (1 + (s / 4) ** 4) ** 0.25
-        log_precision, mean, slope = jnp.tensordot(jnp.concatenate([jnp.ones(1), s, bend(s)]), self.table, 1)
+        return jnp.concatenate([jnp.ones(1), s, bend(s)])
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        """W and b, shapes (n, C)."""
+        log_precision, mean, slope = jnp.tensordot(self.basis(theta), self.table, 1)
         precision = jnp.exp(log_precision)
         return precision, slope + precision * mean
 

@@ -79,7 +79,8 @@ def temper(start: Pilot, particles: int, rounds: int, rng: np.random.Generator, 
     total, constant = size * ISLANDS, proposal.log_density(proposal.centre)
 
     def rejuvenate(s: Array, z: Array, heat: float, reach: float, count: int) -> dict[str, Array]:
-        dice = Dice.roll(rng, np.minimum(reach * rng.uniform(0.6, 1.4, (total, rounds + 1)), 1.0), d)
+        reaches = np.minimum(reach * rng.uniform(0.6, 1.4, (total, rounds + 1)), 1.0)
+        dice = Dice.roll(rng, reaches, np.ones((*reaches.shape, d), dtype=bool))
         batch = (s, z, dice, random_key(rng, total, rounds + 1, SLICES))
         return in_batches(lambda part: _rejuvenate(target, proposal, np.array(heat), np.array(count), part), batch, 50)
 

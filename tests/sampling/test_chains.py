@@ -10,7 +10,7 @@ import bayesgp as bg
 from bayesgp import datasets, inference, kernels, models
 from bayesgp.posterior import adapter
 from bayesgp.runtime import compiled
-from bayesgp.sampling import chains, diagnosis
+from bayesgp.sampling import chains, diagnosis, schemes
 from bayesgp.sampling.pilot import pilot
 from tests import oracle
 
@@ -45,6 +45,17 @@ def test_a_second_fit_of_the_same_shapes_compiles_nothing(caplog):
         assert "Compiling" in caplog.text
     finally:
         jax.config.update("jax_log_compiles", False)
+
+
+@pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
+@pytest.mark.parametrize("model", [models.gaussian, models.poisson])
+def test_the_chains_compiled_beside_the_pilot_are_the_ones_that_run(model, monkeypatch):
+    traced, unfactorised = [], schemes.Position.unfactorised
+    monkeypatch.setattr(schemes.Position, "unfactorised", lambda *given: traced.append(1) or unfactorised(*given))
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(chains.Chains, "warm_up", lambda *_: traced.append("warm-up"))
+    bg.fit(model, np.arange(53.0), np.arange(53) % 4, bg.NUTS(draws=5))
+    assert traced == [1, "warm-up"]
 
 
 def test_ctrl_c_stops_the_chains(monkeypatch, ctrl_c):
