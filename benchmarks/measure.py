@@ -19,6 +19,7 @@ Record = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGET_ESS = 400
+DEAR = 300  # seconds: a run so long is not repeated
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -89,14 +90,15 @@ def measure(sampler: str, problem: str, settings: Settings, python: str, timeout
 def time_to_target(first: Record, problem: str, settings: Settings, python: str, timeout: float | None) -> Record:
     """Our cold time to ESS 400: further cold runs, with draws scaled from the last run's ESS until one reaches it.
 
-    The time is that of the last run alone, so it is what a user who knew the right length would wait.
+    The time is that of the last run alone, so it is what a user who knew the right length would wait. A dear first
+    run stands for itself, as an upper bound.
     """
-    last = first
-    for attempt in range(1, 6):
-        if not last.get("ess", 0) > 0:
-            break
+    last, attempts = first, 0
+    while attempts < 5 and last.get("ess", 0) > 0 and first["wall_seconds"] < DEAR:
         draws = max(50, math.ceil(1.1 * last["draws"] * TARGET_ESS / last["ess"]))
-        last = measure("bayesgp", problem, replace(settings, draws=draws), python, timeout)
+        last, attempts = measure("bayesgp", problem, replace(settings, draws=draws), python, timeout), attempts + 1
         if last.get("ess", 0) >= TARGET_ESS:
-            return {"attempts": attempt, **{key: last[key] for key in ("wall_seconds", "cpu_seconds", "draws", "ess")}}
+            break
+    if last.get("ess", 0) >= TARGET_ESS:
+        return {"attempts": attempts, **{key: last[key] for key in ("wall_seconds", "cpu_seconds", "draws", "ess")}}
     return {"not_measured": last.get("not_measured", f"ESS {TARGET_ESS} not reached")}

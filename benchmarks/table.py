@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import agreement, results
-from benchmarks.measure import TARGET_ESS, Record
+from benchmarks.measure import DEAR, TARGET_ESS, Record
 from benchmarks.problems import HEADLINE, PROBLEMS
 
 OURS = "bayesgp"
@@ -23,8 +23,8 @@ Smallest bulk ESS over the hyperparameters and t (normal500: the hyperparameters
 core. Warm-up and compilation are counted; imports and Stan's C++ build are not. A peer runs one chain, so its
 compilation counts at a quarter. bayesgp is charged its wall time, a peer the smaller of its wall and CPU time.
 Seconds to ESS {TARGET_ESS} is a separate cold run of bayesgp, with its draws scaled from the first run's ESS and raised
-until it gets there. z compares posterior means between samplers in units of their Monte Carlo error; a sampler that
-disagrees scores nothing."""
+until it gets there; a first run of over {DEAR} s is not repeated. z compares posterior means between samplers in units
+of their Monte Carlo error; a sampler that disagrees scores nothing."""
 
 
 def applies(sampler: str, problem: str) -> bool:
