@@ -10,7 +10,7 @@ from scipy.special import log_softmax, logsumexp
 from bayesgp.data import check_lengths
 from bayesgp.errors import UnsupportedError
 from bayesgp.posterior import Fit, Prediction, quantiles
-from bayesgp.posterior.marginals import Page
+from bayesgp.posterior.marginals import Page, rests_on_tail
 
 BLOCKS = 16  # of draws, each left out in turn
 
@@ -25,7 +25,7 @@ class Forecast:
     latent_sd: np.ndarray
     log_probs: np.ndarray | None = None  # (1 + B, m, classes)
     mean: np.ndarray | None = None  # of y; None for labels, and where y has no finite moments
-    sd: np.ndarray | None = None
+    sd: np.ndarray | None = None  # also None where a moment rests on the far tail
     log_score: np.ndarray | None = None  # of the given y
     ranks: np.ndarray | None = None  # (m, 2): the probability below the given y, and that up to and including it
 
@@ -109,6 +109,8 @@ def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> di
     with contextlib.suppress(NotImplementedError):
         if all(np.isfinite(moment).all() for moment in page.moments):
             found["mean"], found["sd"] = _moments(weights, *page.moments)
+            if rests_on_tail(weights[0], *page.moments)[:, : page.rows].any():
+                del found["sd"]
     if y is not None:
         found["log_score"] = _log_means(weights, page.log_density(y))
         with contextlib.suppress(UnsupportedError):

@@ -157,6 +157,18 @@ class Page:
         return self._map(_classes, codes, self._rule())
 
 
+def rests_on_tail(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Whether components that weigh 1% together supply over half of a mixture's mean, and of its variance.
+
+    From shapes (S,), (S, m) and (S, m) to (2, m). It is False where the moment is infinite.
+    """
+    with np.errstate(invalid="ignore"):
+        sizes = np.stack([np.abs(means), variances + (means - weights @ means) ** 2])
+        order = np.argsort(-sizes, axis=1)
+        terms = weights[order] * np.take_along_axis(sizes, order, 1)
+        return terms.sum(axis=1, where=weights[order].cumsum(axis=1) <= 0.01) > terms.sum(axis=1) / 2
+
+
 def normal_log_density(x: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """log N(x; mean, variance). A variance of 0 gives ±inf."""
     with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """The one prediction path: a mixture over components, and over models, worked through in pages of rows."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ from scipy.special import log_softmax, logsumexp
 
 from bayesgp.covariance.base import check_count
 from bayesgp.data import Target, check_lengths
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
 from bayesgp.posterior import draws, quantiles
 from bayesgp.posterior.forms import Mixture
-from bayesgp.posterior.marginals import Page, normal_log_density, page_slices
+from bayesgp.posterior.marginals import Page, normal_log_density, page_slices, rests_on_tail
 
 LOSSES = "'squared', 'absolute', 'zero_one' or a cost matrix"
 
@@ -185,9 +186,15 @@ class Prediction(_Marginals):
 
     @cached_property
     def _moments(self) -> np.ndarray:
+        """The mean and sd, stacked. Unless y is a label, two rows follow that mark where each rests on the tail."""
+
+        def page(pages: list[Page], _: slice) -> np.ndarray:
+            components = np.hstack([page.moments for page in pages])
+            return np.vstack([self._pages.moments(*components), rests_on_tail(self._pages.weights, *components)])
+
         if self.classes is None:
             try:
-                return self._pages.map(lambda pages, _: self._pages.moments(*np.hstack([p.moments for p in pages])), 1)
+                return self._pages.map(page, 1)
             except NotImplementedError:
                 raise UnsupportedError("The noise model has no mean or variance. Use quantile or sample.") from None
         probs = np.exp(self._log_probs)
@@ -198,6 +205,18 @@ class Prediction(_Marginals):
         mean = probs[:, 1] if len(self.classes) == 2 else probs
         return np.stack([mean, np.sqrt(mean * (1 - mean))])
 
+    def _checked(self, name: str) -> np.ndarray:
+        """The "mean" or the "sd", with a warning where it rests on the far tail."""
+        index = ("mean", "sd").index(name)
+        if self.classes is None and (rows := np.count_nonzero(self._moments[2 + index])):
+            warnings.warn(
+                f"At {rows} of {self._pages.rows} rows the predictive {name} comes mostly from 1% of the posterior. "
+                "The tail of y is too heavy there to estimate it. Use quantile or cdf.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self._moments[index]
+
     @property
     def mean(self) -> np.ndarray:
         """The mean of y, shape (m,).
@@ -207,12 +226,12 @@ class Prediction(_Marginals):
         """
         if not np.isfinite(self._moments[0]).all():
             raise UnsupportedError("y has no finite mean under this model. Use quantile(0.5).")
-        return self._moments[0]
+        return self._checked("mean")
 
     @property
     def sd(self) -> np.ndarray:
         """The standard deviation that goes with `mean`; infinite if the noise has no variance."""
-        return self._moments[1]
+        return self._checked("sd")
 
     def quantile(self, q: Any) -> np.ndarray:
         """Quantiles of the mixture: shape (m,) for one level, (k, m) for k. Counts and labels come back as such."""

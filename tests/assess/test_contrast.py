@@ -11,6 +11,7 @@ from sklearn import metrics
 import bayesgp as bg
 from bayesgp import kernels, machines, models
 from bayesgp.assess.forecast import Forecast, noise
+from bayesgp.assess.gaps import gaps
 from bayesgp.assess.importance import pareto_k
 from bayesgp.covariance import Sites
 from bayesgp.posterior import Diagnostics, Gaussians, Mixture
@@ -160,3 +161,11 @@ def test_other_targets_are_refused(fits, normal):
         bg.contrast(fits["MAP"], "NUTS")
     with pytest.raises(bg.InputError, match="need a classifier"):
         bg.contrast(*normal, loss="zero_one")
+
+
+def test_counts_far_from_the_data_are_compared_by_their_quantiles():
+    x, counts, new = np.linspace(0, 1, 12), [9, 7, 8, 4, 5, 2, 3, 1, 0, 1, 0, 0], [0.2, 0.5, 0.8, 30.0]
+    fits = [bg.fit(models.poisson, x, counts, bg.Laplace(hyper)) for hyper in ("map", "integrate")]
+    cheap, full = (np.diff(fit.predict(new).quantile([0.1587, 0.8413]), axis=0)[0] for fit in fits)
+    found = gaps(*(Forecast.of(fit, new) for fit in fits))
+    assert found["predictive sd ratio"].values == pytest.approx(cheap / full)

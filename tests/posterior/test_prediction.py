@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -41,6 +43,17 @@ def test_counts_against_quadrature():
     for i, count in enumerate(new.quantile(0.9)):
         below, upto = (averaged(lambda t, k=k: stats.poisson.cdf(k, np.exp(t)), new, i) for k in (count - 1, count))
         assert below < 0.9 <= upto
+
+
+@pytest.mark.parametrize("name", ["mean", "sd"])
+def test_a_moment_that_rests_on_a_rare_amplitude_warns(name):
+    x, counts = np.linspace(0, 1, 12), [9, 7, 8, 4, 5, 2, 3, 1, 0, 1, 0, 0]
+    fit = bg.fit(models.poisson, x, counts, bg.Laplace("integrate"))
+    with warnings.catch_warnings(action="error"):
+        assert np.all(getattr(fit.predict(x), name) < 10)
+    far = fit.predict([0.2, 0.5, 0.8, 30.0])
+    with pytest.warns(bg.ConvergenceWarning, match=f"At 1 of 4 rows the predictive {name} comes mostly from 1%"):
+        assert getattr(far, name)[-1] > 100 * far.quantile(0.99)[-1]
 
 
 def test_probit_has_its_closed_form_and_decisions_follow_costs():
