@@ -50,8 +50,9 @@ class Chains:
     def sweep(self, k: int, count: int) -> Records:
         """Move chain k by `count` sweeps. With 0 this only compiles."""
         rng, size = self.rngs[k], self.target.program.size + self.target.size
-        kinds, dice = self.repertoire.roll(rng, CHUNK)
-        noise = Noise(dice, rng.standard_normal((CHUNK, size)), random_key(rng, CHUNK, SLICES))
+        chosen, normal = self.repertoire.choose(rng, CHUNK), rng.standard_normal((CHUNK, size))
+        kinds, dice = self.repertoire.roll(rng, chosen)
+        noise = Noise(dice, normal, random_key(rng, CHUNK, SLICES))
         arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
         self.chains[k], records = advance(self.scheme, *arguments)
         return records | {"kinds": kinds}

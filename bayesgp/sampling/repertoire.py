@@ -24,9 +24,13 @@ class Repertoire:
         self.emphasis = np.ones(d)  # the odds that each coordinate is picked for a block
         self.leaping = leaping
 
-    def roll(self, rng: np.random.Generator, sweeps: int) -> tuple[np.ndarray, Dice]:
-        """The kind of each move, -1 for a leap, and its random numbers."""
-        kinds, d = rng.choice(len(self.shares), (sweeps, MAX_MOVES + 1), p=self.shares), len(self.emphasis)
+    def choose(self, rng: np.random.Generator, sweeps: int) -> np.ndarray:
+        """The kind of each move."""
+        return rng.choice(len(self.shares), (sweeps, MAX_MOVES + 1), p=self.shares)
+
+    def roll(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, Dice]:
+        """The chosen kinds, with -1 for each that becomes a leap, and their random numbers."""
+        kinds, d = chosen.copy(), len(self.emphasis)
         moving = np.ones((*kinds.shape, d), dtype=bool)
         if d >= MANY:
             race = rng.exponential(size=moving.shape) / self.emphasis

@@ -1,7 +1,6 @@
 """Data at the edge of what a noise model or a kernel can hold."""
 
 import dataclasses
-import warnings
 
 import numpy as np
 import numpyro.distributions as dist
@@ -64,12 +63,7 @@ def test_large_counts(case):
 @over("count")
 def test_counts_that_are_all_zero(case):
     found = case.fit(X, np.zeros(N)).predict(NEW)
-    assert np.all(found.log_prob(np.zeros(len(NEW))) > np.log1p(-3 / N))  # the rule of three
-    with warnings.catch_warnings(record=True, action="always", category=bg.ConvergenceWarning) as caught:
-        mean = found.mean
-    # Over a log-normal amplitude exp t has no finite mean, so a sampler's can rest on one draw. It must then say so.
-    stray = sum(int(str(w.message).split()[1]) for w in caught if "comes mostly from 1%" in str(w.message))
-    assert np.all(mean > 0) and np.sum(mean >= 3 / N) <= (stray if case.samples else 0)
+    assert np.all((found.mean > 0) & (found.mean < 3 / N))  # the rule of three
 
 
 @over()

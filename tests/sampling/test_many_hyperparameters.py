@@ -63,7 +63,7 @@ def test_a_slow_coordinate_is_picked_more_often():
     s = rng.normal(size=(4, 200, D))
     s[..., 3] = s[..., 3].cumsum(axis=1)
     repertoire.favour_slow(s)
-    kinds, dice = repertoire.roll(rng, 2000)
+    kinds, dice = repertoire.roll(rng, repertoire.choose(rng, 2000))
     assert np.array_equal(dice.moving.sum(axis=-1), repertoire.sizes[kinds])
     picked = dice.moving[repertoire.sizes[kinds] == 2].mean(axis=0)
     assert picked[3] > 2.5 * np.delete(picked, 3).max()
