@@ -9,7 +9,7 @@ from scipy.special import ndtr, rel_entr
 
 from bayesgp.covariance import Sites
 from bayesgp.covariance.sites import expand
-from bayesgp.data import Inputs, Target, check_lengths
+from bayesgp.encoding import Inputs, Target, check_lengths
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Conjugate, Fit, Form, Gaussians

@@ -11,3 +11,7 @@ class UnsupportedError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """A result is doubtful. The message says what to try."""
+
+
+class DataWarning(UserWarning):
+    """Part of a file was left out, or a column may not mean what it was read as."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational, checks
 from bayesgp.covariance.base import check_count
-from bayesgp.data import Inputs, Target, check_lengths
+from bayesgp.encoding import Inputs, Target, check_lengths
 from bayesgp.errors import ConvergenceWarning, InputError
 from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program

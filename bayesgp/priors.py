@@ -17,8 +17,8 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
-from bayesgp.data import nearest_names
 from bayesgp.errors import InputError
+from bayesgp.messages import nearest_names
 from bayesgp.runtime import Array
 
 Hyper = Any  # a number or array, a NumPyro distribution, or None

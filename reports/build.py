@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import bayesgp as bg
-from bayesgp.data import split
+from bayesgp.encoding import split
 from bayesgp.reporting import Report, analyse
 
 FOLDER = Path(__file__).parent

@@ -19,7 +19,7 @@ from bayesgp import inference
 from bayesgp.approximate import Method
 from bayesgp.assess.refitting import evenly
 from bayesgp.covariance.base import check_count
-from bayesgp.data import Inputs, Target
+from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import InputError
 from bayesgp.posterior import adapter, export, summary
 from bayesgp.program import Program

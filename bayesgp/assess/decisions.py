@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp.assess.forecast import Forecast, noise
-from bayesgp.data import Target
+from bayesgp.encoding import Target
 from bayesgp.errors import InputError
 from bayesgp.posterior.prediction import LOSSES
 

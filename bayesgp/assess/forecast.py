@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from bayesgp.data import check_lengths
+from bayesgp.encoding import check_lengths
 from bayesgp.errors import UnsupportedError
 from bayesgp.posterior import Fit, Prediction, quantiles
 from bayesgp.posterior.marginals import Page, rests_on_tail

@@ -13,26 +13,15 @@ import pandas as pd
 from bayesgp import inference, models
 from bayesgp.cli import names
 from bayesgp.cli.terminal import complain, say, show_warnings
-from bayesgp.data import (
-    Inputs,
-    ReadOptions,
-    Target,
-    atomic,
-    check_writable,
-    find_column,
-    guess_kind,
-    read_like,
-    read_table,
-    split,
-    write_csv,
-)
-from bayesgp.data.cells import text
-from bayesgp.data.messages import listed, quoted, refuse
+from bayesgp.encoding import Inputs, Target, guess_kind, split
+from bayesgp.encoding.cells import text
 from bayesgp.errors import InputError
+from bayesgp.messages import listed, quoted, refuse
 from bayesgp.posterior import Prediction
 from bayesgp.posterior.storage import load
 from bayesgp.program import Model
 from bayesgp.program.binding import learn_target
+from bayesgp.tables import ReadOptions, atomic, check_writable, find_column, read_like, read_table, write_csv
 
 Flags = dict[str, Any]
 HOLDOUT, INTERVAL = 0.25, 0.9

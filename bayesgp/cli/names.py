@@ -11,9 +11,10 @@ import numpy as np
 
 from bayesgp import kernels, models
 from bayesgp.covariance import Approx, Hilbert, Nystrom, Vecchia
-from bayesgp.data import Target, nearest_names
+from bayesgp.encoding import Target
 from bayesgp.errors import InputError
 from bayesgp.inference import METHODS
+from bayesgp.messages import nearest_names
 
 T = TypeVar("T")
 MAX_TERMS = 12  # in one kernel

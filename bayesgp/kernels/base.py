@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.data import nearest_names
 from bayesgp.errors import InputError
+from bayesgp.messages import nearest_names
 from bayesgp.priors import NONNEGATIVE, Hyper, around, column_indices, hyperparameter, settled, spread_of
 from bayesgp.runtime import Array, compiled
 

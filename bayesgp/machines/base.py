@@ -11,7 +11,7 @@ from bayesgp.approximate import MAP
 from bayesgp.approximate.subset import telling_subset
 from bayesgp.covariance import Dense
 from bayesgp.covariance.base import check_count
-from bayesgp.data import Inputs, Target, guess_kind
+from bayesgp.encoding import Inputs, Target, guess_kind
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.inference import prepare
 from bayesgp.posterior import Diagnostics, Fit, Form, Mixture, Outcome

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesgp import __version__
-from bayesgp.data import atomic
 from bayesgp.errors import InputError
+from bayesgp.tables import atomic
 
 FORMAT = 1
 GROUP = "bayesgp"

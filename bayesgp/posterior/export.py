@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesgp.data import Target
+from bayesgp.encoding import Target
 from bayesgp.posterior import adapter, draws, summary
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program

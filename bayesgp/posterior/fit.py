@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data import Inputs, Target
+from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.posterior import export, relevance, summary, views
 from bayesgp.posterior.prediction import Part, Prediction

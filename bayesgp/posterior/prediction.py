@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp
 
 from bayesgp.covariance.base import check_count
-from bayesgp.data import Target, check_lengths
+from bayesgp.encoding import Target, check_lengths
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
 from bayesgp.posterior import draws, quantiles
 from bayesgp.posterior.forms import Mixture

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesgp.data import Inputs
+from bayesgp.encoding import Inputs
 from bayesgp.posterior.forms import Mixture
 
 if TYPE_CHECKING:

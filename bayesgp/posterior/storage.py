@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesgp import models
 from bayesgp.covariance import Sites
-from bayesgp.data import Inputs, Target
+from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
 from bayesgp.posterior import container, export
 from bayesgp.posterior.expansion import Expansion

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesgp.data import nearest_names
 from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.messages import nearest_names
 from bayesgp.plots import fits, style
 from bayesgp.posterior import quantiles, rows
 from bayesgp.posterior.prediction import Prediction

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from bayesgp.covariance import Dense
 from bayesgp.covariance.sites import expand
-from bayesgp.data import Inputs, Target
+from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.noise import Ordinal, SignedNormal
 from bayesgp.priors import Record

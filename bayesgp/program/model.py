@@ -6,9 +6,9 @@ from typing import Any
 
 import equinox as eqx
 
-from bayesgp.data import nearest_names
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import as_arrays
+from bayesgp.messages import nearest_names
 from bayesgp.runtime import Array
 
 

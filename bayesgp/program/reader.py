@@ -19,7 +19,7 @@ import pandas as pd
 from numpyro.primitives import Messenger
 
 from bayesgp.covariance import Approx, Covariance, Dense
-from bayesgp.data.messages import refuse
+from bayesgp.messages import refuse
 from bayesgp.noise import Binary
 from bayesgp.priors import Record, recording
 from bayesgp.process import GaussianProcess

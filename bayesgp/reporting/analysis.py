@@ -9,7 +9,7 @@ from bayesgp.approximate import EP, MAP, Laplace, Method
 from bayesgp.assess.decisions import Rule
 from bayesgp.covariance import Dense
 from bayesgp.covariance.base import check_count
-from bayesgp.data import check_lengths, guess_kind
+from bayesgp.encoding import check_lengths, guess_kind
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit

@@ -10,13 +10,13 @@ import equinox as eqx
 
 from bayesgp.assess.contrasting import check_alike, training_inputs
 from bayesgp.assess.decisions import Rule
-from bayesgp.data import atomic
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.inference import warn
 from bayesgp.posterior import Fit
 from bayesgp.reporting import page, record
 from bayesgp.reporting.choosing import Choice
 from bayesgp.reporting.study import Study
+from bayesgp.tables import atomic
 
 
 class Report:

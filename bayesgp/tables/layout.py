@@ -8,12 +8,12 @@ from itertools import islice
 
 import pandas as pd
 
-from bayesgp.data.cells import text
-from bayesgp.data.files import Rows
-from bayesgp.data.messages import listed, quoted
-from bayesgp.data.options import DataWarning, check_size
-from bayesgp.data.spelling import is_date, is_number, key
-from bayesgp.errors import InputError
+from bayesgp.encoding.cells import text
+from bayesgp.errors import DataWarning, InputError
+from bayesgp.messages import listed, quoted
+from bayesgp.tables.files import Rows
+from bayesgp.tables.options import check_size
+from bayesgp.tables.spelling import is_date, is_number, key
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?")
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.cells import text
-from bayesgp.data.messages import bad_rows, listed, quoted, refuse
-from bayesgp.data.options import DataWarning, ReadOptions
-from bayesgp.data.spelling import (
+from bayesgp.encoding.cells import text
+from bayesgp.errors import DataWarning, InputError
+from bayesgp.messages import bad_rows, listed, quoted, refuse
+from bayesgp.tables.options import ReadOptions
+from bayesgp.tables.spelling import (
     MISSING,
     PERHAPS_MISSING,
     TRUTH,
@@ -24,7 +25,6 @@ from bayesgp.data.spelling import (
     tidy,
     year_first,
 )
-from bayesgp.errors import InputError
 
 _ABSENT = MISSING | PERHAPS_MISSING
 

@@ -10,10 +10,6 @@ MAX_COLUMNS = 25_000
 MAX_CELLS = 20_000_000
 
 
-class DataWarning(UserWarning):
-    """Part of a file was left out, or a column may not mean what it was read as."""
-
-
 @dataclass(frozen=True)
 class ReadOptions:
     """Each field is the command-line flag of the same name. None leaves the choice to the file."""

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from bayesgp.data.messages import listed, nearest_names
-from bayesgp.data.options import ReadOptions, check_size
-from bayesgp.data.spelling import is_number, key, tidy
 from bayesgp.errors import InputError
+from bayesgp.messages import listed, nearest_names
+from bayesgp.tables.options import ReadOptions, check_size
+from bayesgp.tables.spelling import is_number, key, tidy
 
 Rows = dict[int, list[object]]  # by row number, without the empty rows
 

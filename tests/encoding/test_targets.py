@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.data import Target
+from bayesgp.encoding import Target
 from bayesgp.errors import InputError
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesgp.data.messages import refuse
 from bayesgp.errors import InputError
+from bayesgp.messages import refuse
 
 ISO_DATE = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d.*)?)?"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.data import Inputs, check_lengths
+from bayesgp.encoding import Inputs, check_lengths
 from bayesgp.errors import InputError
 
 FRAME = pd.DataFrame(

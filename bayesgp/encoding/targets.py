@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.cells import as_frame, check_present, numbers
-from bayesgp.data.messages import listed, nearest_names, quoted, refuse
+from bayesgp.encoding.cells import as_frame, check_present, numbers
 from bayesgp.errors import InputError
+from bayesgp.messages import listed, nearest_names, quoted, refuse
 
 KINDS = ("real", "count", "binary", "signs", "classes", "ordinal")
 MAX_CLASSES = 50

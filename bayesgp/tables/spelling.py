@@ -4,7 +4,7 @@ import datetime
 import re
 import unicodedata
 
-from bayesgp.data.cells import ISO_DATE, text
+from bayesgp.encoding.cells import ISO_DATE, text
 
 # In lower case. The first set is missing in any column; the second may be a level, as in none/mild/severe or +/-.
 MISSING = frozenset(

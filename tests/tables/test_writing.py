@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from bayesgp.data import atomic, write_csv
 from bayesgp.errors import InputError
+from bayesgp.tables import atomic, write_csv
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.cells import check_present, numbers
-from bayesgp.data.messages import quoted
-from bayesgp.data.targets import as_column
+from bayesgp.encoding.cells import check_present, numbers
+from bayesgp.encoding.targets import as_column
 from bayesgp.errors import InputError
+from bayesgp.messages import quoted
 
 
 def guess_kind(y: Any) -> Literal["binary", "classes", "count", "real"]:

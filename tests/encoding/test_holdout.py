@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bayesgp import datasets
-from bayesgp.data import guess_kind, split
+from bayesgp.encoding import guess_kind, split
 from bayesgp.errors import InputError
 
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.cells import text
-from bayesgp.data.doubts import doubt
-from bayesgp.data.files import read_rows
-from bayesgp.data.inputs import MAX_CATEGORIES, Inputs
-from bayesgp.data.layout import find_table
-from bayesgp.data.messages import bad_rows, listed, nearest_names, quoted, refuse
-from bayesgp.data.options import DataWarning, ReadOptions
-from bayesgp.data.parsing import decimal_mark, find_kind, read_categories, read_dates, read_numbers
-from bayesgp.data.spelling import key
-from bayesgp.data.targets import Target
-from bayesgp.errors import InputError
+from bayesgp.encoding.cells import text
+from bayesgp.encoding.inputs import MAX_CATEGORIES, Inputs
+from bayesgp.encoding.targets import Target
+from bayesgp.errors import DataWarning, InputError
+from bayesgp.messages import bad_rows, listed, nearest_names, quoted, refuse
+from bayesgp.tables.doubts import doubt
+from bayesgp.tables.files import read_rows
+from bayesgp.tables.layout import find_table
+from bayesgp.tables.options import ReadOptions
+from bayesgp.tables.parsing import decimal_mark, find_kind, read_categories, read_dates, read_numbers
+from bayesgp.tables.spelling import key
 
 
 def read_table(

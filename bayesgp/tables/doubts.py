@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from bayesgp.data.messages import listed, quoted
+from bayesgp.messages import listed, quoted
 
 _IDENTIFIER = {"id", "index", "idx", "serial", "no", "nr", "row", "rownames", "key", "unnamed", "#"}
 _TIME = {"t", "time", "year", "yr", "quarter", "month", "week", "day", "date", "hour", "minute", "second", "age"}

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesgp.data.cells import are_dates, as_frame, check_present, days, numbers, text, try_numbers
-from bayesgp.data.messages import listed, nearest_names, quoted, refuse
+from bayesgp.encoding.cells import are_dates, as_frame, check_present, days, numbers, text, try_numbers
 from bayesgp.errors import InputError
+from bayesgp.messages import listed, nearest_names, quoted, refuse
 
 MAX_CATEGORIES = 200
 
