@@ -9,10 +9,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "errors": ("ConvergenceWarning", "InputError", "UnsupportedError"),
     "covariance": ("Hilbert", "Nystrom", "Vecchia"),
+    "priors": ("Units",),
     "process": ("GaussianProcess",),
     "program": ("Model",),
     "posterior": ("Fit", "Prediction"),
-    "posterior.storage": ("load",),
+    "posterior.loading": ("load",),
     "approximate": ("EP", "Exact", "Laplace", "MAP", "Variational"),
     "sampling": ("Gibbs", "NUTS", "SMC"),
     "inference": ("fit", "simulate"),

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, rel_entr
 
+from bayesgp.arrays import Array
 from bayesgp.covariance import Sites
-from bayesgp.covariance.sites import expand
 from bayesgp.encoding import Inputs, Target, check_lengths
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Kernel
-from bayesgp.posterior import Conjugate, Fit, Form, Gaussians
+from bayesgp.posterior import Conjugate, Fit, LatentPosterior, SiteGaussian
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
 __all__ = ["alignment", "margin", "pac_bayes"]
 
@@ -50,9 +50,9 @@ def pac_bayes(fit: Fit, delta: float = 0.05) -> float:
     if not 0 < delta < 1:
         raise InputError(f"delta must lie between 0 and 1, and is {delta}.")
     _, divergence, mean, variance = _gaussian(fit, "pac_bayes")
-    if fit._target.kind not in ("binary", "signs") or mean.shape[1] > 1:
+    if fit.state.target.kind not in ("binary", "signs") or mean.shape[1] > 1:
         raise UnsupportedError("pac_bayes bounds an error rate between two classes. Use a model such as models.probit.")
-    n, signs = len(mean), np.where(fit._program.y > 0, 1.0, -1.0)
+    n, signs = len(mean), np.where(fit.state.program.y > 0, 1.0, -1.0)
     training = np.mean(ndtr(-signs * mean[:, 0] / np.sqrt(variance + 1e-300)))
     room = (divergence + np.log((n + 1) / delta)) / n
 
@@ -65,9 +65,9 @@ def pac_bayes(fit: Fit, delta: float = 0.05) -> float:
 def _gaussian(fit: Fit, name: str) -> tuple[Array, ...]:
     if not isinstance(fit, Fit):
         raise InputError(f"{name} takes the result of bayesgp.fit, and this is a {type(fit).__name__}.")
-    mixture, program = fit._outcome.mixture, fit._program
-    regular = program.approx[0].has_factor and not program.layout.noise_free
-    if len(mixture) > 1 or not isinstance(mixture.form, Conjugate | Gaussians) or not regular:
+    mixture, program = fit.state.mixture, fit.state.program
+    regular = program.representation.accepts_sites and not program.likelihood.noise_free
+    if len(mixture) > 1 or not isinstance(mixture.latent, Conjugate | SiteGaussian) or not regular:
         raise UnsupportedError(
             f"{name} needs one Gaussian over t: use MAP, Laplace, EP, Variational or Exact with hyper='map' or 'ml', "
             "positive noise, and a prior other than Vecchia."
@@ -76,12 +76,12 @@ def _gaussian(fit: Fit, name: str) -> tuple[Array, ...]:
 
 
 @compiled
-def _summarise(program: Program, theta: Array, form: Form) -> tuple[Array, ...]:
+def _summarise(program: Program, theta: Array, form: LatentPosterior) -> tuple[Array, ...]:
     """αᵀKα, KL(q ‖ prior), and the mean and variance of t at the training rows."""
-    if not isinstance(form, Gaussians):
-        _, residual, variance = program.regression(theta)
-        form = Gaussians(Sites(1 / variance[:, None, None], (residual / variance)[:, None]))
-    u, posterior = form.condition(program.covariances(theta))
-    marginals, norm = posterior.marginals(), jnp.sum(u**2)
-    divergence = 0.5 * (norm - jnp.sum(posterior.precision * marginals)) + posterior.log_det
-    return norm, divergence, program.read(theta).gp.loc + expand(posterior.factors, u), marginals[:, 0, 0]
+    if not isinstance(form, SiteGaussian):
+        residual, variance = program.exact_sites(theta)
+        form = SiteGaussian(Sites(1 / variance[:, None, None], (residual / variance)[:, None]))
+    posterior = form.condition(program, theta)
+    mode, marginals = posterior.mode, posterior.marginals()
+    divergence = mode.penalty - 0.5 * jnp.sum(form.sites.precision * marginals) + posterior.half_log_det
+    return 2 * mode.penalty, divergence, program.gp(theta).loc + mode.f, marginals[:, 0, 0]

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesgp import inference, kernels, machines, models
+from bayesgp import inference, kernels, machines
 from bayesgp.approximate import Laplace, Method
 from bayesgp.covariance import Approx
+from bayesgp.defaults import DEFAULTS
 from bayesgp.errors import InputError
 from bayesgp.posterior import Fit, Prediction
 from bayesgp.program import Model
@@ -59,8 +60,8 @@ class _Estimator(BaseEstimator):
 class _Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit, and keep the result in `fit_`."""
-        self._fit(models.gaussian, self._checked(X, reset=True), self._column(y))
-        if self.fit_._target.labels:
+        self._fit(DEFAULTS["real"].for_machines, self._checked(X, reset=True), self._column(y))
+        if self.fit_.state.target.labels:
             raise InputError(f"{self.fit_.model.name} is a model of classes. Use GPClassifier.")
         return self
 
@@ -76,8 +77,8 @@ class _Classifier(ClassifierMixin, _Estimator):
         X, labels = self._checked(X, reset=True), self._column(y)
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
-        self._fit(models.logistic if len(self.classes_) <= 2 else models.softmax, X, labels)
-        if len(self.fit_._target.labels) != len(self.classes_):
+        self._fit(DEFAULTS["binary" if len(self.classes_) <= 2 else "classes"].for_machines, X, labels)
+        if len(self.fit_.state.target.labels) != len(self.classes_):
             raise InputError(f"{self.fit_.model.name} is not a model of the {len(self.classes_)} classes in y.")
         return self
 

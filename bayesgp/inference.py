@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational, checks
-from bayesgp.covariance.base import check_count
+from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational
+from bayesgp.arguments import check_count
+from bayesgp.checks import checked
 from bayesgp.encoding import Inputs, Target, check_lengths
 from bayesgp.errors import ConvergenceWarning, InputError
-from bayesgp.posterior import Fit
+from bayesgp.posterior import Fit, FitState
 from bayesgp.program import Model, Program
-from bayesgp.program.binding import bind, learn_target, prior_draws
+from bayesgp.program.binding import bind, learn_target
+from bayesgp.program.simulation import prior_draws
 from bayesgp.runtime import float64, one_blas_thread
 from bayesgp.sampling import NUTS, SMC, Gibbs
 
@@ -70,11 +72,9 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 @float64
 def run(method: Method, program: Program, inputs: Inputs, target: Target, seed: int) -> Fit:
     """Fit a bound program, and keep quiet about doubts."""
-    with one_blas_thread() if program.layout.width < 1000 else contextlib.nullcontext():
-        outcome = method.run(program, np.random.default_rng(seed))
-        if program.layout.noise_free:
-            checks.check_interpolation(outcome)
-        return Fit(type(method).__name__, method.settings, int(seed), checks.with_rank_check(outcome), inputs, target)
+    with one_blas_thread() if program.rank < 1000 else contextlib.nullcontext():
+        outcome = checked(method.run(program, np.random.default_rng(seed)))
+    return Fit(type(method).__name__, method.settings, int(seed), FitState(outcome, inputs, target))
 
 
 def method_of(result: Fit) -> Method:

@@ -39,6 +39,11 @@ def bad_rows(cells: pd.Series, bad: ArrayLike, values: bool = True) -> str:
     return f"row{'s' * (len(found) > 1)} {first}" + (f" and {len(found) - 5:,} more" if len(found) > 5 else "")
 
 
+def row_numbers(bad: ArrayLike) -> str:
+    """The first positions marked bad: "rows 3, 50"."""
+    return f"rows {', '.join(map(str, np.flatnonzero(bad)[:5]))}"
+
+
 def refuse(cells: pd.Series, bad: ArrayLike, problem: str, advice: str = "", values: bool = True) -> None:
     """Raise an InputError with the column's name and the first bad rows, if there are any."""
     if np.any(bad):

@@ -1,6 +1,6 @@
 """The densities of y given t that NumPyro lacks, or computes too roughly in the tails."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,8 @@ import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr, ndtr, ndtri
 from numpyro.distributions import constraints
 
+from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
-from bayesgp.runtime import Array
 
 
 def log_sigmoid(x: Array) -> Array:
@@ -17,7 +17,11 @@ def log_sigmoid(x: Array) -> Array:
     return -jnp.logaddexp(0.0, -x)
 
 
-def signs(y: Array | None) -> Array | None:
+@overload
+def signs(y: Scalar) -> Array: ...
+@overload
+def signs(y: None) -> None: ...
+def signs(y: Scalar | None) -> Array | None:
     """Labels 0 and 1, or -1 and 1, as -1 and 1."""
     return None if y is None else jnp.where(jnp.asarray(y) > 0, 1.0, -1.0)
 
@@ -39,7 +43,7 @@ class Binary(dist.Distribution):
     def _log_link(self, margin: Array) -> Array:
         return log_sigmoid(margin) if self.link == "logistic" else log_ndtr(margin, series_order=5)
 
-    def log_prob(self, value: Array) -> Array:
+    def log_prob(self, value: Scalar) -> Array:
         clean = self._log_link(signs(value) * self.t)
         if self.flip is None:
             return clean

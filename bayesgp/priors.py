@@ -4,7 +4,7 @@ A hyperparameter is a number (fixed), a NumPyro distribution (its prior) or None
 the training data through `settled`, so a fit can store them and use them again with other rows.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
+from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.messages import nearest_names
-from bayesgp.runtime import Array
 
 Hyper = Any  # a number or array, a NumPyro distribution, or None
 
@@ -30,11 +30,13 @@ class Record:
 
     names: tuple[str, ...] = ()  # of the columns of X
     owners: tuple[str, ...] = ()  # the user's column behind each
+    encoded_positions: bool = False  # whether a position counts encoded columns, as in saved format 1
     defaults: dict[str, Array] = field(default_factory=dict)
     fixed: dict[str, Array] = field(default_factory=dict)
     integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
     relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
     exposures: set[int] = field(default_factory=set)  # the columns of X that must be positive
+    unit_scale: bool = False  # whether an amplitude has a default prior that ignores y
 
 
 _RECORD: ContextVar[Record | None] = ContextVar("record", default=None)
@@ -64,19 +66,22 @@ def settled(name: str, compute: Callable[[], Array]) -> Array:
 
 
 def column_indices(columns: Any, width: int) -> tuple[int, ...]:
-    """Positions in X of columns given by position or name. A text column stands for all of its indicators."""
+    """Positions in X of the user's columns, given by position or name. A text column means all its indicators."""
     record = current_record()
-    found: list[int] = []
+    owners: Sequence[object] = record.owners
+    if record.encoded_positions or len(owners) != width:  # the program has made its own X
+        owners = range(width)
+    sources, found = list(dict.fromkeys(owners)), list[int]()
     for column in [columns] if isinstance(columns, str | int) else columns:
         if isinstance(column, str):
             matches = [j for j, pair in enumerate(zip(record.names, record.owners)) if column in pair]
             if not matches:
                 raise InputError(f"X has no column {column!r}. {nearest_names(column, record.owners)}".strip())
             found += matches
-        elif -width <= column < width:
-            found.append(int(column) % width)
+        elif -len(sources) <= column < len(sources):
+            found += [j for j, owner in enumerate(owners) if owner == sources[column]]
         else:
-            raise InputError(f"X has no column {column}: it has {width}, counted from 0.")
+            raise InputError(f"X has no column {column}: it has {len(sources)}, counted from 0.")
     return tuple(found)
 
 
@@ -125,7 +130,7 @@ def hyperparameter(
     return value
 
 
-def around(typical: Array, width: float = 1.0) -> dist.Distribution:
+def around(typical: Scalar, width: float = 1.0) -> dist.Distribution:
     """The log-normal prior with median `typical`. At width 1 it holds 95% within a factor of 7."""
     return dist.LogNormal(jnp.log(typical), width)
 
@@ -138,8 +143,8 @@ def spread_of(values: Array) -> Array:
 class Units(NamedTuple):
     """Where t lies and how far it varies, on the scale of the link. The default priors follow it."""
 
-    centre: Array = 0.0
-    spread: Array = 1.0
+    centre: Scalar = 0.0
+    spread: Scalar = 1.0
 
     @classmethod
     def of(cls, y: Array | None) -> "Units":

@@ -12,13 +12,14 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from numpyro.infer.reparam import Reparam
 
+from bayesgp.arrays import Array
 from bayesgp.covariance import Approx, algebra
-from bayesgp.covariance.sites import each_output, expand
+from bayesgp.covariance.sites import each_output
+from bayesgp.covariance.weight_space import expand
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import RBF, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
 from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter
-from bayesgp.runtime import Array
 
 
 class GaussianProcess(dist.Distribution):
@@ -66,6 +67,8 @@ class GaussianProcess(dist.Distribution):
         if len(given) == 1 and len({m is None for m in means}) > 1:
             raise InputError("Outputs that share a kernel must all leave the mean out, or all give it.")
 
+        if units is None and any(leaf.amplitude is None for k in given for leaf in k.leaves):
+            current_record().unit_scale = True
         skipped = () if skip is None else column_indices(skip, self.X.shape[1])
         usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given)
         kernels = []
@@ -83,6 +86,7 @@ class GaussianProcess(dist.Distribution):
     def _mean(self, name: str, given: Hyper, units: Units, outputs: int | None) -> Array:
         """Shape (n, 1) or (n, C)."""
         n = len(self.X)
+        value: Array
         if callable(given) and not isinstance(given, dist.Distribution):
             value = jnp.asarray(given(self.X), dtype=float)
         elif given is None:
@@ -142,7 +146,7 @@ class GaussianProcess(dist.Distribution):
     def log_prob(self, value: Array) -> Array:
         n, C = self.loc.shape
         f = jnp.reshape(value, (-1, n, C)) - self.loc
-        total = -0.5 * n * C * algebra.LOG_2PI
+        total = jnp.asarray(-0.5 * n * C * algebra.LOG_2PI)
         for c, L in enumerate(each_output(self.factors(), C)):
             total -= 0.5 * jnp.sum(algebra.forward(L, f[:, :, c].T) ** 2, axis=0) + algebra.log_det(L)
         return jnp.reshape(total, jnp.shape(value)[: jnp.ndim(value) - len(self.event_shape)])

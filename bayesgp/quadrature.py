@@ -11,7 +11,7 @@ from jax.scipy.special import logsumexp
 from numpy.polynomial import legendre
 from scipy.special import ndtri
 
-from bayesgp.runtime import Array
+from bayesgp.arrays import Array
 
 EDGES = np.array(
     [-1000, -40, -9, -5, -3, -1.5, 0, 1.5, 3, 5, 9, 40, 1000.0]
@@ -24,6 +24,9 @@ TOLERANCE = 1e-4  # on the error estimate; the error itself is about a tenth of 
 _X = np.r_[-1, legendre.Legendre.basis(8).deriv().roots().real, 1]
 _NODES, _WEIGHTS = (_X + 1) / 2, 1 / (72 * legendre.Legendre.basis(8)(_X) ** 2)
 _NULL = np.linalg.inv(legendre.legvander(_X, 8))[-2:]
+
+
+_Panels = tuple[jax.Array, jax.Array, jax.Array]  # the step, the panels and their errors
 
 
 class Tilted(NamedTuple):
@@ -47,11 +50,11 @@ def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: f
     n, first = len(mean), (len(EDGES) - 1) // 4
     slots, quarters = 4 * (first + SPLITS), np.arange(4.0)[:, None]
 
-    def shares(panels: Array) -> Array:
+    def shares(panels: Array) -> jax.Array:
         relative = jnp.exp(panels[2] - jnp.max(panels[2], axis=0))
         return relative / jnp.sum(relative, axis=0)
 
-    def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def refine(state: _Panels) -> _Panels:
         step, panels, errors = state  # panels: low end, width, log mass, mean, variance, relative error
         worst = (jnp.arange(slots)[:, None] == jnp.argmax(errors, axis=0)) & (step >= first)
         low, width = jnp.sum(jnp.where(worst, panels[:2], 0.0), axis=1)
@@ -74,11 +77,11 @@ def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: f
         panels = jax.lax.dynamic_update_slice(panels, new, (0, 4 * step, 0))
         return step + 1, panels, shares(panels) * panels[5]
 
-    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+    def unfinished(state: _Panels) -> Array:
         return (state[0] < first) | ((state[0] < first + SPLITS) & (jnp.max(state[2]) > tolerance))
 
     empty = jnp.broadcast_to(np.array([0, 1, -np.inf, 0, 0, 0])[:, None, None], (6, slots, n))
-    _, panels, _ = jax.lax.while_loop(unfinished, refine, (0, empty, jnp.zeros((slots, n))))
+    _, panels, _ = jax.lax.while_loop(unfinished, refine, (jnp.asarray(0), empty, jnp.zeros((slots, n))))
     share = shares(panels)
     centre = jnp.sum(share * panels[3], axis=0)
     spread = jnp.sum(share * (panels[4] + (panels[3] - centre) ** 2), axis=0)
@@ -109,11 +112,11 @@ def log_expectation(log_lik: Callable[[Array], Array], mean: Array, covariance: 
     """
     root = small_root(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]  # upper triangular: score 0 moves output 0 alone
 
-    def given(centre: Array) -> Array:
+    def given(centre: jax.Array) -> Array:
         return tilt(lambda f: log_lik(centre.at[:, 0].set(f)), centre[:, 0], root[:, 0, 0]).log_mass
 
     if mean.shape[1] == 1:
-        return given(mean)
+        return given(jnp.asarray(mean))
     return logsumexp(jax.lax.map(given, place(mean, root[:, :, 1:], scores)), axis=0) - np.log(len(scores))
 
 
@@ -132,7 +135,7 @@ def normal_scores(count: int, dimension: int) -> np.ndarray:
 
 
 def normal_rule(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points (count, dimension) and weights for expectations under N(0, I), exact for polynomials of degree 3."""
+    """LatentDraw (count, dimension) and weights for expectations under N(0, I), exact for polynomials of degree 3."""
     if dimension == 1:
         x = np.linspace(-8, 8, count)
         return x[:, None], np.exp(-(x**2) / 2) / np.sum(np.exp(-(x**2) / 2))

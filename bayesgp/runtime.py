@@ -17,7 +17,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded before its threads can be set
 from threadpoolctl import ThreadpoolController
 
-Array = Any  # a NumPy array on the host, a JAX array inside compiled code
+from bayesgp.arrays import Array, Flag, Scalar
+
 P = ParamSpec("P")
 T = TypeVar("T")
 MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 45_000  # Linux allows 65,530 by default
@@ -57,6 +58,13 @@ def _make_room() -> None:
         gc.collect()
 
 
+class TraceGuard:
+    """An argument of compiled functions that is checked whenever one of them is traced anew."""
+
+    def check(self) -> None:
+        raise NotImplementedError
+
+
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
     """Compile a top-level function once for each structure and shape of its arguments.
 
@@ -64,9 +72,11 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
     call another.
     """
 
-    def traced(arrays: list[Array], static: tuple[Any, tuple[Any, ...]]) -> T:
+    def traced(arrays: list[Array | None], static: tuple[Any, tuple[Any, ...]]) -> T:
         _traced.set()
         structure, others = static
+        for guard in (other for other in others if isinstance(other, TraceGuard)):
+            guard.check()
         args, kwargs = jax.tree.unflatten(structure, [o if a is None else a for a, o in zip(arrays, others)])
         return function(*args, **kwargs)
 
@@ -88,12 +98,22 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
 
 
 @jax.custom_jvp
-def with_gradient(value: Array, surrogate: Array) -> Array:
+def with_gradient(value: Scalar, surrogate: Array) -> jax.Array:
     """`value`, with the derivatives of `surrogate`. This is how a hand-derived gradient enters."""
-    return value
+    return jax.numpy.asarray(value)
 
 
 with_gradient.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
+
+
+def empty_like(function: Callable[..., T], *args: Any) -> T:
+    """Zeros in the shape of a function's result, to start a loop without compiling the function twice."""
+    return jax.tree.map(lambda leaf: jax.numpy.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *args))
+
+
+def select(condition: Flag, chosen: T, other: T) -> T:
+    """`chosen` if a traced condition holds, and else `other`. They are trees of one structure."""
+    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), chosen, other)
 
 
 @functools.cache

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.priors import Hyper, Units
 from bayesgp.process import GaussianProcess
-from bayesgp.runtime import Array
 
 
 def heteroscedastic(

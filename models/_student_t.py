@@ -3,11 +3,11 @@
 import numpyro
 import numpyro.distributions as dist
 
+from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.priors import Hyper, Units, degrees_of_freedom, hyperparameter
 from bayesgp.process import GaussianProcess
-from bayesgp.runtime import Array
 
 
 def student_t(

@@ -146,7 +146,7 @@ def test_repeated_flags_take_several_values(line):
 
 
 def test_names_ignore_case_and_products_bind_first():
-    assert names.model("Student-T") is models.student_t
+    assert names.model("StudentT-T") is models.student_t
     expected = kernels.Matern32(ard=True) * kernels.Periodic(ard=True) + kernels.White()
     assert names.kernel("matérn3/2 * PERIODIC+white", ard=True) == ("Matern32 * Periodic + White (ARD)", expected)
     assert (names.approx("Vecchia:7"), names.approx("hilbert")) == (bg.Vecchia(7), bg.Hilbert())

@@ -62,7 +62,7 @@ def test_student_t_ep(shared):
     fit = outliers(shared, *np.exp([1.0871, 0.0321, -4.6357]), 1e-4, bg.EP())
     assert fit.diagnostics.converged
     assert bg.evidence(fit).value == pytest.approx(16.86851, abs=1e-4)
-    assert np.sum(fit._outcome.mixture.form.sites.precision < 0) == 11
+    assert np.sum(fit.state.mixture.latent.sites.precision < 0) == 11
     stored = read(shared, "reference", "neal_student_t_ep_latent")
     latent = fit.predict(stored.x).latent
     assert latent.mean == pytest.approx(stored.ep_mean, abs=2e-4)

@@ -6,9 +6,11 @@ import numpy as np
 from scipy import linalg
 from scipy.special import logsumexp, softmax
 
-from bayesgp.approximate.outer import Point, Surface
-from bayesgp.approximate.student import Student
+from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.approximate.student import StudentT
+from bayesgp.errors import Doubt
 from bayesgp.posterior import adapter
+from bayesgp.posterior.results import Rule
 from bayesgp.runtime import in_threads
 
 STEPS = {1: 0.4, 2: 0.7, 3: 1.0}  # of the grid, in posterior standard deviations, by dimension
@@ -19,71 +21,85 @@ MAX_POINTS = 5000
 class Integral(NamedTuple):
     """Points with their weights, and the log of the integral."""
 
-    points: list[Point]
+    points: list[Evaluation]
     weights: np.ndarray
     value: float
     se: float
-    rule: str
-    doubts: list[str]
+    rule: Rule
+    doubts: list[Doubt]
 
 
-def _heights(points: list[Point]) -> np.ndarray:
-    return np.array([point.height for point in points])
+def _values(points: list[Evaluation]) -> np.ndarray:
+    return np.array([point.value for point in points])
 
 
-def grid(surface: Surface, tops: list[Point], covariance: np.ndarray) -> Integral:
+def over_hyperparameters(objective: Objective, modes: list[Evaluation], rng: np.random.Generator) -> Integral:
+    """The integral over θ, from its modes, the best first."""
+    covariance = objective.covariance(modes[0])
+    if len(covariance) in STEPS:
+        return grid(objective, modes, covariance)
+    return importance(objective, modes, covariance, rng)
+
+
+def grid(objective: Objective, modes: list[Evaluation], covariance: np.ndarray) -> Integral:
     """The trapezoid rule along the principal axes, on a grid that grows outwards from every maximum.
 
     The error is estimated from the two halves of a chessboard colouring, plus the mass on the rim.
     Rue, Martino & Chopin (2009), section 3.1.
     """
-    d, origin = len(covariance), tops[0].theta
-    for top in tops[1:]:  # the steps must suit the narrowest peak in every direction
-        if top.height > tops[0].height - DROP / 2:
-            widths, basis = linalg.eigh(surface.covariance(top), covariance)
+    d, origin = len(covariance), modes[0].theta
+    for mode in modes[1:]:  # the steps must suit the narrowest peak in every direction
+        if mode.value > modes[0].value - DROP / 2:
+            widths, basis = linalg.eigh(objective.covariance(mode), covariance)
             covariance = (covariance @ basis * np.minimum(widths, 1)) @ (covariance @ basis).T
     values, vectors = np.linalg.eigh(covariance)
     axes = vectors * np.sqrt(values) * STEPS[d]
-    seen: dict[tuple[int, ...], Point] = {}
-    wave = {tuple(np.round(np.linalg.solve(axes, top.theta - origin)).astype(int)): top for top in reversed(tops)}
+    seen: dict[tuple[int, ...], Evaluation] = {}
+    wave = {tuple(np.round(np.linalg.solve(axes, mode.theta - origin)).astype(int)): mode for mode in reversed(modes)}
     while wave and len(seen) < MAX_POINTS:
-        found = dict(zip(wave, in_threads(lambda item: surface.at(origin + axes @ item[0], item[1]), wave.items())))
+        found = dict(zip(wave, in_threads(lambda item: objective.at(origin + axes @ item[0], item[1]), wave.items())))
         seen |= found
-        around = [(cell, point) for cell, point in found.items() if point.height > tops[0].height - DROP]
+        around = [(cell, point) for cell, point in found.items() if point.value > modes[0].value - DROP]
         steps = np.r_[np.eye(d, dtype=int), -np.eye(d, dtype=int)]
         wave = {near: point for cell, point in around for step in steps if (near := tuple(cell + step)) not in seen}
     points = list(seen.values())
-    heights = _heights(points)
-    weights = softmax(heights)
+    log_densities = _values(points)
+    weights = softmax(log_densities)
     se = abs(weights @ np.array([(-1) ** (sum(cell) % 2) for cell in seen])) / 2
-    se += weights[heights <= tops[0].height - DROP].sum()
-    doubts = ["The grid over the hyperparameters did not cover their posterior. Use bg.NUTS()."] * bool(
-        wave or se > 0.2
-    )
-    return Integral(points, weights, logsumexp(heights) + np.linalg.slogdet(axes)[1], se, "quadrature", doubts)
+    se += weights[log_densities <= modes[0].value - DROP].sum()
+    doubts = []
+    if wave or se > 0.2:
+        message = "The grid over the hyperparameters did not cover their posterior. Use bg.NUTS()."
+        doubts.append(Doubt("integration", message, se=se))
+    return Integral(points, weights, logsumexp(log_densities) + np.linalg.slogdet(axes)[1], se, "quadrature", doubts)
 
 
-def importance(surface: Surface, tops: list[Point], covariance: np.ndarray, rng: np.random.Generator) -> Integral:
+def importance(
+    objective: Objective, modes: list[Evaluation], covariance: np.ndarray, rng: np.random.Generator
+) -> Integral:
     """Adaptive multiple importance sampling from Student-t proposals. Cornuet, Marin, Mira & Robert (2012)."""
-    proposals, points = [Student.of(tops[0].theta, 1.2 * covariance)], []
+    proposals, points = [StudentT.of(modes[0].theta, 1.2 * covariance)], []
 
-    def at(theta: np.ndarray) -> Point:
-        return surface.at(theta, min(tops, key=lambda top: float(np.sum((top.theta - theta) ** 2))))
+    def at(theta: np.ndarray) -> Evaluation:
+        return objective.at(theta, min(modes, key=lambda mode: float(np.sum((mode.theta - theta) ** 2))))
 
     for _ in range(10):
         points += in_threads(at, proposals[-1].sample(rng, 200))
         theta = np.array([point.theta for point in points])
         mixed = logsumexp([proposal.log_density(theta) for proposal in proposals], axis=0) - np.log(len(proposals))
-        log_weights = _heights(points) - mixed
+        log_weights = _values(points) - mixed
         smoothed, k = adapter.pareto_smooth(log_weights)
         weights = softmax(smoothed)
         ess = 1 / np.sum(weights**2)
         if ess > 300 and k < 0.7:
             break
         proposals.append(proposals[-1].refitted(theta, weights, ess))
-    doubts = [
-        f"Importance sampling over {len(covariance)} hyperparameters is unreliable (Pareto k {k:.2f}, {ess:.0f} "
-        "effective draws). Use bg.NUTS()."
-    ] * bool(k > 0.7 or ess < 100)
+    doubts = []
+    if k > 0.7 or ess < 100:
+        message = (
+            f"Importance sampling over {len(covariance)} hyperparameters is unreliable (Pareto k {k:.2f}, {ess:.0f} "
+            "effective draws). Use bg.NUTS()."
+        )
+        doubts.append(Doubt("integration", message, pareto_k=float(k), ess=ess))
     se = np.sqrt(max(np.sum(softmax(log_weights) ** 2) - 1 / len(points), 0.0))
     return Integral(points, weights, logsumexp(log_weights) - np.log(len(points)), se, "importance sampling", doubts)

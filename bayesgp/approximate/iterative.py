@@ -1,59 +1,69 @@
 """The mode of t with no factorisation of K: Newton steps on α, where f = Kα, each solved by conjugate gradients."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesgp.approximate.laplace import LENGTHS, derivatives
+from bayesgp.approximate.laplace import log_liks
+from bayesgp.approximate.newton import Newton
+from bayesgp.arrays import Array, Latents, RowMatrices
+from bayesgp.covariance import LatentPoint, Sites
 from bayesgp.covariance.iterative import Implicit
 from bayesgp.covariance.nystrom import host_diagonal, host_entries
 from bayesgp.covariance.sites import times
+from bayesgp.errors import Doubt
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Diagnostics, Mixture, Outcome
 from bayesgp.posterior.expansion import Expansion
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled
+from bayesgp.program.reader import prior_at
+from bayesgp.runtime import compiled
 
 PROBES = 3  # rows at which the bound on the variance is checked
 LOOSE = 0.05  # the excess in the sd of y at which that bound is doubted
 
-_derivatives = compiled(derivatives)
+_derivatives = compiled(Program.derivatives)
+_log_liks = compiled(log_liks)
 
 
-@compiled
-def prior_at(program: Program, theta: Array) -> tuple[tuple[Kernel, ...], Array, Array]:
-    """The GP's kernels, its inputs and its mean, shape (n, C)."""
-    gp = program.read(theta).gp
-    return gp.kernels, gp.X, gp.loc
+@dataclass
+class _Iterative:
+    """The `ModeProblem` in α, which needs only products with K. All solves share a budget of iterations."""
+
+    program: Program
+    theta: np.ndarray
+    K: Implicit
+    left: int  # iterations
+
+    def log_liks(self, f: Latents, step: Latents, lengths: Array) -> Array:
+        return _log_liks(self.program, self.theta, f, step, lengths)
+
+    def derivatives(self, f: Latents) -> tuple[Latents, RowMatrices]:
+        return _derivatives(self.program, self.theta, f)
+
+    def factorise(self, sites: Sites) -> "_System":
+        values, vectors = np.linalg.eigh(sites.precision)
+        scales = np.sqrt(np.abs(values) + 1e-6 / self.K.trace)[:, None]
+        return _System(self, (vectors * scales) @ vectors.mT, (vectors / scales) @ vectors.mT)
 
 
-@compiled
-def _log_liks(program: Program, theta: Array, f: Array, step: Array) -> Array:
-    return jax.lax.map(lambda length: jnp.sum(program.log_lik(theta, f + length * step)), LENGTHS)
+class _System(NamedTuple):
+    """A step solves (K + W⁻¹) δ = W⁻¹ (slope - α), with the curvature W made positive."""
 
+    problem: _Iterative
+    root: np.ndarray  # of W
+    inverse_root: np.ndarray
 
-def _mode(program: Program, theta: np.ndarray, K: Implicit, iterations: int) -> tuple[np.ndarray, int, bool]:
-    """α, the iterations used, and whether they sufficed. Under normal noise the first step is exact.
-
-    A step solves (K + W⁻¹) δ = W⁻¹ (gradient - α), with the curvature W made positive.
-    """
-    (alpha, f), used = np.zeros((2, *program.shape)), 0
-    while used < iterations:
-        gradient, W = _derivatives(program, theta, f)
-        values, vectors = np.linalg.eigh(W)
-        scales = np.sqrt(np.abs(values) + 1e-6 / K.trace)[:, None]
-        root, inverse = ((vectors * s) @ vectors.mT for s in (scales, 1 / scales))
-        x, count = K.solve(root, times(inverse, gradient - alpha), iterations - used)
-        step, used = times(root, x), used + count
-        df = K.times(step) if count else step
-        decrement = np.sum(df * (gradient - alpha))
-        heights = _log_liks(program, theta, f, df) - LENGTHS * np.sum(step * f) - LENGTHS**2 * np.sum(step * df) / 2
-        length = 1.0 if abs(decrement) < 1e-6 else LENGTHS[np.nanargmax(heights)]
-        alpha, f = alpha + length * step, f + length * df
-        if abs(decrement) < 1e-10 or not length:
-            return alpha, used, bool(length) and used < iterations
-    return alpha, used, False
+    def newton_step(self, point: LatentPoint, slope: Latents) -> LatentPoint:
+        K, right = self.problem.K, np.asarray(times(self.inverse_root, slope - point.weights))
+        x, count = K.solve(self.root, right, self.problem.left) if self.problem.left > 0 else (0 * right, 0)
+        self.problem.left -= count
+        alpha = np.asarray(times(self.root, x))
+        f = K.times(alpha) if count else alpha
+        return LatentPoint(f, alpha, f)
 
 
 def _directions(K: Implicit, noise: np.ndarray) -> np.ndarray:
@@ -73,21 +83,25 @@ def _excess(K: Implicit, kernel: Kernel, X: np.ndarray, noise: np.ndarray, S: np
 
 
 def by_conjugate_gradients(
-    program: Program, theta: np.ndarray, doubts: list[str], plug_in: bool, iterations: int, rank: int
+    program: Program, theta: np.ndarray, doubts: Sequence[Doubt], plug_in: bool, iterations: int, rank: int
 ) -> Outcome:
     """The mode of t at θ. Unless it is to be plugged in, the noise is normal and a bound on the variance is added."""
     kernels, X, _ = prior_at(program, theta)
     K, S = Implicit(kernels, X, rank), None
-    alpha, used, converged = _mode(program, theta, K, iterations)
+    problem = _Iterative(program, theta, K, iterations)
+    found = Newton(tolerance=1e-10).solve(problem, LatentPoint(*np.zeros((3, *program.shape))))
+    used, doubts = iterations - problem.left, list(doubts)
     facts: dict[str, float] = {"iterations": used}
-    if not converged:
-        doubts = [*doubts, f"Conjugate gradients did not converge in {used} iterations. Raise iterations or rank."]
+    if not found.converged or problem.left <= 0:
+        message = f"Conjugate gradients did not converge in {used} iterations. Raise iterations or rank."
+        doubts.append(Doubt("latent_not_converged", message, iterations=used))
     if not plug_in:
-        noise = 1 / _derivatives(program, theta, 0 * alpha)[1][:, 0, 0]
+        noise = 1 / np.asarray(found.sites.precision)[:, 0, 0]
         S = _directions(K, noise)
         facts["sd_excess"] = excess = _excess(K, kernels[0], X, noise, S, iterations)
         if excess > LOOSE:
             remedy = "Raise rank, or use bg.MAP(solver='cg') for the mean alone."
-            doubts = [*doubts, f"At rank {rank} the predictive sd is up to {excess:.0%} too large. {remedy}"]
-    mixture = Mixture.single(program, theta, Expansion(alpha, S, plug_in=plug_in))
-    return Outcome(mixture, Diagnostics(not doubts, doubts=tuple(doubts)), facts=facts)
+            message = f"At rank {rank} the predictive sd is up to {excess:.0%} too large. {remedy}"
+            doubts.append(Doubt("rank_too_low", message, sd_excess=excess))
+    mixture = Mixture.single(program, theta, Expansion(found.point.weights, S, plug_in=plug_in))
+    return Outcome(mixture, Diagnostics.of(doubts), facts=facts, fitted=np.asarray(found.point.f))

@@ -9,21 +9,19 @@ import numpy as np
 
 from bayesgp.approximate import integrate
 from bayesgp.approximate.dual import dual_mode
-from bayesgp.approximate.ep import ep_solver
-from bayesgp.approximate.exact import exact
+from bayesgp.approximate.ep import EPSolver
 from bayesgp.approximate.iterative import by_conjugate_gradients
-from bayesgp.approximate.laplace import laplace
-from bayesgp.approximate.outer import Point, Surface
-from bayesgp.approximate.solution import Solver
-from bayesgp.approximate.subset import telling_subset
-from bayesgp.approximate.variational import variational_solver
-from bayesgp.covariance import Dense
-from bayesgp.covariance.base import check_count
-from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.kernels.base import Checked
-from bayesgp.posterior import Conjugate, Diagnostics, Evidence, Form, Gaussians, Mixture, Outcome
+from bayesgp.approximate.laplace import LaplaceSolver
+from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.approximate.solution import Solver, exact
+from bayesgp.approximate.subset import clustered_subset
+from bayesgp.approximate.variational import VariationalSolver
+from bayesgp.arguments import Checked, check_count
+from bayesgp.errors import Doubt, InputError, UnsupportedError
+from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentPosterior, Mixture, Outcome, SiteGaussian
 from bayesgp.program import Program
 
+NO_CURVATURE = "its log likelihood has no curvature"
 PRECISE = {"map": 1e-3, "ml": 1e-3, "integrate": 0.02}  # the gradient at which the search for a maximum stops
 
 
@@ -43,19 +41,20 @@ class Method(eqx.Module, metaclass=Checked):
         """The arguments, by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def refuse(self, program: Program, reason: str) -> UnsupportedError:
-        """The error for a model that this method cannot serve, which names those that can."""
-        family, others = program.layout.family, ["MAP", "Laplace", "EP", "Variational", "NUTS", "Gibbs", "SMC"]
-        cannot = {"Laplace": family == "kinked", "EP": program.shape[1] > 1}
-        able = ["NUTS(scheme='joint')"] if family == "mixing" else [name for name in others if not cannot.get(name)]
-        return UnsupportedError(
-            f"{type(self).__name__} cannot serve {program.model.name}: {reason}. Use {', '.join(able)}."
-        )
+    def obstacle(self, program: Program) -> str:
+        """Why this method cannot serve a program, if so."""
+        return "" if program.likelihood.factorises else program.likelihood.no_new_t
 
-    def need_rows(self, program: Program) -> None:
-        """Refuse a likelihood that is not a product over rows."""
-        if program.layout.family == "mixing":
-            raise self.refuse(program, program.layout.unpredictable)
+    def check(self, program: Program) -> None:
+        """Refuse a program that this method cannot serve, and name the methods that can."""
+        if not (reason := self.obstacle(program)):
+            return
+        able = ["NUTS(scheme='joint')"]
+        if program.likelihood.factorises:
+            able = [kind.__name__ for kind in (MAP, Laplace, EP, Variational) if not kind().obstacle(program)]
+            able += ["NUTS", "Gibbs", "SMC"]
+        name = type(self).__name__
+        raise UnsupportedError(f"{name} cannot serve {program.model.name}: {reason}.", f"Use {', '.join(able)}.")
 
 
 class Approximation(Method):
@@ -70,6 +69,7 @@ class Approximation(Method):
     hyper: str = "map"
     starts: int | None = eqx.field(default=None, kw_only=True)
     label: ClassVar[str] = ""  # of its evidence
+    is_bound: ClassVar[bool] = False  # whether that is a lower bound
 
     def __check_init__(self) -> None:
         if self.hyper not in PRECISE:
@@ -82,44 +82,42 @@ class Approximation(Method):
         raise NotImplementedError
 
     def is_exact(self, program: Program) -> bool:
-        return program.layout.family == "normal"
+        return program.likelihood.conjugate
 
-    def surface(self, program: Program) -> Surface:
-        self.need_rows(program)
-        return Surface(exact if self.is_exact(program) else self.inner(program), program, self.hyper != "ml")
+    def objective(self, program: Program) -> Objective:
+        self.check(program)
+        return Objective(exact if self.is_exact(program) else self.inner(program), program, self.hyper != "ml")
 
-    def component(self, program: Program, point: Point) -> tuple[Form, bool]:
+    def component(self, program: Program, point: Evaluation) -> tuple[LatentPosterior, bool]:
         """q(t) at one θ, and whether it converged."""
-        return Conjugate() if self.is_exact(program) else Gaussians(point.sites), bool(point.converged)
+        return Conjugate() if self.is_exact(program) else SiteGaussian(point.sites), bool(point.converged)
 
     def evidence_name(self, program: Program) -> str:
         return "closed form" if self.is_exact(program) else self.label
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
-        surface, name = self.surface(program), self.evidence_name(program)
-        tops = surface.maxima(self.starts, rng, PRECISE[self.hyper])
+        objective, name = self.objective(program), self.evidence_name(program)
+        modes = objective.maxima(self.starts, rng, PRECISE[self.hyper])
         if self.hyper == "integrate" and program.size:
-            covariance = surface.covariance(tops[0])
-            if program.size <= 3:
-                found = integrate.grid(surface, tops, covariance)
-            else:
-                found = integrate.importance(surface, tops, covariance, rng)
-            kept = np.flatnonzero(found.weights > 1e-9)
-            points, weights, doubts = [found.points[i] for i in kept], found.weights[kept], found.doubts
-            value, se, name, integrates = found.value, found.se, f"{name} with {found.rule}", "t and hyperparameters"
+            found = integrate.over_hyperparameters(objective, modes, rng)
+            name, integrates = f"{name} with {found.rule}", "t and hyperparameters"
         else:
-            top = surface.polish(tops[0])
-            points, weights, doubts = [top], np.ones(1), surface.doubts(top)
-            value, se, integrates = top.log_evidence, 0.0, "t"
+            mode, integrates = objective.polish(modes[0]), "t"
+            found = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", objective.doubts(mode))
 
-        forms, converged = zip(*(self.component(program, point) for point in points))
-        weights = weights / weights.sum()
-        if weights @ ~np.array(converged) > 0.02:
-            doubts.append(f"{type(self).__name__} did not converge for t. Use bg.NUTS().")
-        form = jax.tree.map(lambda *leaves: np.stack(leaves), *forms)
-        mixture = Mixture(program, np.array([point.theta for point in points]), weights, form)
-        evidence = Evidence(float(value), float(se), name, integrates, name.startswith("ELBO"), tuple(doubts))
-        return Outcome(mixture, Diagnostics(not doubts, doubts=tuple(doubts)), evidence)
+        kept = np.flatnonzero(found.weights > 1e-9)
+        points, doubts = [found.points[i] for i in kept], list(found.doubts)
+        weights = found.weights[kept] / found.weights[kept].sum()
+        components, converged = zip(*(self.component(program, point) for point in points))
+        if (failed := weights @ ~np.array(converged)) > 0.02:
+            message = f"{type(self).__name__} did not converge for t. Use bg.NUTS()."
+            doubts.append(Doubt("latent_not_converged", message, weight=failed))
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *components)
+        mixture = Mixture(program, np.array([point.theta for point in points]), weights, stacked)
+        bound = self.is_bound and not self.is_exact(program)
+        evidence = Evidence(float(found.value), float(found.se), name, integrates, bound, tuple(doubts))
+        fitted = None if self.is_exact(program) else points[np.argmax(weights)].mean
+        return Outcome(mixture, Diagnostics.of(doubts), evidence, rule=found.rule, fitted=fitted)
 
 
 class Solvable(Approximation):
@@ -151,15 +149,16 @@ class Solvable(Approximation):
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         if self.factorises:
             return super().run(program, rng)
-        self.surface(program)  # refuses the models that this method cannot serve
-        if program.layout.family == "kinked" or program.layout.noise_free or not isinstance(program.approx[0], Dense):
+        self.check(program)
+        likelihood = program.likelihood
+        if not likelihood.has_curvature or likelihood.noise_free or not program.representation.exact:
             raise UnsupportedError(
                 "solver='cg' needs positive noise with curvature, and no approx=. Use solver='direct'."
             )
-        theta, doubts = np.zeros(0), []
+        theta, doubts = np.zeros(0), tuple[Doubt, ...]()
         if program.size:
-            pilot = super().run(telling_subset(program, rng), rng)
-            theta, doubts = pilot.mixture.theta[0], list(pilot.diagnostics.doubts)
+            pilot = super().run(clustered_subset(program, rng), rng)
+            theta, doubts = pilot.mixture.theta[0], pilot.diagnostics.doubts
         return by_conjugate_gradients(program, theta, doubts, isinstance(self, MAP), self.iterations, self.rank)
 
 
@@ -169,8 +168,10 @@ class Exact(Solvable):
     With `solver="cg"` the mean is exact, and the variance is an upper bound that tightens as `rank` grows.
     """
 
-    def inner(self, program: Program) -> Solver:
-        raise self.refuse(program, "its noise is not normal about t")
+    def obstacle(self, program: Program) -> str:
+        if program.likelihood.conjugate:
+            return ""
+        return super().obstacle(program) or "its noise is not shown to be normal about t, with a scale free of t"
 
 
 class Laplace(Approximation):
@@ -178,10 +179,11 @@ class Laplace(Approximation):
 
     label = "Laplace"
 
+    def obstacle(self, program: Program) -> str:
+        return super().obstacle(program) if program.likelihood.has_curvature else NO_CURVATURE
+
     def inner(self, program: Program) -> Solver:
-        if program.layout.family == "kinked":
-            raise self.refuse(program, "its log likelihood has no curvature")
-        return laplace
+        return LaplaceSolver()
 
 
 class MAP(Solvable):
@@ -191,16 +193,25 @@ class MAP(Solvable):
     `solver="cg"` finds the mode by conjugate gradients.
     """
 
+    def obstacle(self, program: Program) -> str:
+        solvable = program.likelihood.has_curvature or program.likelihood.piecewise_linear
+        return super().obstacle(program) if solvable else NO_CURVATURE
+
+    def hyperparameters_from(self, program: Program) -> Approximation:
+        """The method whose evidence is maximised."""
+        return Laplace(self.hyper) if program.likelihood.has_curvature else EP(self.hyper)
+
     def inner(self, program: Program) -> Solver:
-        return ep_solver() if program.layout.family == "kinked" else laplace
+        return self.hyperparameters_from(program).inner(program)
 
     def evidence_name(self, program: Program) -> str:
-        return {"normal": "closed form", "kinked": "EP"}.get(program.layout.family, "Laplace")
+        return self.hyperparameters_from(program).evidence_name(program)
 
-    def component(self, program: Program, point: Point) -> tuple[Form, bool]:
-        sites, closed = dual_mode(program, point.theta) if program.layout.family == "kinked" else (point.sites, True)
-        form = Conjugate(plug_in=True) if self.is_exact(program) else Gaussians(sites, plug_in=True)
-        return form, closed and bool(point.converged)
+    def component(self, program: Program, point: Evaluation) -> tuple[LatentPosterior, bool]:
+        if self.is_exact(program):
+            return Conjugate(plug_in=True), bool(point.converged)
+        sites, closed = (point.sites, True) if program.likelihood.has_curvature else dual_mode(program, point.theta)
+        return SiteGaussian(sites, plug_in=True), closed and bool(point.converged)
 
 
 class EP(Approximation):
@@ -208,11 +219,14 @@ class EP(Approximation):
 
     label = "EP"
 
-    def inner(self, program: Program) -> Solver:
+    def obstacle(self, program: Program) -> str:
         if program.shape[1] > 1:
-            raise self.refuse(program, f"it has {program.shape[1]} latent values in each row")
+            return f"it has {program.shape[1]} latent values in each row"
+        return super().obstacle(program)
+
+    def inner(self, program: Program) -> Solver:
         # The evidence is stationary in the sites, so the many points of an integral need not settle as far.
-        return ep_solver(1e-3) if self.hyper == "integrate" else ep_solver()
+        return EPSolver(1e-3) if self.hyper == "integrate" else EPSolver()
 
 
 class Variational(Approximation):
@@ -223,15 +237,16 @@ class Variational(Approximation):
 
     mean_field: bool = eqx.field(default=False, kw_only=True)
     label = "ELBO"
+    is_bound = True
 
     def is_exact(self, program: Program) -> bool:
         return super().is_exact(program) and not self.mean_field
 
     def inner(self, program: Program) -> Solver:
-        if program.layout.noise_free or not program.approx[0].has_factor:
+        if program.likelihood.noise_free or not program.representation.accepts_sites:
             raise UnsupportedError("Mean-field needs positive noise and a prior other than Vecchia. Use bg.Exact().")
-        return variational_solver(mean_field=self.mean_field)
+        return VariationalSolver(mean_field=self.mean_field)
 
-    def component(self, program: Program, point: Point) -> tuple[Form, bool]:
+    def component(self, program: Program, point: Evaluation) -> tuple[LatentPosterior, bool]:
         form, converged = super().component(program, point)
-        return Gaussians(point.sites, mean_field=True) if self.mean_field else form, converged
+        return SiteGaussian(point.sites, mean_field=True) if self.mean_field else form, converged

@@ -1,13 +1,11 @@
 """What every approximation returns at fixed hyperparameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-
-from bayesgp.covariance import Conditioned, Covariance, Sites
+from bayesgp.arrays import Array, Flag, Latents, Theta
+from bayesgp.covariance import Sites
 from bayesgp.program import Program
-from bayesgp.runtime import Array
 
 
 class Solution(NamedTuple):
@@ -15,19 +13,16 @@ class Solution(NamedTuple):
 
     log_evidence: Array
     sites: Sites
-    mean: Array  # of f, (n, C)
-    converged: Array
+    mean: Latents
+    converged: Flag
 
 
-Solver = Callable[[Program, Array, Sites], Solution]  # from a program, θ, and sites to start from
+Solver = Callable[[Program, Theta, Sites], Solution]  # from a program, θ, and sites to start from
 
 
-def conditioner(covariances: Sequence[Covariance]) -> Callable[[Array], Conditioned]:
-    """The prior conditioned on site precisions, cut off from the gradient. K is factorised once, here."""
-    factors = [jax.lax.stop_gradient(covariance.factor) for covariance in covariances]
-    return lambda precision: Conditioned.of(factors, precision, covariances[0].triangular)
+def exact(program: Program, theta: Theta, start: Sites) -> Solution:
+    """Normal noise, whose sites are exact: log p(y | θ) = log N(y; mean, K + noise² I).
 
-
-def empty_like(function: Callable[..., Array], *args: Array) -> Array:
-    """Zeros in the shape of a function's result, to start a loop without compiling the function twice."""
-    return jax.tree.map(lambda leaf: jax.numpy.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *args))
+    θ alone determines the posterior, so neither sites nor a mean are kept. Rasmussen & Williams (2006), equation 2.30.
+    """
+    return Solution(program.exact_posterior(theta).log_normaliser, start, start.shift, True)

@@ -6,24 +6,30 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from bayesgp.approximate.student import Student
+from bayesgp.approximate.student import StudentT
+from bayesgp.arrays import Array
+from bayesgp.errors import Doubt
 from bayesgp.posterior import Evidence, Outcome, adapter
-from bayesgp.runtime import Array, compiled, in_batches
+from bayesgp.runtime import compiled, in_batches
 from bayesgp.sampling.pilot import pilot
-from bayesgp.sampling.target import Target
+from bayesgp.sampling.whitening import WhitenedPosterior
 
 MAX_SE = 0.25
 LEAST_DRAWS = 8  # in each chain
 
 
 @compiled
-def _visit(target: Target, whiten: Array, batch: tuple[Array, Array]) -> tuple[Array, Array]:
-    """z and log p(y, θ, z) at each pair (θ, x), where x is z, or u if `whiten`."""
+def _visit(target: WhitenedPosterior, whiten: Array, batch: tuple[Array, Array]) -> tuple[Array, Array]:
+    """z and log p(y, θ, z) at each pair (θ, x), where x is z, or the weights if `whiten`."""
 
     def point(theta: Array, x: Array) -> tuple[Array, Array]:
-        frame = target.frame(theta)
-        z = jnp.where(whiten, target.whiten(frame, x.reshape(target.program.shape[1], -1)), x) if target.size else x
-        return z, target.log_density(frame, z)
+        factorised = target.factorise(theta)
+        z = (
+            jnp.where(whiten, target.whiten(factorised, x.reshape(target.program.shape[1], -1)), x)
+            if target.size
+            else x
+        )
+        return z, target.log_density(factorised, z)
 
     return jax.lax.map(lambda pair: point(*pair), batch)
 
@@ -35,7 +41,7 @@ def _shrunk(estimates: np.ndarray, variance: float) -> np.ndarray:
     return estimates * signal / (signal + variance)
 
 
-def _fit_proposal(start: Student, theta: np.ndarray, z: np.ndarray) -> tuple[Student, np.ndarray, np.ndarray]:
+def _fit_proposal(start: StudentT, theta: np.ndarray, z: np.ndarray) -> tuple[StudentT, np.ndarray, np.ndarray]:
     """A Student-t for θ, and the means and sds of a normal for z, from draws of shape (chains, draws, ...)."""
     count = theta.shape[0] * theta.shape[1]
     ess = min(count, np.nan_to_num(adapter.ess(theta, "mean"), nan=1.0).min()) if theta.size else count
@@ -76,31 +82,37 @@ def solve(posterior: np.ndarray, proposed: np.ndarray) -> tuple[float, float]:
 def bridge(outcome: Outcome, rng: np.random.Generator) -> Evidence:
     """The evidence from Markov chains. The first quarter of each chain fits the proposal, and the rest meets it."""
     mixture, start = outcome.mixture, pilot(outcome.mixture.program)
-    target, total, length = start.target, len(mixture), len(mixture) // outcome.chains
+    target, total, length = start.target(mixture.program), len(mixture), len(mixture) // outcome.chains
 
     def visit(theta: np.ndarray, x: np.ndarray, whiten: bool) -> tuple[np.ndarray, np.ndarray]:
         return in_batches(lambda batch: _visit(target, np.array(whiten), batch), (theta, x), 50)
 
-    u = getattr(mixture.form, "u", np.zeros((total, 0))).reshape(total, -1)
-    theta, z, heights = (
+    weights = getattr(mixture.latent, "weights", np.zeros((total, 0))).reshape(total, -1)
+    theta, z, log_densities = (
         np.split(values.reshape(outcome.chains, length, *values.shape[1:]), [length // 4], axis=1)
-        for values in (mixture.theta, *visit(mixture.theta, u, True))
+        for values in (mixture.theta, *visit(mixture.theta, weights, True))
     )
     student, mean, sd = _fit_proposal(start.proposal, theta[0], z[0])
 
     def log_proposal(theta: np.ndarray, z: np.ndarray) -> np.ndarray:
         return student.log_density(theta) - 0.5 * np.sum(((z - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2), axis=-1)
 
-    fresh = student.sample(rng, heights[1].size), mean + sd * rng.standard_normal((heights[1].size, target.size))
-    at_draws = np.maximum(heights[1] - log_proposal(theta[1], z[1]), -1e300)
+    fresh = (
+        student.sample(rng, log_densities[1].size),
+        mean + sd * rng.standard_normal((log_densities[1].size, target.size)),
+    )
+    at_draws = np.maximum(log_densities[1] - log_proposal(theta[1], z[1]), -1e300)
     value, se = solve(at_draws, visit(*fresh, False)[1] - log_proposal(*fresh))
 
     doubts, diagnostics = [], outcome.diagnostics
     if se > MAX_SE:
-        doubts.append(f"Bridge sampling is imprecise (standard error {se:.2f}). Try more draws, or bg.SMC().")
+        message = f"Bridge sampling is imprecise (standard error {se:.2f}). Try more draws, or bg.SMC()."
+        doubts.append(Doubt("integration", message, se=se))
     if not (diagnostics.max_rhat or 1) < 1.05 or (diagnostics.min_ess_bulk or 0) < 50:
-        doubts.append("The chains have not converged, so the evidence may be further off than its standard error.")
+        message = "The chains have not converged, so the evidence may be further off than its standard error."
+        doubts.append(Doubt("chains_too_short", message))
     if diagnostics.divergences > 0.01 * total:
-        doubts.append("Over 1% of transitions diverged, so the evidence may miss part of the posterior.")
+        message = "Over 1% of transitions diverged, so the evidence may miss part of the posterior."
+        doubts.append(Doubt("divergences", message, count=diagnostics.divergences))
     integrates = "t and hyperparameters" if mixture.program.size else "t"
     return Evidence(value, se, "bridge sampling", integrates, False, tuple(doubts))

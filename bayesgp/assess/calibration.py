@@ -17,14 +17,15 @@ from tqdm import tqdm
 
 from bayesgp import inference
 from bayesgp.approximate import Method
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
 from bayesgp.assess.refitting import evenly
-from bayesgp.covariance.base import check_count
 from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import InputError
 from bayesgp.posterior import adapter, export, summary
 from bayesgp.program import Program
-from bayesgp.program.binding import prior_draws
-from bayesgp.runtime import Array, compiled, float64, sharing_cores
+from bayesgp.program.simulation import prior_draws
+from bayesgp.runtime import compiled, float64, sharing_cores
 
 LEVEL = 0.01  # the chance that a correct method fails, over all quantities together
 MOST_DRAWS, LEAST_DRAWS = 99, 19  # among which the truth is ranked
@@ -101,7 +102,7 @@ def _quantities(program: Program, theta: Array, f: Array) -> Array:
     def draw(theta: Array, f: Array) -> Array:
         values = program.values(theta, f)
         parts = [values[name].ravel() for name, _ in program.layout.hypers]
-        if not program.layout.noise_free:
+        if not program.likelihood.noise_free:
             t = values[program.layout.latent].reshape(program.shape)
             parts += [t[tuple(np.transpose(_watched(program)))], jnp.sum(program.log_lik(theta, f))[None]]
         return jnp.concatenate(parts)
@@ -111,7 +112,7 @@ def _quantities(program: Program, theta: Array, f: Array) -> Array:
 
 def _names(program: Program) -> list[str]:
     names, layout = list(summary.flat_values(program, np.zeros((1, program.size)))), program.layout
-    if layout.noise_free:
+    if program.likelihood.noise_free:
         return names
     places = [f"{row}, {c}" if layout.latent_shape else row for row, c in _watched(program)]
     return [*names, *(f"{layout.latent}[{place}]" for place in places), "log likelihood"]
@@ -123,7 +124,7 @@ def _simulation(
 ) -> tuple[np.ndarray, bool] | None:
     """The truth's rank for each quantity, and whether the fit converged. None if the data cannot be fitted."""
     try:
-        outcome = inference.run(method, program, inputs, target, seed)._outcome
+        outcome = inference.run(method, program, inputs, target, seed).state.outcome
     except InputError:  # this depends on y alone, so leaving the simulation out biases nothing
         return None
     rng, (theta, f) = np.random.default_rng([seed, 6]), export.training_draws(outcome, seed, MOST_DRAWS)

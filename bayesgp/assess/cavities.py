@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance import Conditioned
-from bayesgp.covariance.sites import each_output, expand, times
-from bayesgp.posterior import Conjugate, Form, Gaussians
+from bayesgp.arrays import Array
+from bayesgp.covariance.sites import times
+from bayesgp.posterior import Conjugate, LatentPosterior, SiteGaussian
 from bayesgp.posterior.marginals import normal_log_density
 from bayesgp.program import Program
 from bayesgp.quadrature import log_expectation, normal_scores
-from bayesgp.runtime import Array, compiled, in_batches
+from bayesgp.runtime import compiled, in_batches
 
 
 class Terms(NamedTuple):
@@ -21,10 +21,12 @@ class Terms(NamedTuple):
     held_out: Array  # log p(y_i | the other rows, θ); for a draw of t, log p(y_i | t_i, θ)
     fitted: Array  # the same given all rows
     strain: Array  # above 1, a cavity is doubtful; it is infinite for an improper one
-    opposite: Array = None  # `held_out` for the other label, in regression on two labels
+    opposite: Array | None = None  # `held_out` for the other label, in regression on two labels
 
 
-def terms(program: Program, theta: np.ndarray, form: Form, signs: bool, latent: np.ndarray | None = None) -> Terms:
+def terms(
+    program: Program, theta: np.ndarray, form: LatentPosterior, signs: bool, latent: np.ndarray | None = None
+) -> Terms:
     """The terms of the components (θ, form). `latent` holds their f, if that is at hand."""
     size = 1 if len(theta) == 1 else 25
     if isinstance(form, Conjugate):
@@ -37,7 +39,7 @@ def terms(program: Program, theta: np.ndarray, form: Form, signs: bool, latent: 
             normal_log_density(error * share, 0 * error, inside),
         )
         return Terms(held_out, fitted, np.zeros(error.shape), opposite)
-    if isinstance(form, Gaussians):
+    if isinstance(form, SiteGaussian):
         others = program.shape[1] - 1
         scores = normal_scores((128 if size == 1 else 16) if others else 1, others)
         return in_batches(lambda batch: _cavities(program, batch, scores, signs), (theta, form), size)
@@ -48,38 +50,28 @@ def terms(program: Program, theta: np.ndarray, form: Form, signs: bool, latent: 
 @compiled
 def _normal(program: Program, theta: Array) -> tuple[Array, Array, Array]:
     def component(theta: Array) -> tuple[Array, Array, Array]:
-        covariance, residual, variance = program.regression(theta)
-        return *covariance.leave_one_out(residual, variance), variance
+        posterior = program.exact_posterior(theta)
+        return *posterior.leave_one_out(), program.exact_sites(theta).variance
 
     return jax.lax.map(component, theta)
 
 
 @compiled
-def _points(program: Program, batch: tuple[Array, Form | Array]) -> Array:
-    def component(theta: Array, f: Form | Array) -> Array:
-        return program.log_lik(theta, f.draw(program, theta, None) if isinstance(f, Form) else f)
+def _points(program: Program, batch: tuple[Array, LatentPosterior | Array]) -> Array:
+    def component(theta: Array, f: LatentPosterior | Array) -> Array:
+        return program.log_lik(theta, f.mean(program, theta) if isinstance(f, LatentPosterior) else f)
 
     return jax.lax.map(lambda pair: component(*pair), batch)
 
 
-def _mean_field_variances(posterior: Conditioned, removed: Array) -> Array:
-    """Each row's covariance under the diagonal of the precision of u, less the share `removed` of its own site."""
-    C = posterior.outputs
-    squares = jnp.stack(each_output(posterior.factors, C), axis=1) ** 2
-    own = jnp.diagonal(posterior.precision, axis1=1, axis2=2)[:, :, None] * squares
-    diagonal = jnp.sum(posterior.root**2, axis=1).reshape(C, -1)
-    return jnp.sum(squares / (diagonal - removed * own), axis=2)[:, None] * jnp.eye(C)
-
-
 @compiled
-def _cavities(program: Program, batch: tuple[Array, Gaussians], scores: Array, signs: bool) -> Terms:
+def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array, signs: bool) -> Terms:
     """The cavity has covariance (V⁻¹ - W)⁻¹ for marginal V and site precision W. Vehtari et al. (2016)."""
 
-    def component(theta: Array, form: Gaussians) -> Terms:
-        u, posterior = Gaussians(form.sites).condition(program.covariances(theta))
-        mean, V, slope = expand(posterior.factors, u), posterior.marginals(), form.sites.slope
-        leverage, identity = V @ form.sites.precision, jnp.eye(program.shape[1])
-        cavity = V / (1 - leverage) if len(identity) == 1 else jnp.linalg.solve(identity - leverage, V)
+    def component(theta: Array, form: SiteGaussian) -> Terms:
+        posterior = program.covariance(theta).condition(form.sites)
+        mean, V, slope = posterior.mean, posterior.marginals(), form.sites.slope
+        leverage, cavity = V @ form.sites.precision, posterior.cavity_marginals(form.sites, V)
         proper = jnp.all(jnp.diagonal(cavity, axis1=1, axis2=2) >= 0, axis=1)
         cavity = jnp.where(proper[:, None, None], cavity, V)
         step = times(cavity, slope(mean))
@@ -87,7 +79,8 @@ def _cavities(program: Program, batch: tuple[Array, Gaussians], scores: Array, s
         pull = jnp.sqrt(jnp.abs(jnp.sum(step * slope(mean), axis=1)))
         strain = jnp.maximum(jnp.abs(jnp.trace(leverage, axis1=1, axis2=2)) / 0.4, pull / 0.7)
         if form.mean_field:
-            cavity, V = _mean_field_variances(posterior, 1.0), _mean_field_variances(posterior, 0.0)
+            V = posterior.mean_field().marginals()
+            cavity = posterior.mean_field().cavity_marginals(form.sites, V)
 
         def density(y: Array, mean: Array, covariance: Array) -> Array:
             def log_lik(f: Array) -> Array:
@@ -95,7 +88,9 @@ def _cavities(program: Program, batch: tuple[Array, Gaussians], scores: Array, s
 
             return log_lik(mean) if form.plug_in else log_expectation(log_lik, mean, covariance, scores)
 
-        cases = [(program.y, mean - step, cavity), (program.y, mean, V)] + [(-program.y, mean - step, cavity)] * signs
+        cases = [(program.y, mean - step, cavity), (program.y, mean, V)]
+        if signs:
+            cases.append((-program.y, mean - step, cavity))
         found = jax.lax.map(lambda case: density(*case), tuple(map(jnp.stack, zip(*cases))))
         valid = proper & (found[0] > -1e299)
         strain = jnp.where(valid, strain, jnp.inf)

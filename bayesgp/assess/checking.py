@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesgp.approximate import EP, Laplace
+from bayesgp.approximate import MAP
+from bayesgp.arrays import Array
 from bayesgp.assess.marginal import once_per_fit
 from bayesgp.assess.refitting import evenly
 from bayesgp.posterior import Fit, export
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled, in_batches, random_key
+from bayesgp.runtime import compiled, in_batches, random_key
 
 DRAWS, ROWS = 500, 5000  # the most that are looked at
 NEIGHBOURS = 5
@@ -23,15 +24,15 @@ def _replicate(program: Program, rows: Array, batch: tuple[Array, Array, Array])
     """For y and a replicate of it: the value, its log likelihood and its residual, shape (draws, 3, 2, rows)."""
 
     def draw(theta: Array, f: Array, key: Array) -> Array:
-        reading = program.read(theta, f)
-        copies = reading.noise.sample(key, (6,)).astype(program.y.dtype)
+        observation = program.trace(theta, f).observation
+        copies = observation.sample(key, (6,)).astype(program.y.dtype)
         pair = jnp.stack([program.y, copies[0]])
-        return jnp.stack([pair, jax.vmap(reading.log_lik)(pair), pair - copies[1:].mean(axis=0)])[..., rows]
+        return jnp.stack([pair, jax.vmap(observation.log_lik)(pair), pair - copies[1:].mean(axis=0)])[..., rows]
 
     return jax.vmap(draw)(*batch)
 
 
-def _neighbours(X: np.ndarray) -> np.ndarray:
+def _neighbours(X: Array) -> np.ndarray:
     """Each row's nearest other rows, in standardised columns, shape (n, k)."""
     from scipy.spatial import KDTree  # slow to import
 
@@ -49,10 +50,12 @@ def _rank_correlation(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 
 def replicates(fit: Fit, rng: np.random.Generator) -> np.ndarray:
     """The value, log likelihood and residual of y and of its replicates, shape (3, draws, 2, rows)."""
-    outcome, program = fit._outcome, fit._program
-    layout, n, form = program.layout, program.shape[0], outcome.mixture.form
-    if form.plug_in:  # the check is of the model, and a point has residuals that are too small under any model
-        outcome = (EP if layout.family == "kinked" else Laplace)(fit.settings.get("hyper", "map")).run(program, rng)
+    outcome, program = fit.state.outcome, fit.state.program
+    n = program.shape[0]
+    if (
+        outcome.mixture.latent.plug_in
+    ):  # the check is of the model, and a point has residuals that are too small under any model
+        outcome = MAP(fit.settings.get("hyper", "map")).hyperparameters_from(program).run(program, rng)
     theta, f = export.training_draws(outcome, fit.seed, DRAWS)
     assert f is not None
     chosen, rows = evenly(len(f), DRAWS), evenly(n, ROWS)
@@ -66,17 +69,17 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 
     The table is empty for a fit without noise, or without joint draws at its training rows.
     """
-    program, rng = fit._program, np.random.default_rng([fit.seed, 4])
-    layout, n, form = program.layout, program.shape[0], fit._outcome.mixture.form
-    if layout.noise_free or layout.family == "mixing" or n < 3 or not form.can_draw(program):
+    program, rng = fit.state.program, np.random.default_rng([fit.seed, 4])
+    likelihood, n, form = program.likelihood, program.shape[0], fit.state.mixture.latent
+    if likelihood.noise_free or not likelihood.factorises or n < 3 or not form.can_draw(program):
         return pd.DataFrame(columns=COLUMNS)
     (y, log_lik, residual), rows = replicates(fit, rng), evenly(n, ROWS)
 
-    kind, neighbours = fit._target.kind, _neighbours(program.X[rows])
+    kind, neighbours = fit.state.target.kind, _neighbours(program.X[rows])
     found = {"mean misfit": -log_lik.mean(axis=2), "worst misfit": -log_lik.min(axis=2)}
     found["neighbours share misfit"] = _rank_correlation(log_lik, neighbours)
     if kind != "classes":
-        jitter = rng.uniform(0, 1e-3, residual.shape) * (kind != "real")  # breaks ties
+        jitter = rng.uniform(0, 0 if kind == "real" else 1e-3, residual.shape)  # breaks ties
         found["neighbours share residuals"] = _rank_correlation(residual + jitter, neighbours)
     if kind == "count":
         found["share of zeros"] = np.mean(y == 0, axis=2)

@@ -26,33 +26,33 @@ def check_fits(fits: Any) -> None:
 
 def _observed(fit: Fit) -> list[Any]:
     """y as the user gave it."""
-    y, classes, codes = fit._program.y, fit._target.classes, fit._target.codes
+    y, classes, codes = fit.state.program.y, fit.state.target.classes, fit.state.target.codes
     return (y if classes is None or codes is None else classes[np.searchsorted(codes, y)]).tolist()
 
 
 def _difference(fit: Fit, other: Fit) -> str:
     """How the data differ. A model may use fewer of the columns."""
-    n, m = fit._program.shape[0], other._program.shape[0]
+    n, m = fit.state.program.shape[0], other.state.program.shape[0]
     if n != m:
         return f"they have {n:,} and {m:,} rows"
     if _observed(fit) != _observed(other):
         return "their y differ"
-    first, second = (dict(zip(f._program.layout.names, f._program.X.reshape(n, -1).T)) for f in (fit, other))
+    first, second = (dict(zip(f.state.program.layout.names, f.state.program.X.reshape(n, -1).T)) for f in (fit, other))
     changed = [name for name in first if name in second and not np.array_equal(first[name], second[name])]
     return f"their column {changed[0]!r} differs" if changed else ""
 
 
 def _measure(fit: Fit) -> str:
-    if fit._target.kind not in ("real", "signs"):
+    if fit.state.target.kind not in ("real", "signs"):
         return "a probability"
-    if nullity := getattr(fit._program.approx[0], "nullity", 0):
-        return f"a density in {fit._program.shape[0] - nullity} dimensions"
-    return "a density" if fit._target.kind == "real" else "a density on two labels"
+    if nullity := fit.state.program.representation.lost_dimensions():
+        return f"a density in {fit.state.program.shape[0] - nullity} dimensions"
+    return "a density" if fit.state.target.kind == "real" else "a density on two labels"
 
 
 def check_kinds(fits: Mapping[str, Fit], evidences: Mapping[str, Evidence]) -> None:
     """Refuse evidences that are different quantities. A model without free hyperparameters goes with either kind."""
-    kinds = {found.integrates: name for name, found in evidences.items() if fits[name]._program.size}
+    kinds = {found.integrates: name for name, found in evidences.items() if fits[name].state.program.size}
     if len(kinds) > 1:
         (kind, name), (other_kind, other) = list(kinds.items())[:2]
         raise InputError(

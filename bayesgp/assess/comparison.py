@@ -13,12 +13,12 @@ from scipy.special import softmax
 
 from bayesgp import inference
 from bayesgp.approximate import Method
+from bayesgp.arguments import check_count
 from bayesgp.assess.checking import predictive_check
 from bayesgp.assess.comparable import check_fits, check_kinds, checked_prior
 from bayesgp.assess.leave_one_out import quiet_loo
 from bayesgp.assess.marginal import quiet_evidence
 from bayesgp.assess.widening import widened_evidence
-from bayesgp.covariance.base import check_count
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.posterior import Evidence, Fit, Prediction, adapter
 from bayesgp.runtime import sharing_cores
@@ -54,11 +54,11 @@ class Average:
     def predict(self, X: Any) -> Prediction:
         """p(y* | y) = Σ weight · p(y* | y, model) at new rows."""
         used = [(self._fits[name], weight) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
-        if len({fit._target.labels for fit, _ in used}) > 1:
+        if len({fit.state.target.labels for fit, _ in used}) > 1:
             raise UnsupportedError("These models have different classes, so their predictions cannot be averaged.")
         total = sum(weight for _, weight in used)
-        parts = [fit._part(fit._inputs.encode(X), weight / total) for fit, weight in used]
-        return Prediction(parts, used[0][0]._target)
+        parts = [fit.state.part(fit.state.inputs.encode(X), weight / total) for fit, weight in used]
+        return Prediction(parts, used[0][0].state.target)
 
     def __repr__(self) -> str:
         return f"Average({', '.join(f'{name}: {weight:.3f}' for name, weight in self.weights.items())})"
@@ -66,7 +66,7 @@ class Average:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """The result of `compare`. Printing it shows the table, the verdict, the check and the sensitivity."""
+    """The result of `compare`. Printing it shows the evidences and the verdict, and computes nothing more."""
 
     fits: dict[str, Fit]
     evidences: dict[str, Evidence]
@@ -101,12 +101,12 @@ class Comparison:
         first, second = self.evidences[names[0]], self.evidences[names[1]]
         lead = first.value - second.value + np.log(self.prior[names[0]] / self.prior[names[1]])
         se = np.hypot(first.se, second.se)
-        odds = f"log odds {lead:.2f}" + f" ± {se:.2f}" * bool(se >= 0.005)
+        odds = f"log odds {lead:.2f} ± {se:.2f}" if se >= 0.005 else f"log odds {lead:.2f}"
         if doubtful := [str(name) for name in names[:2] if self.evidences[name].doubts]:
             return f"inconclusive: {names[0]} leads {names[1]} ({odds}), but the evidence of {doubtful[0]} is doubtful."
         for grade, least in GRADES.items():
             if lead - 2 * se > np.log(least):
-                caveat = ", judged by lower bounds" * first.bound
+                caveat = ", judged by lower bounds" if first.bound else ""
                 return f"{names[0]} is favoured over {names[1]}: {grade} evidence ({odds}{caveat})."
         return f"inconclusive: the data do not separate {names[0]} from {names[1]} ({odds})."
 
@@ -170,23 +170,13 @@ class Comparison:
         return Average(self.fits, self.weights if weights == "evidence" else self.table["stacking"].to_dict())
 
     def _sections(self) -> list[str | pd.DataFrame]:
-        free = [found.integrates for name, found in self.evidences.items() if self.fits[name]._program.size]
-        sections = [f"The evidence integrates {free[0] if free else 't'}.", self.table, self.verdict]
-        if len(self.check):
-            failed = self.check.index[~self.check["passed"]]
-            outcome = (
-                f"fails its predictive check ({', '.join(failed)})" if len(failed) else "passes its predictive check"
-            )
-            sections += [f"{self.best} {outcome}:", self.check]
-        if free and len(self.fits) > 1:
-            wide = self.sensitivity()
-            leader, moved = wide["rank"].idxmin(), wide["probability_change"].abs().max()
-            lead = "still leads" if leader == self.best else "takes the lead"
-            doubt = " These evidences are doubtful." * bool(wide["doubtful"].any())
-            sections.append(
-                f"With priors twice as wide {leader} {lead}; probabilities move by up to {moved:.2f}.{doubt}"
-            )
-        return sections
+        free = [found.integrates for name, found in self.evidences.items() if self.fits[name].state.program.size]
+        table = vars(self).get("table", self.evidence_table)  # with leave-one-out, once that has been read
+        further = (
+            "The evidence only ranks the models offered. Read .check for the leader's predictive check, .table for "
+            "leave-one-out, and .sensitivity() for the weights with priors twice as wide."
+        )
+        return [f"The evidence integrates {free[0] if free else 't'}.", table, self.verdict, further]
 
     def __repr__(self) -> str:
         return "\n".join(

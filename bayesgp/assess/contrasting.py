@@ -10,10 +10,10 @@ import pandas as pd
 from bayesgp.assess import gaps, importance
 from bayesgp.assess.decisions import Rule, firm_flips
 from bayesgp.assess.forecast import Forecast
-from bayesgp.errors import InputError
+from bayesgp.errors import Doubt, InputError
 from bayesgp.inference import warn
 from bayesgp.plots import checks, style
-from bayesgp.posterior import Fit, rows
+from bayesgp.posterior import Fit
 
 # Two fits are close if these bound the mean gap and the gap at 95% of rows.
 CLOSE = {"probability gap": (0.02, 0.05), "predictive shift": (0.1, 0.25), "predictive sd ratio": (0.05, 0.15)}
@@ -29,7 +29,7 @@ class Contrast:
     scores: pd.DataFrame | None  # on held-out y
     hyperparameters: pd.DataFrame
     pareto_k: dict[str, float]  # of each fit that approximates t by a Gaussian
-    doubts: tuple[str, ...]  # of either fit
+    doubts: tuple[Doubt, ...]  # of either fit
     _values: tuple[np.ndarray, np.ndarray]  # the probabilities or point forecasts that `plot` draws
     _label: str
     _threshold: float | None
@@ -66,7 +66,7 @@ class Contrast:
     @property
     def verdict(self) -> str:
         """All of it in one sentence."""
-        caution = "; but a fit is doubtful" * bool(self.doubts)
+        caution = "; but a fit is doubtful" if self.doubts else ""
         return f"{self._distance()}{self._decisions()}{self._outcome()}{caution}."
 
     def _distance(self) -> str:
@@ -92,7 +92,7 @@ class Contrast:
             return ""
         count, unsure = len(self.flips), len(self.flips) - int(self.rows["firm"].sum())
         words = f"; {count or 'none'} of {len(self.rows):,} decisions {'changes' if count < 2 else 'change'}"
-        return words + f" ({unsure} within Monte Carlo noise)" * bool(unsure)
+        return f"{words} ({unsure} within Monte Carlo noise)" if unsure else words
 
     def _outcome(self) -> str:
         if self.scores is None:
@@ -156,7 +156,7 @@ def contrast(
     Monte Carlo noise is estimated by leaving out each of 16 blocks of draws in turn.
     """
     check_alike([a, b])
-    rule = Rule.of(b._target, loss, threshold)
+    rule = Rule.of(b.state.target, loss, threshold)
     X_new = training_inputs([b, a], y_new) if X_new is None else X_new
     result = between(Forecast.of(a, X_new, y_new), Forecast.of(b, X_new, y_new), _names(a, b), rule, y_new)
     warn(result.doubts)
@@ -167,8 +167,8 @@ def training_inputs(fits: list[Fit], y_new: Any) -> Any:
     """What stands in for a left-out X_new: the training inputs of the fit with the most columns, then rows."""
     if y_new is not None:
         raise InputError("y_new needs X_new. Scores on the training rows would flatter the fit.")
-    widest = max(fits, key=lambda fit: rows.encoded(fit).shape[::-1])
-    return rows.decode(widest._inputs, rows.encoded(widest))
+    widest = max((fit.state for fit in fits), key=lambda state: state.encoded.shape[::-1])
+    return widest.decode(widest.encoded)
 
 
 def check_alike(fits: list[Fit]) -> None:
@@ -176,7 +176,7 @@ def check_alike(fits: list[Fit]) -> None:
     for fit in fits:
         if not isinstance(fit, Fit):
             raise InputError(f"Expected a fit from bayesgp.fit, and got a {type(fit).__name__}.")
-    kinds = list(dict.fromkeys(fit._target.labels or fit._target.kind for fit in fits))
+    kinds = list(dict.fromkeys(fit.state.target.labels or fit.state.target.kind for fit in fits))
     if len(kinds) > 1:
         raise InputError(f"The fits must predict the same target, and have {kinds[0]!r} and {kinds[1]!r}.")
 
@@ -189,7 +189,7 @@ def _names(a: Fit, b: Fit) -> tuple[str, str]:
 
 def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, y: Any) -> Contrast:
     """The contrast of two forecasts at the same rows."""
-    found, target, fits = gaps.gaps(a, b), b.fit._target, dict(zip(names, (a.fit, b.fit)))
+    found, target, fits = gaps.gaps(a, b), b.fit.state.target, dict(zip(names, (a.fit, b.fit)))
     table = pd.DataFrame(
         [gap.summary(gaps.centre_of(name)) for name, gap in found.items()],
         list(found),
@@ -218,7 +218,7 @@ def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, y: Any
         None if y is None else gaps.score_table(a, b, names, rule, y),
         gaps.hyperparameter_table(a.fit, b.fit, names),
         {name: k for name, fit in fits.items() if (k := importance.pareto_k(fit)) is not None},
-        tuple(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts),
+        tuple(doubt.about(name) for name, fit in fits.items() for doubt in fit.diagnostics.doubts),
         values,
         label,
         rule.threshold,

@@ -60,7 +60,7 @@ class Rule:
 
     def scores(self, forecast: Forecast, y: Any) -> dict[str, np.ndarray]:
         """Each row's scores, shapes (1 + B, m), or (1, m) where the Monte Carlo noise is not followed."""
-        target, found = forecast.fit._target, {"log score": np.asarray(forecast.log_score)}
+        target, found = forecast.fit.state.target, {"log score": np.asarray(forecast.log_score)}
         if forecast.log_probs is None or self.costs is None:
             error = np.abs(self.point(forecast) - target.encode(y))[None]
             found[self.name] = error if self.name == "absolute error" else error**2

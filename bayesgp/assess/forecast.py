@@ -1,6 +1,5 @@
 """What one fit predicts at some rows, repeated with parts of its draws left out to show the Monte Carlo noise."""
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from bayesgp.encoding import check_lengths
-from bayesgp.errors import UnsupportedError
 from bayesgp.posterior import Fit, Prediction, quantiles
 from bayesgp.posterior.marginals import Page, rests_on_tail
 
@@ -32,10 +30,10 @@ class Forecast:
     @classmethod
     def of(cls, fit: Fit, X: Any, y: Any = None) -> "Forecast":
         """Predict at X, in one pass over the components."""
-        prediction, target, weights = fit.predict(X), fit._target, jackknife_weights(fit)
+        prediction, target, weights = fit.predict(X), fit.state.target, jackknife_weights(fit)
         if y is not None:
             y = target.index(y) if target.labels else target.encode(y)
-            check_lengths(prediction._pages.parts[0].X, y)
+            check_lengths(prediction.pages.parts[0].X, y)
         parts = []
 
         def read(pages: list[Page], rows: slice) -> np.ndarray:
@@ -44,7 +42,7 @@ class Forecast:
             parts.append({name: values[:, : page.rows] for name, values in found.items()})
             return np.zeros(page.rows)
 
-        prediction._pages.map(read)
+        prediction.pages.map(read)
         shared = set.intersection(*map(set, parts))
         arrays = {name: np.concatenate([part[name] for part in parts], axis=1) for name in shared}
         if "ranks" in arrays:
@@ -65,13 +63,13 @@ class Forecast:
 
 def jackknife_weights(fit: Fit) -> np.ndarray:
     """The components' weights, then those with each block of draws left out, shape (1 + B, S). Künsch (1989)."""
-    outcome = fit._outcome
+    outcome = fit.state.outcome
     weights, S = outcome.mixture.weights, len(outcome.mixture)
-    if fit.method == "SMC":
+    if outcome.rule == "particles":
         block = np.arange(S) * 10 // S  # its islands
     elif outcome.chains and S > 1:
         block = np.arange(S) * min(BLOCKS, S) // S
-    elif outcome.evidence is not None and "importance" in outcome.evidence.method and S > 1:
+    elif outcome.rule == "importance sampling" and S > 1:
         block = np.arange(S) % BLOCKS
     else:
         return weights[None]
@@ -98,7 +96,7 @@ def _log_means(weights: np.ndarray, logs: np.ndarray) -> np.ndarray:
 
 def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> dict[str, np.ndarray]:
     """The fields of a forecast on one page. Rows run along the second axis of each."""
-    target, t, covariance = fit._target, page.t, page.covariance
+    target, t, covariance = fit.state.target, page.t, page.covariance
     if target.kind == "classes" and (C := t.shape[2]) == len(target.labels):
         centring = np.eye(C) - 1 / C
         t, covariance = t @ centring, centring @ covariance @ centring
@@ -106,16 +104,13 @@ def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> di
     if target.codes is not None:
         found["log_probs"] = log_softmax(_log_means(weights, page.log_classes(target.codes)), axis=2)
         return found | ({} if y is None else {"log_score": found["log_probs"][:, np.arange(len(y)), y]})
-    with contextlib.suppress(NotImplementedError):
-        if all(np.isfinite(moment).all() for moment in page.moments):
-            found["mean"], found["sd"] = _moments(weights, *page.moments)
-            if rests_on_tail(weights[0], *page.moments)[:, : page.rows].any():
-                del found["sd"]
+    if all(np.isfinite(moment).all() for moment in page.moments):
+        found["mean"], found["sd"] = _moments(weights, *page.moments)
+        if rests_on_tail(weights[0], *page.moments)[:, : page.rows].any():
+            del found["sd"]
     if y is not None:
+        cdf = quantiles.predictive_cdf(page, 1024)
+        up_to = cdf(y)
+        found["ranks"] = np.stack([cdf(y - 1) if target.kind == "count" else up_to, up_to])
         found["log_score"] = _log_means(weights, page.log_density(y))
-        with contextlib.suppress(UnsupportedError):
-            cdf = quantiles.predictive_cdf(page, 1024)
-            found["ranks"] = np.stack(
-                [below := cdf(y - (target.kind == "count")), cdf(y) if target.kind == "count" else below]
-            )
     return found

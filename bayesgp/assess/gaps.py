@@ -59,7 +59,7 @@ def gaps(a: Forecast, b: Forecast) -> dict[str, Gap]:
         ends = [each.prediction.quantile([0.1587, 0.5, 0.8413])[:, None] for each in (a, b)]
         found |= _shift_and_ratio("predictive", *(v for low, middle, high in ends for v in (middle, (high - low) / 2)))
     models = [(each.fit.model.name, str(each.fit.model.options.get("link"))) for each in (a, b)]
-    same_scale = models[0] == models[1] or (a.log_probs is None and a.fit._target.kind == b.fit._target.kind)
+    same_scale = models[0] == models[1] or (a.log_probs is None and a.fit.state.target.kind == b.fit.state.target.kind)
     if same_scale and a.latent_mean.shape[1:] == b.latent_mean.shape[1:]:
         found |= _shift_and_ratio("latent", a.latent_mean, a.latent_sd, b.latent_mean, b.latent_sd)
     return found
@@ -90,7 +90,7 @@ def score_table(a: Forecast, b: Forecast, names: Names, rule: Rule, y: Any) -> p
 
 def hyperparameter_table(a: Fit, b: Fit, names: Names) -> pd.DataFrame:
     """Each fit's estimate or median of the hyperparameters that both have, and where these lie in the posterior."""
-    mixtures = [fit._outcome.mixture for fit in (a, b)]
+    mixtures = [fit.state.mixture for fit in (a, b)]
     values = [summary.flat_values(mixture.program, mixture.theta) for mixture in mixtures]
     wide, table = int(len(mixtures[1]) > 1), {}
     for name in (name for name in values[0] if name in values[1]):

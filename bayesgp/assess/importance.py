@@ -1,22 +1,21 @@
 """How well a Gaussian over t would serve as a proposal for its posterior. Yao, Vehtari, Simpson & Gelman (2018)."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance.sites import expand
-from bayesgp.posterior import Fit, Gaussians, adapter
+from bayesgp.arrays import Array
+from bayesgp.posterior import Fit, SiteGaussian, adapter
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled, one_blas_thread
+from bayesgp.runtime import compiled, one_blas_thread
 
 
 @compiled
-def _log_weights(program: Program, theta: Array, form: Gaussians, scores: Array) -> Array:
-    centre, gaussian = form.condition(program.covariances(theta))
+def _log_weights(program: Program, theta: Array, form: SiteGaussian, scores: Array) -> Array:
+    posterior = form.condition(program, theta)
 
     def log_weight(z: Array) -> Array:
-        u = centre + gaussian.colour(z)
-        return program.log_lik(theta, expand(gaussian.factors, u)).sum() - 0.5 * (jnp.sum(u**2) - z @ z)
+        point = posterior.transform(z)
+        return program.log_lik(theta, point.f).sum() - point.penalty + 0.5 * z @ z
 
     return jax.lax.map(log_weight, scores, batch_size=250)
 
@@ -27,10 +26,10 @@ def pareto_k(fit: Fit, draws: int = 4000) -> float | None:
     Above 0.7, q misses part of the joint posterior; its marginals may still be good. None unless q is an approximation
     by a Gaussian.
     """
-    mixture = fit._outcome.mixture
+    mixture = fit.state.mixture
     program, (theta, form) = mixture.program, mixture.take(int(np.argmax(mixture.weights)))
-    if not isinstance(form, Gaussians) or form.plug_in:
+    if not isinstance(form, SiteGaussian) or form.plug_in:
         return None
-    scores = np.random.default_rng(fit.seed).standard_normal((draws, program.shape[1] * program.layout.width))
+    scores = np.random.default_rng(fit.seed).standard_normal((draws, program.shape[1] * program.rank))
     with one_blas_thread():
         return float(adapter.pareto_smooth(_log_weights(program, theta, form, scores))[1])

@@ -8,16 +8,17 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from bayesgp.approximate import Approximation
-from bayesgp.approximate.outer import Point
+from bayesgp.approximate.outer import Evaluation
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
 from bayesgp.assess import shifting
 from bayesgp.assess.cavities import Terms, terms
 from bayesgp.assess.marginal import integral, once_per_fit
 from bayesgp.assess.refitting import evenly, refit, without
 from bayesgp.covariance import Sites
-from bayesgp.covariance.base import check_count
-from bayesgp.errors import UnsupportedError
+from bayesgp.errors import Doubt, UnsupportedError
 from bayesgp.inference import METHODS, method_of, warn
-from bayesgp.posterior import Conjugate, Fit, Gaussians, Outcome, Points, adapter
+from bayesgp.posterior import Conjugate, Fit, LatentDraw, Outcome, SiteGaussian, adapter
 from bayesgp.program.reader import LEFT_OUT
 from bayesgp.runtime import in_threads
 
@@ -55,20 +56,18 @@ def loo(fit: Fit, *, refits: int | None = None) -> Any:
 def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     """`loo` without its warnings."""
     _check(fit)
-    mixture, rng = fit._outcome.mixture, np.random.default_rng([fit.seed, 3])
+    mixture, rng = fit.state.mixture, np.random.default_rng([fit.seed, 3])
     kind = "held" if len(mixture) == 1 else "integrated"
-    weights, found = _terms(fit, fit._outcome)
-    rows, steps = (
-        _reweighted(fit, weights, found),
-        ["cavities" if isinstance(mixture.form, Gaussians) else "closed form"],
-    )
-    if isinstance(mixture.form, Points):
+    weights, found = _terms(fit, fit.state.outcome)
+    rows = _reweighted(fit, weights, found)
+    steps = ["cavities" if isinstance(mixture.latent, SiteGaussian) else "closed form"]
+    if isinstance(mixture.latent, LatentDraw):
         steps = ["Pareto-smoothed importance sampling", f"{_shift(fit, rows)} rows shifted"]
     elif kind == "integrated":
         steps.append("importance weights")
 
     cap = REFITS[kind] if refits is None else refits
-    if kind == "held" and mixture.form.plug_in and mixture.program.layout.family == "kinked":
+    if kind == "held" and mixture.latent.plug_in and not mixture.program.likelihood.has_curvature:
         rows.risk[:], cap, steps = np.inf, len(rows.risk), []  # this mode has no cavity
     order = np.argsort(-rows.risk, kind="stable")
     worst = order[((rows.risk > 1) | rows.uneven)[order]][:cap]
@@ -79,49 +78,54 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
         if trusted and rows.k is not None:
             rows.k[i] = 0.0
 
+    if len(worst):
+        steps.append(f"{len(worst)} rows refitted")
     flagged = np.flatnonzero((rows.risk > 1) | ~np.isfinite(rows.elpd))
-    doubt = (
-        f"Leave-one-out is unreliable for {len(flagged)} of {len(rows.elpd)} rows ({', '.join(map(str, flagged[:5]))}"
-        f"{', ...' * (len(flagged) > 5)}). Try bg.loo(fit, refits={len(worst) + len(flagged)}), or a longer run."
-    )
     notes = {
         "hyperparameters": kind if mixture.program.size else "none",
-        "method": ", ".join(steps + [f"{len(worst)} rows refitted"] * bool(len(worst))),
+        "method": ", ".join(steps),
         "refitted": np.sort(worst),
         "flagged": flagged,
-        "doubts": (doubt,) * bool(len(flagged)),
+        "doubts": _doubts(flagged, len(rows.elpd), len(worst)),
     }
     fitted = _average(np.log(weights)[:, None], found.fitted, None)
     density = rows.elpd if found.opposite is None else -_average(np.log(weights)[:, None], -found.held_out, None)
     return adapter.elpd_data(rows.elpd, rows.k, GOOD_K, float(np.sum(fitted - density)), len(weights), notes)
 
 
+def _doubts(flagged: np.ndarray, n: int, refitted: int) -> tuple[Doubt, ...]:
+    if not len(flagged):
+        return ()
+    shown = ", ".join(map(str, flagged[:5])) + (", ..." if len(flagged) > 5 else "")
+    message = (
+        f"Leave-one-out is unreliable for {len(flagged)} of {n} rows ({shown}). "
+        f"Try bg.loo(fit, refits={refitted + len(flagged)}), or a longer run."
+    )
+    return (Doubt("loo_unreliable", message, rows=len(flagged)),)
+
+
 def _check(fit: Fit) -> None:
-    layout, form = fit._program.layout, fit._outcome.mixture.form
-    if fit.method not in METHODS or type(form) not in (Conjugate, Gaussians, Points):
+    likelihood, form = fit.state.program.likelihood, fit.state.mixture.latent
+    if fit.method not in METHODS or type(form) not in (Conjugate, SiteGaussian, LatentDraw):
         raise UnsupportedError(f"{fit.method} has no leave-one-out. Use bayesgp.fit, or held-out rows.")
-    if layout.family == "mixing":
-        raise UnsupportedError(f"No row of {fit.model.name} can be left out: {layout.unpredictable}.")
-    if layout.noise_free and form.plug_in:
+    if not likelihood.factorises:
+        raise UnsupportedError(f"No row of {fit.model.name} can be left out: {likelihood.no_new_t}.")
+    if likelihood.noise_free and form.plug_in:
         raise UnsupportedError("Without noise MAP predicts a point, which has no density. Use bg.Exact().")
-
-
-def _is_grid(outcome: Outcome) -> bool:
-    return outcome.evidence is not None and "quadrature" in outcome.evidence.method
 
 
 def _terms(fit: Fit, outcome: Outcome) -> tuple[np.ndarray, Terms]:
     """The weights of a posterior's components, and their terms for all the fit's rows. Large problems are thinned."""
-    mixture, (n, C), r = outcome.mixture, fit._program.shape, fit._program.layout.width
+    mixture, (n, C), r = outcome.mixture, fit.state.program.shape, fit.state.program.rank
     most = 2e7 / n if outcome.latent is not None else min(2e7 / n, 5e10 / (n * C**3 * max(r, 20) ** 2))
     chosen = evenly(len(mixture), max(most, 400) if outcome.chains else np.inf)
     chosen = chosen[mixture.weights[chosen] > 0]
     latent = None if outcome.latent is None else outcome.latent[chosen]
-    found = terms(fit._program, *mixture.take(chosen), fit._target.kind == "signs", latent)
+    found = terms(fit.state.program, *mixture.take(chosen), fit.state.target.kind == "signs", latent)
     return mixture.weights[chosen] / mixture.weights[chosen].sum(), found
 
 
-def _average(log_weights: np.ndarray, logs: np.ndarray, opposite: np.ndarray | None) -> np.ndarray:
+def _average(log_weights: np.ndarray, logs: Array, opposite: Array | None) -> np.ndarray:
     """The log of the weighted mean over the first axis; with `opposite`, its share of the two."""
     value = logsumexp(log_weights + logs, axis=0)
     return value if opposite is None else value - np.logaddexp(value, logsumexp(log_weights + opposite, axis=0))
@@ -130,9 +134,9 @@ def _average(log_weights: np.ndarray, logs: np.ndarray, opposite: np.ndarray | N
 def _reweighted(fit: Fit, weights: np.ndarray, found: Terms) -> _Rows:
     """Without row i, a component's weight is divided by its p(y_i | ...). Gelfand, Dey & Chang (1992)."""
     if len(weights) == 1:
-        return _Rows(_average(np.zeros(1), found.held_out, found.opposite), found.strain[0].copy())
+        return _Rows(_average(np.zeros(1), found.held_out, found.opposite), np.array(found.strain[0]))
     log_weights, k = log_softmax(np.log(weights)[:, None] - np.maximum(found.held_out, -1e300), axis=0), None
-    if _is_grid(fit._outcome):  # the sum is exact unless the mass moves to the rim
+    if fit.state.outcome.rule == "quadrature":  # the sum is exact unless the mass moves to the rim
         lightest = np.argsort(weights)
         risk = np.exp(log_weights[lightest[np.cumsum(weights[lightest]) < 1e-3]]).sum(axis=0) / 0.2
     else:
@@ -140,7 +144,7 @@ def _reweighted(fit: Fit, weights: np.ndarray, found: Terms) -> _Rows:
         log_weights, risk = smoothed.T, k / GOOD_K
     risk = np.where(weights @ np.isinf(found.strain) > 0.01, np.inf, risk)
     # Without such a row θ may move to where no draw has been, which k cannot see. Draws of t are shifted instead.
-    uneven = k is not None and isinstance(fit._outcome.mixture.form, Conjugate) and _is_uneven(log_weights, weights)
+    uneven = k is not None and isinstance(fit.state.mixture.latent, Conjugate) and _is_uneven(log_weights, weights)
     return _Rows(_average(log_weights, found.held_out, found.opposite), risk, k, uneven)
 
 
@@ -152,7 +156,7 @@ def _is_uneven(log_weights: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _shift(fit: Fit, rows: _Rows) -> int:
     """Repair the rows of high k by moving the draws, and return their number."""
     assert rows.k is not None
-    mixture, (n, C), r = fit._outcome.mixture, fit._program.shape, fit._program.layout.width
+    mixture, (n, C), r = fit.state.mixture, fit.state.program.shape, fit.state.program.rank
     repaired: set[int] = set()
     for limit, wider in SHIFTS:
         worst = np.argsort(-rows.k)[: min(shifting.MAX_ROWS, int(np.sum(rows.k > limit)))]
@@ -160,8 +164,8 @@ def _shift(fit: Fit, rows: _Rows) -> int:
             break
         chosen = evenly(len(mixture), max(400, 1e10 / (C * n * (r**2 + 200 * len(worst)))))
         theta, form = mixture.take(chosen)
-        assert isinstance(form, Points)
-        log_weights, log_lik = shifting.shifted(fit._program, theta, form.u, worst, wider)
+        assert isinstance(form, LatentDraw)
+        log_weights, log_lik = shifting.shifted(fit.state.program, theta, form.weights, worst, wider)
         smoothed, k = adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
         better = k < np.maximum(rows.k[worst], GOOD_K)
         rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
@@ -172,16 +176,18 @@ def _shift(fit: Fit, rows: _Rows) -> int:
 
 def _held_refit(fit: Fit, row: int) -> tuple[float, bool]:
     """The row's term from the approximation without it at the same θ, and whether that converged."""
-    method, masked, (theta, form) = method_of(fit), without(fit._program, row), fit._outcome.mixture.take(0)
-    assert isinstance(method, Approximation) and isinstance(form, Gaussians)
+    method, masked, (theta, form) = method_of(fit), without(fit.state.program, row), fit.state.mixture.take(0)
+    assert isinstance(method, Approximation) and isinstance(form, SiteGaussian)
     start = Sites(form.sites.precision * masked.keep[:, None, None], form.sites.shift * masked.keep[:, None])
-    point = Point(theta, 0.0, theta, 0.0, start, start.shift, True)
-    if not (form.plug_in and masked.layout.family == "kinked"):
-        surface = method.surface(masked)
-        point = surface.at(theta, point)
-        point = point if point.converged else surface.at(theta)
+    point = Evaluation(theta, 0.0, theta, 0.0, start, start.shift, True)
+    if not (form.plug_in and not masked.likelihood.has_curvature):
+        objective = method.objective(masked)
+        point = objective.at(theta, point)
+        point = point if point.converged else objective.at(theta)
     refitted, converged = method.component(masked, point)
-    found = terms(fit._program, theta[None], jax.tree.map(lambda a: a[None], refitted), fit._target.kind == "signs")
+    found = terms(
+        fit.state.program, theta[None], jax.tree.map(lambda a: a[None], refitted), fit.state.target.kind == "signs"
+    )
     value = _average(np.zeros(1), found.held_out, found.opposite)[row]
     return value, converged and bool(np.isfinite(found.strain[0, row]))
 
@@ -193,13 +199,13 @@ def _free_refits(fit: Fit, rows: np.ndarray, rng: np.random.Generator) -> list[t
     """
     results, whole = [], None
     for row in rows:
-        outcome = refit(fit, without(fit._program, row), rng)
+        outcome = refit(fit, without(fit.state.program, row), rng)
         weights, found = _terms(fit, outcome)
         value = _average(np.log(weights)[:, None], found.held_out, found.opposite)[row]
         se = np.linalg.norm(np.exp(log_softmax(np.log(weights) + found.held_out[:, row])) - weights)
-        if se > 0.04 and found.opposite is None and not outcome.mixture.form.plug_in and len(weights) > 50:
-            whole, rest = whole or integral(fit._outcome, rng), integral(outcome, rng)
-            mask = 0.5 * np.log(2 * np.pi * LEFT_OUT) * isinstance(outcome.mixture.form, Conjugate)
+        if se > 0.04 and found.opposite is None and not outcome.mixture.latent.plug_in and len(weights) > 50:
+            whole, rest = whole or integral(fit.state.outcome, rng), integral(outcome, rng)
+            mask = 0.5 * np.log(2 * np.pi * LEFT_OUT) if fit.state.program.likelihood.conjugate else 0.0
             if not whole.bound and (error := np.hypot(whole.se, rest.se)) < 2 * se:
                 value, se = whole.value - rest.value - mask, error
         results.append((value, bool(se < 0.25 and (outcome.diagnostics.max_rhat or 1) < 1.1)))

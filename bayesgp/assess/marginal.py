@@ -48,7 +48,7 @@ def evidence(fit: Fit) -> Evidence:
 @once_per_fit
 def quiet_evidence(fit: Fit) -> Evidence:
     """`evidence` without its warnings."""
-    outcome, improper = fit._outcome, fit._program.layout.improper
+    outcome, improper = fit.state.outcome, fit.state.program.layout.improper
     if outcome.evidence is None and not outcome.chains:
         raise UnsupportedError(f"{fit.method} gives no evidence. Use bayesgp.fit, with any method.")
     if improper and (outcome.evidence is None or outcome.evidence.integrates != "t"):
@@ -62,7 +62,7 @@ def quiet_evidence(fit: Fit) -> Evidence:
 def integral(outcome: Outcome, rng: np.random.Generator) -> Evidence:
     """The evidence that a method carries, or that its draws give."""
     program = outcome.mixture.program
-    if program.layout.family == "normal" and not program.size and (outcome.chains or outcome.facts.get("stages")):
+    if program.likelihood.conjugate and not program.size and outcome.rule in ("chains", "particles"):
         outcome = Exact().run(program, rng)
     if outcome.evidence is not None:
         return outcome.evidence

@@ -11,51 +11,49 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance.algebra import backward, forward
-from bayesgp.covariance.sites import each_output, expand
+from bayesgp.arrays import Array
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled, in_batches
+from bayesgp.runtime import compiled, in_batches
 from bayesgp.sampling.pilot import pilot
-from bayesgp.sampling.target import Target
+from bayesgp.sampling.whitening import WhitenedPosterior
 
 MAX_ROWS = 512
 CHUNK = 8  # rows moved at once
 
 
 @compiled
-def _moved(target: Target, chunks: Array, count: Array, wider: Array, batch: tuple[Array, Array]) -> Array:
+def _moved(target: WhitenedPosterior, chunks: Array, count: Array, wider: Array, batch: tuple[Array, Array]) -> Array:
     program, field = target.program, target.field
     assert field is not None
     axes = field.rotation[:, : field.active]
 
-    def draw(theta: Array, u: Array) -> Array:
-        frame = target.frame(theta)
-        f, (precision, shift) = expand(frame.factors, u), frame.sites
+    def draw(theta: Array, weights: Array) -> Array:
+        covariance, sites = program.covariance(theta), field.at(theta)
+        posterior, point = covariance.condition(sites), covariance.latent(weights)
+        f, means = point.f, posterior.mean @ axes
         log_lik = program.log_lik(theta, f)
 
-        def output(c: int, rows: Array) -> tuple[Array, ...]:
-            """For k rows: the steps of T and its inverse, (2, k), their directions in u and f, and log |T'|."""
-            Φ, R = each_output(frame.factors, len(u))[c], frame.roots[c]
-            V = forward(R, Φ[rows].T)
-            mean, variance, now = frame.offsets[c] @ V, jnp.sum(V**2, axis=0) + 1e-300, f[rows] @ axes[:, c]
-            kept = jnp.maximum(1 - precision[rows, c] * variance, 1e-12)
-            centre, stretch = (mean - variance * shift[rows, c]) / kept, wider / jnp.sqrt(kept)
+        def along(axis: int, rows: Array) -> tuple[Array, Array, Array]:
+            """For k rows: the moves of f under T and its inverse, (2, k, n, C), log prior ratios, and log |T'|."""
+            column = posterior.columns(rows, axis)
+            variance = column.f[jnp.arange(len(rows)), rows] @ axes[:, axis] + 1e-300
+            mean, now = means[rows, axis], f[rows] @ axes[:, axis]
+            kept = jnp.maximum(1 - sites.precisions[axis][rows] * variance, 1e-12)
+            centre, stretch = (mean - variance * sites.shifts[axis][rows]) / kept, wider / jnp.sqrt(kept)
             images = jnp.stack([centre + stretch * (now - mean), mean + (now - centre) / stretch])
-            direction = backward(R, V).T
-            return (images - now) / variance, direction, direction @ Φ.T, jnp.log(stretch)
+            length = (images - now) / variance
+            slope, bend = (jnp.sum(column.weights * dual, axis=(1, 2)) for dual in (point.dual, column.dual))
+            return length[..., None, None] * column.f, -length * (slope + 0.5 * length * bend), jnp.log(stretch)
 
-        def chunk(k: Array, found: Array) -> Array:
+        def chunk(k: Array, found: jax.Array) -> jax.Array:
             rows = chunks[k]
-            length, du, df, jacobian = map(jnp.stack, zip(*(output(c, rows) for c in range(field.active))))
-            along, squared = jnp.sum(du * (axes.T @ u)[:, None], axis=2), jnp.sum(du**2, axis=2)
-            prior = -jnp.sum(length * (along[:, None] + 0.5 * length * squared[:, None]), axis=0)
-            moves = sum((length[c, :, :, None] * df[c])[..., None] * axes[:, c] for c in range(field.active))
+            moves, prior, jacobian = map(sum, zip(*(along(axis, rows) for axis in range(field.active))))
             terms = jax.vmap(jax.vmap(lambda move: program.log_lik(theta, f + move)))(moves)
             terms, own = jnp.where(terms > -1e290, terms, -1e290), rows[:, None] == jnp.arange(len(f))
             image = jnp.sum(jnp.where(own, terms, 0.0), axis=2)
             gain = jnp.sum(jnp.where(own, 0.0, terms), axis=2) - jnp.sum(log_lik) + prior
-            here = -log_lik[rows] - jnp.logaddexp(0.0, gain[1] + image[1] - jacobian.sum(axis=0))
-            there = -jnp.logaddexp(image[0], -gain[0] - jacobian.sum(axis=0))
+            here = -log_lik[rows] - jnp.logaddexp(0.0, gain[1] + image[1] - jacobian)
+            there = -jnp.logaddexp(image[0], -gain[0] - jacobian)
             return found.at[k].set(jnp.stack([jnp.stack([here, there]), jnp.stack([log_lik[rows], image[0]])]).T)
 
         return jax.lax.fori_loop(0, count, chunk, jnp.zeros((*chunks.shape, 2, 2)))
@@ -64,11 +62,11 @@ def _moved(target: Target, chunks: Array, count: Array, wider: Array, batch: tup
 
 
 def shifted(
-    program: Program, theta: np.ndarray, u: np.ndarray, rows: np.ndarray, wider: float
+    program: Program, theta: np.ndarray, weights: Array, rows: np.ndarray, wider: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, the log weights of 2S points and their log p(y_i | t_i, θ), shapes (len(rows), 2S)."""
-    target, count = pilot(program).target, np.array(-(-len(rows) // CHUNK))
+    target, count = pilot(program).target(program), np.array(-(-len(rows) // CHUNK))
     chunks = np.resize(rows, (-(-min(program.shape[0], MAX_ROWS) // CHUNK), CHUNK))
-    found = in_batches(lambda batch: _moved(target, chunks, count, np.array(wider), batch), (theta, u), 25)
+    found = in_batches(lambda batch: _moved(target, chunks, count, np.array(wider), batch), (theta, weights), 25)
     by_row = found.reshape(len(theta), -1, 2, 2)[:, : len(rows)].transpose(3, 1, 2, 0).reshape(2, len(rows), -1)
     return by_row[0], by_row[1]

@@ -4,12 +4,13 @@ import jax
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from bayesgp.arrays import Array
 from bayesgp.assess.marginal import integral, once_per_fit, quiet_evidence
 from bayesgp.assess.refitting import refit
 from bayesgp.inference import METHODS
 from bayesgp.posterior import Evidence, Fit, adapter
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled, in_batches
+from bayesgp.runtime import compiled, in_batches
 
 
 @compiled
@@ -23,11 +24,11 @@ def widened_evidence(fit: Fit, factor: float) -> Evidence:
 
     It is p(y) times the posterior mean of the ratio of the priors. Where draws cannot give that mean, it is a refit's.
     """
-    found, program, outcome = quiet_evidence(fit), fit._program, fit._outcome
+    found, program, outcome = quiet_evidence(fit), fit.state.program, fit.state.outcome
     if not program.size or fit.settings.get("hyper") == "ml" or fit.method not in METHODS:
         return found
     wide, mixture = program.replace(widen=np.array(factor * program.widen)), outcome.mixture
-    if found.integrates != "t" and "quadrature" not in found.method:
+    if outcome.rule not in ("point", "quadrature"):
         ratio = in_batches(lambda theta: _log_priors(wide, theta) - _log_priors(program, theta), mixture.theta, 1024)
         log_weights = np.log(mixture.weights + 1e-300) + ratio
         repeats = max(1.0, len(mixture) / (outcome.diagnostics.min_ess_bulk or len(mixture)))

@@ -10,28 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp import inference, models
+from bayesgp import inference
 from bayesgp.cli import names
 from bayesgp.cli.terminal import complain, say, show_warnings
+from bayesgp.defaults import DEFAULTS
 from bayesgp.encoding import Inputs, Target, guess_kind, split
 from bayesgp.encoding.cells import text
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, quoted, refuse
 from bayesgp.posterior import Prediction
-from bayesgp.posterior.storage import load
+from bayesgp.posterior.loading import load
 from bayesgp.program import Model
 from bayesgp.program.binding import learn_target
 from bayesgp.tables import ReadOptions, atomic, check_writable, find_column, read_like, read_table, write_csv
 
 Flags = dict[str, Any]
 HOLDOUT, INTERVAL = 0.25, 0.9
-_GUESSES: dict[str, tuple[Callable[..., Any], str]] = {
-    "binary": (models.probit, "has two values"),
-    "classes": (models.softmax, "holds classes"),
-    "ordinal": (models.ordinal, "holds ordered classes"),
-    "count": (models.poisson, "holds counts"),
-    "real": (models.gaussian, "holds measurements"),
-}
 
 
 @dataclasses.dataclass
@@ -55,13 +49,19 @@ class Training:
         return learn_target(Model(program, **self.options), inputs, inputs.encode(self.X), self.y)[1]
 
 
+def _guess(data: Training) -> tuple[Callable[..., Any], str]:
+    """The default model, and the reason for it."""
+    default = DEFAULTS[data.kind]
+    return default.models[0], default.description
+
+
 def _reading(flags: Flags) -> dict[str, Any]:
     return {field.name: flags[field.name] for field in dataclasses.fields(ReadOptions)}
 
 
 def _dropped(frame: pd.DataFrame, path: str) -> list[str]:
     count = frame.attrs["dropped"]
-    return [f"{count:,} of the rows of {Path(path).name} had missing cells and were left out."] * bool(count)
+    return [f"{count:,} of the rows of {Path(path).name} had missing cells and were left out."] if count else []
 
 
 def _read_training(flags: Flags) -> Training:
@@ -100,7 +100,7 @@ def report(flags: Flags) -> None:
     programs = list(dict.fromkeys(map(names.model, flags["model"])))
     kernels = dict(names.kernel(each, flags["ard"]) for each in flags["kernel"] or ["rbf"] * flags["ard"])
     sampler, data = names.method("nuts", flags), _read_training(flags)
-    guess, reason = _GUESSES[data.kind] if not programs else (programs[0], "")
+    guess, reason = (programs[0], "") if programs else _guess(data)
     target, *_ = [data.target(program) for program in programs or [guess]]
     loss = names.costs(flags["threshold"], target)
 
@@ -128,7 +128,7 @@ def report(flags: Flags) -> None:
     if flags["json"] is not None:
         with atomic(flags["json"]) as temporary:
             temporary.write_text(json.dumps(found.to_dict(), indent=2, allow_nan=False) + "\n")
-    say("\n".join(line for line in str(found).splitlines() if not line.startswith("Warning: ")))  # those go to stderr
+    say(found.text(warnings=False))  # those go to stderr
     say(f"Wrote {' and '.join(filter(None, [flags['out'], flags['json']]))}.")
 
 
@@ -139,7 +139,7 @@ def fit(flags: Flags) -> None:
     method, (_, kernel) = names.method(flags["method"], flags), names.kernel(flags["kernel"], flags["ard"])
     data, reason = _read_training(flags), ""
     if program is None:
-        program, reason = _GUESSES[data.kind]
+        program, reason = _guess(data)
     prepared = inference.prepare(Model(program, kernel=kernel, **data.options), data.X, data.y, method.factorises)
     if reason:
         say(f"{quoted(data.y.name)} {reason}, so the model is {program.__name__}. --model names another.")
@@ -158,13 +158,13 @@ def predict(flags: Flags) -> None:
     if Path(flags["out"]).suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
         raise InputError(f"Cannot write {flags['out']}: predictions are written as CSV. Name a .csv file.")
     result = load(flags["fit"])
-    loss = names.costs(flags["threshold"], result._target)
-    if flags["interval"] is not None and result._target.labels:
+    loss = names.costs(flags["threshold"], result.state.target)
+    if flags["interval"] is not None and result.state.target.labels:
         raise InputError("--interval is for a target of numbers, and this fit is of classes.")
-    X = read_like(flags["data"], result._inputs, **_reading(flags))
+    X = read_like(flags["data"], result.state.inputs, **_reading(flags))
     columns = _columns(result.predict(X), flags["interval"] or INTERVAL, loss)
     write_csv(pd.DataFrame({"row": X.index, **columns}), flags["out"])
-    say(f"Wrote {len(X):,} predictions of {quoted(result._target.name)} to {flags['out']}.")
+    say(f"Wrote {len(X):,} predictions of {quoted(result.state.target.name)} to {flags['out']}.")
     for doubt in result.diagnostics.doubts:
         complain("warning", f"When it was fitted: {doubt}")
 

@@ -1,14 +1,18 @@
 """Factorisations and products that use triangular and symmetric structure."""
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from bayesgp.runtime import Array, with_gradient
+from bayesgp.arrays import Array
+from bayesgp.runtime import with_gradient
 
+T = TypeVar("T")
 JITTER = 1e-10  # added to each diagonal entry, relative to it, before a kernel matrix is factorised
 LOG_2PI = float(np.log(2 * np.pi))
 
@@ -29,12 +33,12 @@ def jittered(diagonal: Array, jitter: float = JITTER) -> Array:
     return diagonal * (1 + jitter) + jitter**2 * jnp.mean(diagonal) + jnp.finfo(diagonal.dtype).tiny ** 0.5
 
 
-def forward(L: Array, B: Array) -> Array:
+def forward(L: Array, B: Array) -> jax.Array:
     """L⁻¹B."""
     return solve_triangular(L, B, lower=True)
 
 
-def backward(L: Array, B: Array) -> Array:
+def backward(L: Array, B: Array) -> jax.Array:
     """L⁻ᵀB."""
     return solve_triangular(L, B, lower=True, trans=1)
 
@@ -48,8 +52,24 @@ def lower_gram(L: Array, weights: Array) -> Array:
     """The lower triangle of Lᵀ diag(weights) L for lower triangular L, by blocks of rows: a third of the work."""
     n = len(L)
     edges = np.linspace(0, n, 2 if n < 64 else 4 if n < 600 else 7).astype(int)
-    blocks = [(L[a:, a:b] * weights[a:, None]).T @ L[a:, :b] for a, b in zip(edges[:-1], edges[1:])]  # noqa: RUF007
+    blocks = [(L[a:, a:b] * weights[a:, None]).T @ L[a:, :b] for a, b in pairwise(edges)]
     return jnp.concatenate([jnp.pad(block, ((0, 0), (0, n - block.shape[1]))) for block in blocks])
+
+
+def lower_outer(V: Array) -> Array:
+    """The lower triangle of VVᵀ, by blocks of rows if V is large."""
+    n = len(V)
+    edges = np.linspace(0, n, 2 if n < 600 else 5).astype(int)
+    return jnp.concatenate([jnp.pad(V[a:b] @ V[:b].T, ((0, 0), (0, n - b))) for a, b in pairwise(edges)])
+
+
+@jax.custom_vjp
+def gram(A: Array) -> Array:
+    """AᵀA, whose reverse rule needs one product instead of two."""
+    return A.T @ A
+
+
+gram.defvjp(lambda A: (A.T @ A, A), lambda A, cotangent: (A @ (cotangent + cotangent.T),))
 
 
 def lower_inverse(L: Array) -> Array:
@@ -90,8 +110,8 @@ normal_log_density.defvjp(_density_forward, _density_backward)
 
 
 def pivoted_cholesky(
-    columns: Callable[[np.ndarray], np.ndarray],
-    diagonal: np.ndarray,
+    columns: Callable[[np.ndarray], Array],
+    diagonal: Array,
     rank: int,
     propose: Callable[[np.ndarray], np.ndarray] = lambda left: np.argmax(left, keepdims=True),
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,7 +135,7 @@ def pivoted_cholesky(
     return F, pivots, np.maximum(left, 0.0)
 
 
-def sum_over_rows(function: Callable[[Array, Array], Array], n: int, size: int) -> Array:
+def sum_over_rows(function: Callable[[Array, Array], T], n: int, size: int) -> T:
     """Σ of `function(rows, real)` over batches of row numbers, in memory that is flat in n, for gradients too.
 
     `real` is False for the rows that pad the last batch.

@@ -1,188 +1,230 @@
-"""The interface of a prior covariance. Everything here is about f = t - mean, for one GP."""
+"""What every covariance offers. A method uses these interfaces alone, and never sees how K is represented."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self, overload
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance.algebra import LOG_2PI, backward, cholesky, forward, log_det, sum_over_rows
-from bayesgp.errors import InputError
+from bayesgp.arguments import Checked
+from bayesgp.arrays import Array, ByRow, Latents, RowMatrices, Scalar
+from bayesgp.covariance.functional import Conditional, Functional
+from bayesgp.covariance.sites import AxisSites, ExactSites, Sites
+from bayesgp.errors import UnsupportedError
 from bayesgp.kernels import Kernel
-from bayesgp.kernels.base import Checked
-from bayesgp.runtime import Array, with_gradient
 
 
-class Residual(eqx.Module):
-    """What the training rows leave of the prior at m new rows X: covariance k(X, X) - EEᵀ."""
+class LatentPoint(NamedTuple):
+    """A value of f, with the weights by which a covariance knows it. All three fields are linear in f.
 
-    kernel: Kernel
-    X: Array
-    explained: Array  # E, shape (m, r)
-
-    def variance(self) -> Array:
-        """The diagonal, shape (m,)."""
-        return jnp.maximum(self.kernel.diagonal(self.X) - jnp.sum(self.explained**2, axis=1), 0.0)
-
-    def columns(self, rows: Array) -> Array:
-        """The covariance of all m rows with those numbered `rows`, shape (m, len(rows))."""
-        cross = self.kernel.cross(self.X, self.X[rows]) - self.explained @ self.explained[rows].T
-        return jnp.where(jnp.arange(len(self.X))[:, None] == rows, self.variance()[:, None], cross)
-
-
-class Conditional(eqx.Module):
-    """A Gaussian over C outputs at m new rows: mean + loadings @ N(0, I) + an independent residual for each output."""
-
-    mean: Array  # (m, C)
-    loadings: Array | None = None  # (m, C, k)
-    residuals: tuple[Any, ...] = ()  # none, or C objects with the methods of `Residual`
-
-    def covariance(self) -> Array:
-        """The covariance of each row's outputs, shape (m, C, C)."""
-        m, C = self.mean.shape
-        total = jnp.zeros((m, C, C))
-        if self.loadings is not None:
-            total += row_covariance(self.loadings)
-        if self.residuals:
-            total += jnp.stack([residual.variance() for residual in self.residuals], axis=1)[:, None] * jnp.eye(C)
-        return total
-
-
-def row_covariance(loadings: Array) -> Array:
-    """VVᵀ for each row's V, from shape (m, C, k) to (m, C, C)."""
-    if loadings.shape[1] == 1:
-        return jnp.sum(loadings**2, axis=2)[:, None]
-    return jnp.einsum("mak,mbk->mab", loadings, loadings)
-
-
-class Covariance:
-    """K = ΦΦᵀ over n training rows at fixed hyperparameters, so that f = Φu with u standard normal in r dimensions.
-
-    A subclass gives `features`. The rest follows from it, in memory and time linear in n.
+    fᵀK⁻¹f = ⟨weights, dual⟩. For f = Φu both are u; for f = Kα they are α and f.
     """
 
-    triangular: ClassVar[bool] = False  # whether Φ is square and lower triangular
+    f: Latents
+    weights: Array
+    dual: Array
 
-    def __init__(self, kernel: Kernel, X: Array, approx: Any) -> None:
-        self.kernel, self.X, self.approx = kernel, X, approx
+    @property
+    def penalty(self) -> Array:
+        """½ fᵀK⁻¹f."""
+        return 0.5 * (self.weights * self.dual).sum()
 
-    def features(self, X: Array) -> Array:
-        """φ at new rows, shape (m, r): given u, f there has mean φu."""
+    def moved(self, step: "LatentPoint", length: Scalar) -> "LatentPoint":
+        """This point plus `length` times a step."""
+        return LatentPoint(*(here + length * along for here, along in zip(self, step)))
+
+
+class Posterior(eqx.Module):
+    """The Gaussian ∝ N(f; 0, K) sites(f) at the training rows. It is NaN if that has no finite integral."""
+
+    @property
+    @abstractmethod
+    def log_normaliser(self) -> Array:
+        """log ∫ N(f; 0, K) sites(f) df."""
+
+    @property
+    @abstractmethod
+    def mean(self) -> Latents:
+        """The mean of f."""
+
+    @abstractmethod
+    def marginals(self) -> RowMatrices:
+        """The covariance of each row's outputs."""
+
+    @abstractmethod
+    def functional(self, functional: Functional) -> Conditional:
+        """The posterior of linear functionals of f, at any inputs."""
+
+    def draw(self, noise: Array) -> Latents:
+        """f from standard normal noise, of which 2C(n + rank) numbers are always enough. Needs `accepts_sites`."""
         raise NotImplementedError
 
-    def rows(self, rows: Array) -> Array:
-        """Rows of Φ."""
-        return self.features(self.X[rows])
 
-    @cached_property
-    def factor(self) -> Array:
-        """Φ, shape (n, r)."""
-        return self.rows(jnp.arange(len(self.X)))
+class ExactPosterior(Posterior):
+    """The posterior under `ExactSites`. Its log normaliser, log N(residual; 0, K + D), can be differentiated."""
 
-    def prepare(self) -> Self:
-        """Factorise now, outside any compiled loop that calls `features`."""
-        return self
+    sites: ExactSites
 
-    def residuals(self, X: Array, features: Array) -> tuple[Residual, ...]:
-        """What u leaves open at new rows."""
-        return (Residual(self.kernel, X, features),)
-
-    def pullback(self, factor: Array, left: Array, right: Array, solved: Callable[[], Array], inverse: Any) -> Array:
-        """A scalar whose gradient in the hyperparameters is that of ⟨G, K⟩, G = ½(left rightᵀ - Q) held fixed.
-
-        Q is (K + W⁻¹)⁻¹. `inverse()` gives its lower triangle and `solved()` gives QΦ; a subclass calls the cheaper.
-        """
-        cotangent = 0.5 * (jnp.outer(left, right @ factor) + jnp.outer(right, left @ factor)) - solved()
-        return jnp.sum(self.factor * jax.lax.stop_gradient(cotangent))
-
-    def _normal_equations(self, residual: Array, variance: Array) -> tuple[Array, Array]:
-        """I + ΦᵀD⁻¹Φ and ΦᵀD⁻¹r, for noise variances D."""
-
-        def batch(rows: Array, real: Array) -> tuple[Array, Array]:
-            scale = real / jnp.sqrt(variance[rows])
-            scaled = self.rows(rows) * scale[:, None]
-            return _gram(scaled), (residual[rows] * scale) @ scaled
-
-        self.prepare()
-        gram, projected = sum_over_rows(batch, len(self.X), 4096)
-        return jnp.eye(len(gram)) + gram, projected
-
-    def log_marginal(self, residual: Array, variance: Array) -> Array:
-        """log N(residual; 0, K + diag(variance)), by the Woodbury identity."""
-        A, b = self._normal_equations(residual, variance)
-        R = cholesky(jax.lax.stop_gradient(A))
-        u = jax.lax.stop_gradient(backward(R, forward(R, b)))
-        curvature = jnp.outer(u, u) + backward(R, forward(R, jnp.eye(len(R))))
-        fitted = with_gradient(0.5 * b @ u - log_det(R), b @ u - 0.5 * jnp.sum(A * curvature))
-        return fitted - 0.5 * jnp.sum(residual**2 / variance + jnp.log(variance) + LOG_2PI)
-
-    def regress(self, residual: Array, variance: Array) -> Callable[[Array], Conditional]:
-        """f at new rows, given f + N(0, variance) = residual at the training rows."""
-        A, b = self._normal_equations(residual, variance)
-        R = cholesky(A)
-        white = forward(R, b)
-
-        def predict(X: Array) -> Conditional:
-            features = self.features(X)
-            loadings = forward(R, features.T).T
-            return Conditional((loadings @ white)[:, None], loadings[:, None], self.residuals(X, features))
-
-        return predict
-
-    def draw(self, residual: Array, variance: Array, noise: Array) -> Array:
-        """f at the training rows under the same condition, shape (n,), from standard normal `noise` (2, n + r)."""
-        A, b = self._normal_equations(residual, variance)
-        R = cholesky(A)
-        return self.factor @ backward(R, forward(R, b) + noise[0, : len(R)])
-
-    def leave_one_out(self, residual: Array, variance: Array) -> tuple[Array, Array]:
-        """Each residual's error when predicted from the others, and that error's variance, shapes (n,).
+    @abstractmethod
+    def leave_one_out(self) -> tuple[ByRow, ByRow]:
+        """Each residual's error when predicted from the others, and that error's variance.
 
         Rasmussen & Williams (2006), equation 5.12.
         """
-        A, b = self._normal_equations(residual, variance)
-        R = cholesky(A)
-        V = forward(R, self.factor.T)
-        kept = 1 - jnp.sum(V**2, axis=0) / variance
-        return (residual - forward(R, b) @ V) / kept, variance / kept
+
+    @property
+    def mean(self) -> Latents:
+        error, spread = self.leave_one_out()
+        return (self.sites.residual - self.sites.variance / spread * error)[:, None]
+
+    def marginals(self) -> RowMatrices:
+        noise = self.sites.variance
+        return (noise * (1 - noise / self.leave_one_out()[1]))[:, None, None]
 
 
-@jax.custom_vjp
-def _gram(A: Array) -> Array:
-    """AᵀA, whose reverse rule needs one product instead of two."""
-    return A.T @ A
+class SitePosterior(Posterior):
+    """The posterior under `Sites` or `AxisSites`, with what Newton's method, EP and the samplers need of it."""
+
+    covariance: eqx.AbstractVar["Covariance"]  # the prior
+
+    @property
+    @abstractmethod
+    def half_log_det(self) -> Array:
+        """½ log det(I + KW)."""
+
+    @property
+    @abstractmethod
+    def mode(self) -> LatentPoint:
+        """The mean, with its weights."""
+
+    @abstractmethod
+    def transform(self, z: Array) -> LatentPoint:
+        """The draw that C · rank standard normal numbers give."""
+
+    @abstractmethod
+    def whiten(self, weights: Array) -> Array:
+        """The z that `transform` takes to these weights."""
+
+    @abstractmethod
+    def newton_step(self, point: LatentPoint, slope: Latents) -> LatentPoint:
+        """(K⁻¹ + W)⁻¹ (slope - K⁻¹f) at a point f."""
+
+    @abstractmethod
+    def columns(self, rows: Array, axis: int) -> LatentPoint:
+        """Under `AxisSites`, the covariance of f with each of some rows along an axis. Fields gain a first axis."""
+
+    @abstractmethod
+    def pullback(self, covariance: "Covariance", sites: Sites, left: Latents, right: Latents) -> Array:
+        """A scalar whose gradient through `covariance` is that of ½ (leftᵀ K right - log det(I + KW)).
+
+        With left = right = α, that is the gradient of the log normaliser. Rasmussen & Williams (2006), equation 5.27.
+        """
+
+    @abstractmethod
+    def mean_field(self) -> "SitePosterior":
+        """The Gaussian with this mean and independent weights that lies closest to this one."""
+
+    @abstractmethod
+    def with_prior(self, covariance: "Covariance") -> Self:
+        """The same distribution of the weights, which another covariance turns into f."""
+
+    @property
+    def mean(self) -> Latents:
+        return self.mode.f
+
+    def draw(self, noise: Array) -> Latents:
+        return self.transform(noise[: self.mode.weights.size]).f
+
+    def cavity_marginals(self, sites: Sites, V: RowMatrices) -> RowMatrices:
+        """Each row's covariance without its own site: (V⁻¹ - W)⁻¹ for the `marginals` V."""
+        kept = jnp.eye(V.shape[1]) - V @ sites.precision
+        return V / kept if V.shape[1] == 1 else jnp.linalg.solve(kept, V)
 
 
-_gram.defvjp(lambda A: (A.T @ A, A), lambda A, cotangent: (A @ (cotangent + cotangent.T),))
+class Shortfall(NamedTuple):
+    """How a low-rank prior falls short of its kernel, for the output where it is worst."""
+
+    missed: Array  # the share of the prior variance
+    reachable: Array  # the share that a higher rank would hold
+    against_noise: Array  # that variance over the noise's, which is 1 over the likelihood's curvature
+    determined: Array  # the share of the weights that the data determine, tr(I - (I + ΦᵀWΦ)⁻¹) / r
+
+
+class Covariance(eqx.Module):
+    """The prior N(0, K) of f at the training rows, for all outputs, at fixed hyperparameters.
+
+    Building one only traces its factorisation: what a compiled function does not use is never computed.
+    """
+
+    @overload
+    def condition(self, sites: ExactSites) -> ExactPosterior: ...
+    @overload
+    def condition(self, sites: Sites | AxisSites) -> SitePosterior: ...
+    def condition(self, sites: ExactSites | Sites | AxisSites) -> Posterior:
+        """The prior times Gaussian sites."""
+        return self.regress(sites) if isinstance(sites, ExactSites) else self.combine(sites)
+
+    @abstractmethod
+    def regress(self, sites: ExactSites) -> ExactPosterior:
+        """`condition` for normal noise and one output."""
+
+    # The rest is given by the covariances whose `Approx` declares `accepts_sites`.
+
+    def combine(self, sites: Sites | AxisSites) -> SitePosterior:
+        """`condition` for any sites."""
+        raise NotImplementedError
+
+    def latent(self, weights: Array) -> LatentPoint:
+        """The point with these weights, of shape (C, rank). Standard normal weights give a draw from the prior."""
+        raise NotImplementedError
+
+    def given(self, weights: Array, functional: Functional) -> Conditional:
+        """Linear functionals of f, given the weights."""
+        raise NotImplementedError
+
+    def times(self, v: Latents) -> Latents:
+        """Kv."""
+        raise NotImplementedError
+
+    def shortfall(self, rows: Array, curvature: Latents) -> Shortfall:
+        """Judged on some rows, with the likelihood's curvature there. Needs `low_rank`."""
+        raise NotImplementedError
 
 
 class Approx(eqx.Module, metaclass=Checked):
     """A way to represent K. What it takes from the training inputs is settled once, when the fit starts."""
 
-    has_factor: ClassVar[bool] = True  # whether its covariance gives Φ
+    accepts_sites: ClassVar[bool] = True  # whether it serves any noise and gives joint draws, or normal noise alone
+    exact: ClassVar[bool] = False  # whether it is the kernel's own K, on any subset of the rows
+    low_rank: ClassVar[bool] = False  # whether it leaves out part of the prior variance
     bounded: ClassVar[bool] = False  # whether new rows can lie `outside`
+    resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
         """This representation with its subset, domain or neighbours chosen, for a typical kernel."""
         return self
 
-    def build(self, kernel: Kernel, X: Array) -> Covariance:
-        """The covariance of the rows of X."""
-        raise NotImplementedError
+    def interpolating(self, kernel: Kernel, X: np.ndarray) -> Self:
+        """This representation, made ready for sites of variance 0."""
+        if self.low_rank:
+            raise UnsupportedError("A low-rank prior cannot interpolate. Leave out approx=, or let noise be positive.")
+        return self
 
-    def width(self, kernel: Kernel, X: Array) -> int:
-        """r, the number of columns of Φ."""
-        raise NotImplementedError
+    @classmethod
+    @abstractmethod
+    def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
+        """The covariance of the rows of X. The outputs have one kernel or one each, with an `Approx` for each."""
+
+    @abstractmethod
+    def dimension(self, kernel: Kernel, X: Array) -> int:
+        """The rank r: the number of weights of an output. A factorisation costs about n r²."""
+
+    def lost_dimensions(self) -> int:
+        """Without noise, the number of directions in which y cannot vary."""
+        return 0
 
     def outside(self, X: np.ndarray) -> np.ndarray:
         """Which new rows this representation cannot predict, shape (m,)."""
         return np.zeros(len(X), dtype=bool)
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but a whole number of at least `least`."""
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, and is {value!r}.")

@@ -2,18 +2,24 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance.base import Approx, Covariance, check_count
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
+from bayesgp.covariance.base import Approx, Covariance
+from bayesgp.covariance.functional import Functional
+from bayesgp.covariance.weight_space import Basis, WeightSpace
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Constant, Kernel, Polynomial
 from bayesgp.kernels.inner import Inner
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.runtime import Array, compiled
 
 DEFAULT_SIZE = {1: 64, 2: 24, 3: 10}  # sines along each axis, by dimension
 
@@ -32,14 +38,33 @@ def log_spectrum(kernel: Stationary, frequencies: Array) -> Array:
     return volume + constant - (nu + d / 2) * jnp.log1p(squared / (2 * nu))
 
 
-class HilbertCovariance(Covariance):
+class HilbertBasis(Basis):
     """Φ holds the basis of each term of the kernel, side by side."""
 
-    def features(self, X: Array, times: int = 1) -> Array:
-        """φ at new rows, with `times` as many sines along each axis as were asked for."""
-        return jnp.concatenate([self._basis(term, X, times) for term in self.kernel.terms], axis=1)
+    box: Array
+    size: int | None = eqx.field(static=True)
 
-    def _basis(self, term: Any, X: Array, times: int) -> Array:
+    def __init__(self, kernel: Kernel, X: Array, box: Array, size: int | None) -> None:
+        self.kernel, self.X, self.box, self.size = kernel, X, box, size
+        self.factor = self.features(Functional.at(X))
+
+    def features(self, functional: Functional) -> Array:
+        parts = [share * functional.apply(partial(self._basis, term)) for share, term in functional.shares(self.kernel)]
+        return jnp.concatenate(parts, axis=1)
+
+    def remainders(self, functional: Functional, features: Array) -> tuple[()]:
+        return ()
+
+    def reachable(self, rows: Array) -> Array:
+        """With twice the sines. The walls of the box take variance that no number of them gives back."""
+
+        def variance(x: Array) -> Array:
+            return jnp.asarray(sum(jnp.sum(self._basis(term, x[None], 2) ** 2) for term in self.kernel.terms))
+
+        return jax.lax.map(variance, self.X[rows])
+
+    def _basis(self, term: Any, X: Array, times: int = 1) -> Array:
+        """The basis of one term, with `times` as many sines along each axis as were asked for."""
         if isinstance(term, Constant):
             return term.amplitude * jnp.ones((len(X), 1))
         if isinstance(term, Inner) and not isinstance(term, Polynomial):
@@ -51,21 +76,13 @@ class HilbertCovariance(Covariance):
                 "Use approx=Nystrom(rank)."
             )
         d = len(term.columns)
-        size = times * (self.approx.size or DEFAULT_SIZE[d])
-        low, high = term.select(self.approx.box)
+        size = times * (self.size or DEFAULT_SIZE[d])
+        low, high = term.select(self.box)
         orders = np.indices((size,) * d).reshape(d, -1)
         frequencies = jnp.pi * jnp.arange(1, size + 1) / (high - low)[:, None]  # (d, size)
         sines = jnp.sin((term.select(X) - low)[:, :, None] * frequencies) * jnp.sqrt(2 / (high - low))[:, None]
         weights = jnp.exp(0.5 * log_spectrum(term, jnp.stack([frequencies[j, orders[j]] for j in range(d)], axis=1)))
         return term.amplitude * weights * math.prod(sines[:, j, orders[j]] for j in range(d))
-
-    def residuals(self, X: Array, features: Array) -> tuple[()]:
-        return ()
-
-
-@compiled
-def _first_row(approx: "Hilbert", kernel: Kernel, X: Array) -> Array:
-    return approx.build(kernel, X).features(X)[0]
 
 
 class Hilbert(Approx):
@@ -75,11 +92,13 @@ class Hilbert(Approx):
     variance falls to 0 at its walls, so new rows must lie nearer to the data than to them.
     """
 
+    low_rank = True
     bounded = True
+    resolution = "size"
 
     size: int | None = eqx.field(default=None, static=True)
     boundary: float = eqx.field(default=2.0, static=True)
-    box: Array = None  # the lower and upper corner, shape (2, d)
+    box: Array | None = None  # the lower and upper corner, shape (2, d)
 
     def __check_init__(self) -> None:
         if self.size is not None:
@@ -94,13 +113,16 @@ class Hilbert(Approx):
         half[np.setdiff1d(np.arange(X.shape[1]), used)] = np.finfo(float).max / 4  # other columns have no walls
         return dataclasses.replace(self, box=np.stack([middle - half, middle + half]))  # type: ignore[call-arg]
 
-    def build(self, kernel: Kernel, X: Array) -> Covariance:
-        return HilbertCovariance(kernel, X, self)
+    @classmethod
+    def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
+        bases = (HilbertBasis(kernel, X, jnp.asarray(each.box), each.size) for each, kernel in zip(settled, kernels))
+        return WeightSpace(tuple(bases), outputs)
 
-    def width(self, kernel: Kernel, X: Array) -> int:
-        return len(_first_row(dataclasses.replace(self, box=np.ones((2, X.shape[1]))), kernel, X[:1]))  # type: ignore[call-arg]
+    def dimension(self, kernel: Kernel, X: Array) -> int:
+        return eqx.filter_eval_shape(HilbertBasis, kernel, X[:1], np.ones((2, X.shape[1])), self.size).factor.shape[1]
 
     def outside(self, X: np.ndarray) -> np.ndarray:
+        assert self.box is not None
         middle, half = self.box.mean(axis=0), (self.box[1] - self.box[0]) / 2
         return np.any(np.abs(X - middle) > half * (0.5 + 0.5 / self.boundary), axis=1)
 

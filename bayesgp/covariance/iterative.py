@@ -9,17 +9,18 @@ from scipy import fft
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, cg
 
+from bayesgp.arrays import Array
 from bayesgp.covariance.algebra import pivoted_cholesky
 from bayesgp.covariance.nystrom import entries, host_diagonal, host_entries
 from bayesgp.covariance.sites import each_output, times
 from bayesgp.kernels import Constant, Kernel, White
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
 BLOCK = 1 << 19  # entries of K held at once
 RESIDUAL = 1e-7  # root mean square, in standard deviations of the noise, at which a solve ends
 
-Product = Callable[[np.ndarray], np.ndarray]  # V, shape (n, k), to KV
+Product = Callable[[Array], Array]  # V, shape (n, k), to KV
 
 
 @compiled
@@ -64,10 +65,10 @@ class Implicit:
         self.sketches = [sketch(kernel) for kernel in kernels]  # F, shape (r, n), with K ≈ FᵀF
         self.trace = max(float(np.sum(host_diagonal(kernel, X))) for kernel in kernels)
 
-    def times(self, V: np.ndarray) -> np.ndarray:
+    def times(self, V: Array) -> np.ndarray:
         """KV, shape (n, C)."""
         if len(self.products) == 1:
-            return self.products[0](V)
+            return np.asarray(self.products[0](V))
         return np.hstack([each(column[:, None]) for each, column in zip(self.products, V.T)])
 
     def solve(self, root: np.ndarray, b: np.ndarray, iterations: int) -> tuple[np.ndarray, int]:
@@ -82,12 +83,12 @@ class Implicit:
         def forward(x: np.ndarray) -> np.ndarray:
             nonlocal count
             count += 1
-            return x + times(root, self.times(times(root, x.reshape(b.shape)))).ravel()
+            return x + np.ravel(times(root, self.times(times(root, x.reshape(b.shape)))))
 
         def precondition(x: np.ndarray) -> np.ndarray:
             pulled = np.concatenate([F @ v for F, v in zip(sketches, times(root, x.reshape(b.shape)).T)])
             parts = np.split(cho_solve(factor, pulled), ends)
-            return x - times(root, np.stack([u @ F for F, u in zip(sketches, parts)], axis=1)).ravel()
+            return x - np.ravel(times(root, np.stack([u @ F for F, u in zip(sketches, parts)], axis=1)))
 
         system, inverse = (LinearOperator((b.size, b.size), f, dtype=float) for f in (forward, precondition))
         x = cg(system, b.ravel(), rtol=0, atol=RESIDUAL * np.sqrt(b.size), maxiter=iterations, M=inverse)[0]

@@ -1,18 +1,23 @@
 """The Nyström approximation K ≈ K_nm K_mm⁻¹ K_mn. Williams & Seeger (2001)."""
 
 import dataclasses
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
-from bayesgp.covariance.base import Approx, Covariance, check_count
+from bayesgp.covariance.base import Approx, Covariance
+from bayesgp.covariance.dense import jittered_root
+from bayesgp.covariance.functional import Functional
+from bayesgp.covariance.weight_space import Basis, WeightSpace
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
 POOL = 4  # candidates for each greedy choice
 
@@ -30,24 +35,22 @@ def host_diagonal(kernel: Kernel, X: Array) -> Array:
     return kernel.diagonal(X)
 
 
-class NystromCovariance(Covariance):
+class NystromBasis(Basis):
     """Φ = K_nm L⁻ᵀ, with K_mm = LLᵀ."""
 
-    @cached_property
-    def root(self) -> Array:
-        Z = self.X[self.approx.subset]
-        diagonal = algebra.jittered(self.kernel.diagonal(Z))
-        return algebra.cholesky(algebra.with_diagonal(self.kernel.cross(Z, Z), diagonal))
+    subset: Array
+    root: Array  # L
 
-    def prepare(self) -> Self:
-        _ = self.root
-        return self
+    def __init__(self, kernel: Kernel, X: Array, subset: Array) -> None:
+        self.kernel, self.X, self.subset = kernel, X, subset
+        self.root = jittered_root(kernel, X[subset])
+        self.factor = self.rows(jnp.arange(len(X)))
 
-    def features(self, X: Array) -> Array:
-        return algebra.forward(self.root, self.kernel.cross(X, self.X[self.approx.subset]).T).T
+    def features(self, functional: Functional) -> Array:
+        return algebra.forward(self.root, functional.cross(self.kernel, self.X[self.subset]).T).T
 
     def rows(self, rows: Array) -> Array:
-        return algebra.forward(self.root, entries(self.kernel, self.X, rows, self.approx.subset).T).T
+        return algebra.forward(self.root, entries(self.kernel, self.X, rows, self.subset).T).T
 
 
 class Nystrom(Approx):
@@ -57,10 +60,12 @@ class Nystrom(Approx):
     random pool that removes most variance from all rows.
     """
 
+    low_rank = True
+
     rank: int = eqx.field(static=True)
     select: str = eqx.field(default="greedy", static=True)
     seed: int = eqx.field(default=0, static=True)
-    subset: Array = None  # row numbers, chosen when the fit starts
+    subset: Array | None = None  # row numbers, chosen when the fit starts
 
     def __check_init__(self) -> None:
         check_count("rank", self.rank)
@@ -69,12 +74,12 @@ class Nystrom(Approx):
             raise InputError(f"select must be 'random', 'pivoted' or 'greedy', and is {self.select!r}.")
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
-        rng, rows, rank = np.random.default_rng(self.seed), np.arange(len(X)), self.width(kernel, X)
+        rng, rows, rank = np.random.default_rng(self.seed), np.arange(len(X)), self.dimension(kernel, X)
 
         def propose(left: np.ndarray) -> np.ndarray:
             return rng.choice(rows, POOL, p=left / left.sum()) if self.select == "greedy" else np.array([left.argmax()])
 
-        def columns(pool: np.ndarray) -> np.ndarray:
+        def columns(pool: np.ndarray) -> Array:
             return host_entries(kernel, X, rows, pool)
 
         chosen = rows[:0]
@@ -84,10 +89,12 @@ class Nystrom(Approx):
         rest = rng.permutation(np.setdiff1d(rows, chosen))
         return dataclasses.replace(self, subset=np.r_[chosen, rest][:rank])  # type: ignore[call-arg]
 
-    def build(self, kernel: Kernel, X: Array) -> Covariance:
-        return NystromCovariance(kernel, X, self)
+    @classmethod
+    def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
+        bases = (NystromBasis(kernel, X, jnp.asarray(each.subset)) for each, kernel in zip(settled, kernels))
+        return WeightSpace(tuple(bases), outputs)
 
-    def width(self, kernel: Kernel, X: Array) -> int:
+    def dimension(self, kernel: Kernel, X: Array) -> int:
         return min(self.rank, len(X))
 
     def __repr__(self) -> str:

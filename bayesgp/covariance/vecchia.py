@@ -1,7 +1,7 @@
 """Vecchia's (1988) approximation for normal noise: each y is conditioned on its nearest earlier neighbours."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Self
 
 import equinox as eqx
@@ -10,13 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array, ByRow
 from bayesgp.covariance import algebra
 from bayesgp.covariance.algebra import backward, cholesky, forward
-from bayesgp.covariance.base import Approx, Conditional, Covariance, check_count
+from bayesgp.covariance.base import Approx, Covariance, ExactPosterior
+from bayesgp.covariance.functional import Conditional, Functional
+from bayesgp.covariance.sites import ExactSites
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.runtime import Array, with_gradient
+from bayesgp.runtime import with_gradient
 
 MAX_NEIGHBOURS = 300
 
@@ -39,94 +43,117 @@ def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
 
 
 class KrigingError(eqx.Module):
-    """The joint error of predicting each of m new rows from its own neighbours."""
+    """The `Remainder` of predicting each of m functionals from its own k neighbours."""
 
     kernel: Kernel
-    X: Array  # the new rows, (m, d)
-    near: Array  # their neighbours' row numbers, (m, k)
+    functional: Functional
+    near: Array  # the neighbours' row numbers, (m, k)
     inputs: Array  # those rows, (m, k, d)
     weights: Array  # (m, k)
     own: Array  # the neighbours' variance with noise, (m, k)
-    error: Array  # (m,)
+    explained: Array  # variance, (m,)
+
+    def prior_variance(self) -> Array:
+        return self.functional.variance(self.kernel)
 
     def variance(self) -> Array:
-        """The diagonal, shape (m,)."""
-        return self.error
+        return jnp.maximum(self.prior_variance() - self.explained, 0.0)
 
     def columns(self, rows: Array) -> Array:
-        """The covariance of all m errors with those numbered `rows`, shape (m, len(rows))."""
-        m, k = self.near.shape
-        points = jnp.concatenate([self.X[:, None], self.inputs], axis=1)
-        numbers = jnp.concatenate([-1 - jnp.arange(m)[:, None], self.near], axis=1)
-        signs = jnp.concatenate([jnp.ones((m, 1)), -self.weights], axis=1)
-        own = jnp.concatenate([self.kernel.diagonal(self.X)[:, None], self.own], axis=1)
+        (m, k), kernel = self.near.shape, self.kernel
+        neighbours = self.inputs.reshape(m * k, -1)
 
         def column(j: Array) -> Array:
-            cross = self.kernel.cross(points.reshape(m * (k + 1), -1), points[j]).reshape(m, k + 1, k + 1)
-            return jnp.sum(signs * (jnp.where(numbers[:, :, None] == numbers[j], own[j], cross) @ signs[j]), axis=1)
+            one, inputs, weights = self.functional.take(j[None]), self.inputs[j], self.weights[j]
+            among = kernel.cross(neighbours, inputs).reshape(m, k, k)
+            among = jnp.where(self.near[:, :, None] == self.near[j], self.own[j], among)
+            # The covariance of error j with each functional, and with each of their neighbours.
+            direct = self.functional.covariance(kernel, one)[:, 0] - self.functional.cross(kernel, inputs) @ weights
+            indirect = one.cross(kernel, neighbours).reshape(m, k) - among @ weights
+            return jnp.where(jnp.arange(m) == j, self.variance(), direct - jnp.sum(self.weights * indirect, axis=1))
 
         return jax.lax.map(column, rows).T
 
 
 class VecchiaCovariance(Covariance):
-    """K + D through small blocks. It has no factor Φ, so it serves normal noise only."""
+    """K + D through small blocks. The approximation is of y, so it serves normal noise only."""
 
-    def _own(self, rows: Array, variance: Array) -> Array:
-        diagonal = self.kernel.diagonal(self.X[rows])
-        return jnp.maximum(diagonal + variance[rows], algebra.jittered(diagonal))
+    kernel: Kernel
+    X: Array
+    earlier: Array
+    scale: Array
+    neighbours: int = eqx.field(static=True)
 
-    def _block(self, rows: Array, variance: Array) -> Array:
+    def regress(self, sites: ExactSites) -> ExactPosterior:
+        diagonal = self.kernel.diagonal(self.X)
+        floor = algebra.jittered(diagonal) - diagonal
+        return VecchiaRegression(sites._replace(variance=jnp.maximum(sites.variance, floor)), self)
+
+
+class VecchiaRegression(ExactPosterior):
+    """The density of y is the product of each row's density given its earlier neighbours."""
+
+    prior: VecchiaCovariance
+
+    def _own(self, rows: Array) -> Array:
+        return self.prior.kernel.diagonal(self.prior.X[rows]) + self.sites.variance[rows]
+
+    def _block(self, rows: Array) -> Array:
         """K + D on `rows`. A row numbered -1 is padding, and independent of the rest."""
-        real = rows >= 0
-        cross = jnp.where(real[:, None] & real, self.kernel.cross(self.X[rows], self.X[rows]), 0.0)
-        return algebra.with_diagonal(cross, self._own(rows, variance))
+        real, X = rows >= 0, self.prior.X[rows]
+        cross = jnp.where(real[:, None] & real, self.prior.kernel.cross(X, X), 0.0)
+        return algebra.with_diagonal(cross, self._own(rows))
 
-    def _innovation(self, i: Array, residual: Array, variance: Array) -> tuple[Array, Array, Array, Array, Array]:
+    def _innovation(self, i: Array) -> tuple[Array, Array, Array, Array, Array]:
         """Row i's neighbours and itself, their block, residuals and factor, and v with vᵀr standard normal."""
-        rows = jnp.append(self.approx.earlier[i], i)
-        block = self._block(rows, variance)
+        rows = jnp.append(self.prior.earlier[i], i)
+        block = self._block(rows)
         L = cholesky(jax.lax.stop_gradient(block))
-        return rows, block, residual[rows], L, backward(L, jnp.zeros(len(rows)).at[-1].set(1.0))
+        return rows, block, self.sites.residual[rows], L, backward(L, jnp.zeros(len(rows)).at[-1].set(1.0))
 
-    def log_marginal(self, residual: Array, variance: Array) -> Array:
+    @property
+    def log_normaliser(self) -> Array:
         def term(i: Array) -> Array:
-            _, block, r, L, v = self._innovation(i, residual, variance)
+            _, block, r, L, v = self._innovation(i)
             white = forward(L, jax.lax.stop_gradient(r))
             z, others = white[-1], backward(L, white.at[-1].set(0.0))
             gradient = jnp.outer(v, 0.5 * (z**2 - 1) * v + z * others)
             value = -0.5 * (z**2 + algebra.LOG_2PI) - jnp.log(L[-1, -1])
             return with_gradient(value, jnp.sum(gradient * block) - z * (v @ r))
 
-        return algebra.sum_over_rows(lambda rows, real: jax.vmap(term)(rows) @ real, len(self.X), 256)
+        return algebra.sum_over_rows(lambda rows, real: jax.vmap(term)(rows) @ real, len(self.prior.X), 256)
 
-    def leave_one_out(self, residual: Array, variance: Array) -> tuple[Array, Array]:
+    def leave_one_out(self) -> tuple[ByRow, ByRow]:
         def term(i: Array) -> tuple[Array, Array, Array]:
-            rows, _, r, _, v = self._innovation(i, residual, variance)
+            rows, _, r, _, v = self._innovation(i)
             return rows, v * (v @ r), v**2
 
-        rows, pull, precision = jax.lax.map(term, jnp.arange(len(self.X)), batch_size=256)
-        pull, precision = (jnp.zeros(len(self.X)).at[rows].add(part) for part in (pull, precision))
+        n = len(self.prior.X)
+        rows, pull, precision = jax.lax.map(term, jnp.arange(n), batch_size=256)
+        pull, precision = (jnp.zeros(n).at[rows].add(part) for part in (pull, precision))
         return pull / precision, 1 / precision
 
-    def regress(self, residual: Array, variance: Array) -> Callable[[Array], Conditional]:
-        def krige(x: Array, near: Array) -> tuple[Array, Array, Array]:
-            L = cholesky(self._block(near, variance))
-            white = forward(L, self.kernel.cross(self.X[near], x[None])[:, 0])
-            return backward(L, white), white @ white, self._own(near, variance)
+    def _near(self, functional: Functional) -> Array:
+        """The training rows nearest to any of each functional's points, shape (m, k), with -1 for a repeat."""
+        X, scale, (points, m, d) = self.prior.X, self.prior.scale, functional.points.shape
+        count = min(2 * self.prior.neighbours, len(X))
+        new = (functional.points.transpose(1, 0, 2).reshape(-1, d) - X[0]) * scale
+        shape = jax.ShapeDtypeStruct((len(new), count), jnp.int32)
+        near = jnp.sort(jax.pure_callback(_nearest, shape, (X - X[0]) * scale, new, np.zeros(count)).reshape(m, -1))
+        return near if points == 1 else jnp.where(jnp.diff(near, prepend=-1) == 0, -1, near)
 
-        def predict(X: Array) -> Conditional:
-            count = min(2 * self.approx.neighbours, len(self.X))
-            shape = jax.ShapeDtypeStruct((len(X), count), jnp.int32)
-            scale = self.approx.scale
-            near = jax.pure_callback(
-                _nearest, shape, (self.X - self.X[0]) * scale, (X - self.X[0]) * scale, np.zeros(count)
-            )
-            weights, explained, own = jax.vmap(krige)(X, near)
-            error = jnp.maximum(self.kernel.diagonal(X) - explained, 0.0)
-            residuals = (KrigingError(self.kernel, X, near, self.X[near], weights, own, error),)
-            return Conditional(jnp.sum(weights * residual[near], axis=1)[:, None], None, residuals)
+    def functional(self, functional: Functional) -> Conditional:
+        kernel, X = self.prior.kernel, self.prior.X
 
-        return predict
+        def krige(i: Array, near: Array) -> tuple[Array, Array, Array]:
+            L = cholesky(self._block(near))
+            white = forward(L, functional.take(i[None]).cross(kernel, X[near])[0] * (near >= 0))
+            return backward(L, white), self._own(near), white @ white
+
+        near = self._near(functional)
+        weights, own, explained = jax.vmap(krige)(jnp.arange(len(near)), near)
+        error = KrigingError(kernel, functional, near, X[near], weights, own, explained)
+        return Conditional(jnp.sum(weights * self.sites.residual[near], axis=1)[:, None], None, (error,))
 
 
 def _nearest(points: Array, new: Array, slots: Array) -> np.ndarray:
@@ -141,12 +168,13 @@ class Vecchia(Approx):
     as many. Distance is measured in the prior's typical length-scales.
     """
 
-    has_factor = False
+    accepts_sites = False
+    resolution = "neighbours"
 
     neighbours: int = eqx.field(default=20, static=True)
     seed: int = eqx.field(default=0, static=True)
-    earlier: Array = None  # each row's neighbours, shape (n, neighbours), padded with -1
-    scale: Array = None  # what multiplies each column before distances are taken
+    earlier: Array | None = None  # each row's neighbours, shape (n, neighbours), padded with -1
+    scale: Array | None = None  # what multiplies each column before distances are taken
 
     def __check_init__(self) -> None:
         check_count("neighbours", self.neighbours)
@@ -166,10 +194,12 @@ class Vecchia(Approx):
         found = earlier_neighbours((X[order] - X[0]) * scale, min(self.neighbours, len(X) - 1))
         return dataclasses.replace(self, earlier=np.where(found < 0, -1, order[found])[np.argsort(order)], scale=scale)  # type: ignore[call-arg]
 
-    def build(self, kernel: Kernel, X: Array) -> Covariance:
-        return VecchiaCovariance(kernel, X, self)
+    @classmethod
+    def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
+        (own,), (kernel,) = settled, kernels
+        return VecchiaCovariance(kernel, X, jnp.asarray(own.earlier), jnp.asarray(own.scale), own.neighbours)
 
-    def width(self, kernel: Kernel, X: Array) -> int:
+    def dimension(self, kernel: Kernel, X: Array) -> int:
         return self.neighbours
 
     def __repr__(self) -> str:

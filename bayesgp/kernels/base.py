@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesgp.arguments import Checked
+from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
-from bayesgp.messages import nearest_names
 from bayesgp.priors import NONNEGATIVE, Hyper, around, column_indices, hyperparameter, settled, spread_of
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
 
 class Context(NamedTuple):
@@ -22,18 +23,8 @@ class Context(NamedTuple):
 
     X: Array  # the training inputs, (n, d)
     usable: tuple[int, ...]  # the columns that a kernel sees unless it names others
-    spread: Array | None  # the typical size of t; None once another factor of a product carries it
+    spread: Scalar | None  # the typical size of t; None once another factor of a product carries it
     labels: Iterator[tuple[str, str]]  # for each leaf in turn: a unique key, and the prefix of its sites
-
-
-class Checked(type(eqx.Module)):  # type: ignore[misc]
-    """Refuses a misspelt argument with the nearest names."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in kwargs.keys() - set(known):
-            raise InputError(f"{cls.__name__} has no argument {name!r}. {nearest_names(name, known)}".strip())
-        return super().__call__(*args, **kwargs)
 
 
 class Kernel(eqx.Module, metaclass=Checked):
@@ -43,8 +34,8 @@ class Kernel(eqx.Module, metaclass=Checked):
         """The matrix k(X, Z), shape (n, m), in float64; without Z, that of X with itself. Needs fixed values."""
         if any(leaf.is_free for leaf in self.leaves):
             raise InputError(f"{self!r} has free hyperparameters: give each a number to evaluate it.")
-        X, Z = (None if A is None else np.array(A, dtype=float).reshape(len(A), -1) for A in (X, Z))
-        return _evaluate(as_arrays(self), X, Z)
+        rows, others = (None if A is None else np.array(A, dtype=float).reshape(len(A), -1) for A in (X, Z))
+        return _evaluate(as_arrays(self), rows, others)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -80,7 +71,7 @@ class Kernel(eqx.Module, metaclass=Checked):
 
 
 @compiled
-def _evaluate(kernel: Kernel, X: Array, Z: Array | None) -> Array:
+def _evaluate(kernel: Kernel, X: Any, Z: Array | None) -> Any:
     kernel = kernel.resolve(Context(X, tuple(range(X.shape[1])), 1.0, labels([kernel])))
     return kernel.matrix(X) if Z is None else kernel.cross(X, Z)
 
@@ -125,7 +116,7 @@ class Columns(NamedTuple):
 
     centre: Array
     spread: Array  # 1 for a constant column
-    count: Array  # of the columns that vary, at least 1
+    varying: Array  # the number of columns that vary, at least 1
 
     @classmethod
     def of(cls, X: Array, key: str) -> "Columns":
@@ -157,7 +148,7 @@ class Leaf(Kernel):
         """This kernel with a value for each hyperparameter but the amplitude. X holds its columns only."""
         return self
 
-    def size(self, X: Array, key: str) -> Array:
+    def size(self, X: Array, key: str) -> Scalar:
         """The typical standard deviation at unit amplitude, by which the default amplitude is divided."""
         return 1.0
 
@@ -181,7 +172,9 @@ class Leaf(Kernel):
         if kernel.amplitude is None and context.spread is None:
             amplitude = 1 / kernel.size(X, key)
         else:
-            default = around(context.spread / kernel.size(X, key)) if kernel.amplitude is None else None
+            default = None
+            if kernel.amplitude is None and context.spread is not None:
+                default = around(context.spread / kernel.size(X, key))
             amplitude = hyperparameter(prefix + "amplitude", kernel.amplitude, default, NONNEGATIVE)
         if jnp.ndim(amplitude):
             raise InputError(f"{prefix}amplitude must be one number, and has shape {jnp.shape(amplitude)}.")

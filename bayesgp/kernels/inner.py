@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import Columns, Leaf
 from bayesgp.kernels.stationary import draw_length
 from bayesgp.priors import NONNEGATIVE, Hyper, around, hyperparameter, settled
-from bayesgp.runtime import Array
 
 DATA = {"data": True}  # marks a field that holds numbers, and is no hyperparameter
 
@@ -55,10 +55,11 @@ class Linear(Inner):
         return super().is_free or left_out or isinstance(self.lengthscale, dist.Distribution)
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
-        centre, lengthscale = self.centre, 1.0
+        centre = self.centre
+        lengthscale: Scalar = 1.0
         if self.amplitude is None:
             columns = Columns.of(X, key)
-            centre, lengthscale = columns.centre, columns.spread * jnp.sqrt(columns.count)
+            centre, lengthscale = columns.centre, columns.spread * jnp.sqrt(columns.varying)
         if self.ard or self.lengthscale is not None:
             lengthscale = draw_length(prefix + "lengthscale", self.lengthscale, self.ard, X, key)
         return self.changed(centre=centre, lengthscale=lengthscale)
@@ -81,12 +82,12 @@ class Polynomial(Linear):
     def own(self, X: Array) -> Array:
         return (super().own(X) + self.offset) ** int(self.degree)
 
-    def size(self, X: Array, key: str) -> Array:
+    def size(self, X: Array, key: str) -> Scalar:
         return 2.0 ** (self.degree / 2)
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         kernel = super().draw(X, key, prefix)
-        typical: Array = 1.0
+        typical: Scalar = 1.0
         if self.offset is None and self.amplitude is not None and self.lengthscale is None and not self.ard:
             columns = Columns.of(X, key)
             typical = jnp.sum(columns.centre**2 + columns.spread**2)
@@ -99,7 +100,7 @@ class Given(Inner):
 
     amplitude: Hyper = eqx.field(default=None, kw_only=True)
 
-    def size(self, X: Array, key: str) -> Array:
+    def size(self, X: Array, key: str) -> Scalar:
         return settled(key, lambda: jnp.sqrt(jnp.mean(self.own(X))))
 
 

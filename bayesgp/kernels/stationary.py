@@ -10,10 +10,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import Columns, Leaf
 from bayesgp.priors import Hyper, around, current_record, hyperparameter
-from bayesgp.runtime import Array
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
 
@@ -31,7 +31,7 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
     if given is not None:
         return per_column(name, hyperparameter(name, given, None, shape=(width,) if ard else ()), width)
     columns = Columns.of(X, key)
-    typical = jnp.sqrt(columns.count)
+    typical = jnp.sqrt(columns.varying)
     if ard or width == 1:
         return hyperparameter(name, None, around(typical * (columns.spread if ard else columns.spread[0])))
     current_record().relative[name] = columns.spread
@@ -42,7 +42,7 @@ def squared_distance(X: Array, Z: Array, lengthscale: Array) -> Array:
     """r², shape (n, m). Differences are taken before scaling, so a far origin costs no precision."""
     inverse = jnp.broadcast_to(1 / lengthscale, X.shape[1:])
     if X.shape[1] <= FEW_COLUMNS:
-        return sum(((X[:, j, None] - Z[:, j]) * inverse[j]) ** 2 for j in range(X.shape[1]))
+        return jnp.asarray(sum(((X[:, j, None] - Z[:, j]) * inverse[j]) ** 2 for j in range(X.shape[1])))
     origin = jax.lax.stop_gradient(Z[0])
     X, Z = (X - origin) * inverse, (Z - origin) * inverse
     norms = jnp.sum(X**2, axis=1)[:, None] + jnp.sum(Z**2, axis=1)
@@ -152,10 +152,11 @@ class Spline(Stationary):
             raise InputError(f"Spline's order must be odd, from 1 to 11, and is {self.order}.")
 
     def formula(self, X: Array, Z: Array) -> Array:
-        def spline(x: Array) -> Array:
+        def spline(x: Scalar) -> Array:
             p = int(self.order)
             half = (p + 1) // 2
-            return sum((-1) ** k * math.comb(p + 1, k) * jnp.maximum(half - k - x, 0.0) ** p for k in range(half))
+            terms = ((-1) ** k * math.comb(p + 1, k) * jnp.maximum(half - k - x, 0.0) ** p for k in range(half))
+            return jnp.asarray(sum(terms))
 
         return jnp.prod(spline(jnp.abs(X[:, None] - Z) / self.lengthscale) / spline(0.0), axis=-1)
 

@@ -6,15 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bayesgp import models
 from bayesgp.approximate import MAP
-from bayesgp.approximate.subset import telling_subset
-from bayesgp.covariance import Dense
-from bayesgp.covariance.base import check_count
+from bayesgp.approximate.subset import clustered_subset
+from bayesgp.arguments import check_count
+from bayesgp.defaults import DEFAULTS
 from bayesgp.encoding import Inputs, Target, guess_kind
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.inference import prepare
-from bayesgp.posterior import Diagnostics, Fit, Form, Mixture, Outcome
+from bayesgp.posterior import Diagnostics, Fit, LatentPosterior, Mixture, Outcome
 from bayesgp.program import Model, Program
 
 
@@ -29,8 +28,7 @@ class Machine(Fit):
 
 def usual_model(y: Any) -> Callable[..., Any]:
     """Logistic for two labels, softmax for more, and normal noise for numbers."""
-    classifiers: dict[str, Callable[..., Any]] = {"binary": models.logistic, "classes": models.softmax}
-    return classifiers.get(guess_kind(y), models.gaussian)
+    return DEFAULTS[guess_kind(y)].for_machines
 
 
 def bound(model: Callable[..., Any], X: Any, y: Any, seed: int, **options: Any) -> tuple[Program, Inputs, Target]:
@@ -40,21 +38,23 @@ def bound(model: Callable[..., Any], X: Any, y: Any, seed: int, **options: Any) 
         raise InputError("A kernel machine needs y.")
     given = {name: value for name, value in options.items() if value is not None}
     program, inputs, target = prepare(Model(model, **given), X, y, whole=False)
-    if program.layout.noise_free:
+    if program.likelihood.noise_free:
         raise InputError("A kernel machine cannot interpolate: noise must be positive.")
-    if not isinstance(program.approx[0], Dense):
+    if not program.representation.exact:
         raise InputError("A kernel machine takes no approx=. Leave it out, or use bayesgp.fit.")
     return program, inputs, target
 
 
-def tuned(program: Program, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+def tuned(program: Program, rng: np.random.Generator) -> tuple[np.ndarray, list[Doubt]]:
     """θ as the full GP's type-II MAP finds it on a subset of the rows, and any doubts about it."""
     if not program.size:
         return np.zeros(0), []
-    outcome = MAP().run(telling_subset(program, rng), rng)
+    outcome = MAP().run(clustered_subset(program, rng), rng)
     return outcome.mixture.theta[0], list(outcome.diagnostics.doubts)
 
 
-def outcome_of(program: Program, theta: np.ndarray, form: Form, doubts: list[str], **facts: Any) -> Outcome:
+def outcome_of(
+    program: Program, theta: np.ndarray, form: LatentPosterior, doubts: list[Doubt], **facts: Any
+) -> Outcome:
     """A posterior of one component, with no evidence."""
-    return Outcome(Mixture.single(program, theta, form), Diagnostics(not doubts, doubts=tuple(doubts)), facts=facts)
+    return Outcome(Mixture.single(program, theta, form), Diagnostics.of(doubts), facts=facts)

@@ -17,21 +17,21 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from bayesgp.approximate import EP, Approximation, Exact, Laplace, Variational
-from bayesgp.approximate.outer import Point, Surface
-from bayesgp.approximate.subset import on_rows
-from bayesgp.covariance import Conditional, Sites
+from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
+from bayesgp.covariance import Conditional, Functional, Sites
 from bayesgp.covariance.algebra import jittered
-from bayesgp.covariance.base import check_count
 from bayesgp.covariance.sites import times
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.inference import warn
 from bayesgp.machines.base import Machine, bound, outcome_of, usual_model
-from bayesgp.posterior import Form
-from bayesgp.posterior.forms import Predictor
+from bayesgp.posterior import FitState, LatentPosterior
+from bayesgp.posterior.mixture import Predictor
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.quadrature import small_root
-from bayesgp.runtime import Array, compiled, float64, sharing_cores
+from bayesgp.runtime import compiled, float64, sharing_cores
 
 ROWS = 500  # for each expert, by default
 
@@ -39,35 +39,38 @@ ROWS = 500  # for each expert, by default
 class _Unjoined(eqx.Module):
     """Stands for the covariance between new rows, which a committee does not have."""
 
-    X: Array
+    prior: Array
+
+    def prior_variance(self) -> Array:
+        return self.prior
 
     def variance(self) -> Array:
-        return jnp.zeros(len(self.X))
+        return jnp.zeros(len(self.prior))
 
     def columns(self, rows: Array) -> NoReturn:
         raise UnsupportedError("A committee combines its experts row by row, so it has no joint draws. Use quantile.")
 
 
-class Committee(Form):
+class Committee(LatentPosterior):
     """M experts on parts of one size. A shorter part repeats a row, which `keep` leaves out."""
 
     parts: Array  # row numbers, (M, size)
     keep: Array  # (M, size)
-    forms: Form  # with a first axis over the experts
+    forms: LatentPosterior  # with a first axis over the experts
     robust: bool = eqx.field(static=True)
 
     def predictor(self, program: Program, theta: Array) -> Predictor:
-        kernels, eye = program.read(theta).gp.kernels, jnp.eye(program.shape[1])
+        kernels, eye = program.gp(theta).kernels, jnp.eye(program.shape[1])
 
-        def predict(X: Array) -> Conditional:
-            diagonal = jnp.stack([kernel.diagonal(X) for kernel in kernels], axis=1)
+        def predict(functional: Functional) -> Conditional:
+            diagonal = jnp.stack([functional.of_kernel(k).variance(kernel) for k, kernel in enumerate(kernels)], axis=1)
             floor = (jittered(diagonal, 1e-13) - diagonal)[:, None] * eye
             prior = diagonal[:, None] * eye + floor
 
-            def add(total: tuple[Array, Array], expert: tuple[Array, Array, Form]) -> tuple[Any, None]:
+            def add(total: tuple[Array, Array], expert: tuple[Array, Array, LatentPosterior]) -> tuple[Any, None]:
                 rows, keep, form = expert
-                found = form.predictor(on_rows(program, rows).replace(keep=keep), theta)(X)
-                covariance, weight = found.covariance() + floor, jnp.ones((len(X), 1, 1))
+                found = form.predictor(program.on_rows(rows).replace(keep=keep), theta)(functional)
+                covariance, weight = found.covariance() + floor, jnp.ones((len(prior), 1, 1))
                 if self.robust:
                     weight *= jnp.maximum(_half_log_det(prior) - _half_log_det(covariance), 0.0)[:, None, None]
                 precision = weight * jnp.linalg.inv(covariance)
@@ -77,7 +80,9 @@ class Committee(Form):
             start = (opened, jnp.zeros(prior.shape[:2]))
             precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.forms))[0]
             covariance = jnp.linalg.inv(precision)
-            return Conditional(times(covariance, shift), small_root(covariance), (_Unjoined(X),) * len(eye))
+            return Conditional(
+                times(covariance, shift), small_root(covariance), (_Unjoined(diagonal[:, 0]),) * len(eye)
+            )
 
         return predict
 
@@ -91,42 +96,42 @@ def _log_prior(program: Program, theta: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(program.log_prior)(theta)
 
 
-def _consult(surface: Surface, theta: np.ndarray, near: Point | None) -> Point:
+def _consult(objective: Objective, theta: Array, near: Evaluation | None) -> Evaluation:
     """One expert's evidence. This is what a worker runs; compiled code sets float64 for itself."""
-    return surface.at(theta, near)
+    return objective.at(theta, near)
 
 
 class _Panel(NamedTuple):
     """The experts' own evidences, summed through joblib."""
 
-    surfaces: list[Surface]  # without the prior
+    objectives: list[Objective]  # without the prior
     parallel: Parallel
 
-    def at(self, theta: np.ndarray, near: Point | None) -> Point:
+    def at(self, theta: Array, near: Evaluation | None) -> Evaluation:
         """The sum, whose sites have a first axis over the experts."""
         starts = [
-            near and near._replace(sites=_take(near.sites, k), mean=np.zeros(0)) for k in range(len(self.surfaces))
+            near and near._replace(sites=_take(near.sites, k), mean=np.zeros(0)) for k in range(len(self.objectives))
         ]
-        points = self.parallel(delayed(_consult)(s, theta, start) for s, start in zip(self.surfaces, starts))
+        points = self.parallel(delayed(_consult)(s, theta, start) for s, start in zip(self.objectives, starts))
         each = jax.tree.map(lambda *leaves: np.stack(leaves), *points)
-        totals = (each.height.sum(), each.gradient.sum(axis=0), each.log_evidence.sum())
-        return Point(np.array(theta), *totals, each.sites, np.concatenate(each.mean), each.converged.all())
+        totals = (each.value.sum(), each.gradient.sum(axis=0), each.log_evidence.sum())
+        return Evaluation(np.array(theta), *totals, each.sites, np.concatenate(each.mean), each.converged.all())
 
 
 def _take(sites: Sites, k: int) -> Sites:
     return Sites(sites.precision[k], sites.shift[k])
 
 
-def _pooled(whole: Surface, panel: _Panel) -> Surface:
-    """The surface over θ whose evidence is the panel's."""
+def _pooled(whole: Objective, panel: _Panel) -> Objective:
+    """The objective over θ whose evidence is the panel's."""
 
-    class Pooled(Surface):
-        def at(self, theta: np.ndarray, near: Point | None = None) -> Point:
+    class Pooled(Objective):
+        def at(self, theta: Array, near: Evaluation | None = None) -> Evaluation:
             point = panel.at(theta, near)
-            value, slope = _log_prior(panel.surfaces[0].program, point.theta) if self.prior else (0.0, 0.0)
-            return point._replace(height=point.height + float(value), gradient=point.gradient + slope)
+            value, slope = _log_prior(panel.objectives[0].program, point.theta) if self.prior else (0.0, 0.0)
+            return point._replace(value=point.value + float(value), gradient=point.gradient + slope)
 
-    return Pooled(whole.solver, whole.program.replace(layout=panel.surfaces[0].program.layout), whole.prior)
+    return Pooled(whole.solver, whole.program.replace(rank=panel.objectives[0].program.rank), whole.prior)
 
 
 @float64
@@ -169,15 +174,17 @@ def committee(
         raise InputError(f"experts may be at most the number of rows, {n}, and is {experts}.")
     slots = np.arange(experts * -(-n // experts)).reshape(-1, experts).T
     parts, keep = rng.permutation(n)[slots % n], (slots < n).astype(float)
-    programs = [on_rows(program, rows).replace(keep=kept) for rows, kept in zip(parts, keep)]
+    programs = [program.on_rows(rows).replace(keep=kept) for rows, kept in zip(parts, keep)]
     check_memory(programs[0], "Use more experts.")
-    whole = method.surface(program)
+    whole = method.objective(program)
     with sharing_cores(), Parallel(n_jobs=-1, prefer="threads") as parallel:
-        surface = _pooled(whole, _Panel([Surface(whole.solver, part, False) for part in programs], parallel))
-        top = surface.polish(surface.maxima(method.starts, rng)[0])
-    forms = [method.component(part, top._replace(sites=_take(top.sites, k)))[0] for k, part in enumerate(programs)]
+        objective = _pooled(whole, _Panel([Objective(whole.solver, part, False) for part in programs], parallel))
+        mode = objective.polish(objective.maxima(method.starts, rng)[0])
+    forms = [method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)]
     form = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *forms), bool(robust))
-    doubts = surface.doubts(top) + ["An expert did not converge for t. Try another method."] * (not top.converged)
+    doubts = objective.doubts(mode)
+    if not mode.converged:
+        doubts.append(Doubt("latent_not_converged", "An expert did not converge for t. Try another method."))
     warn(doubts)
-    outcome = outcome_of(program, top.theta, form, doubts, experts=int(experts))
-    return Machine("Committee", {"experts": experts, "robust": robust}, seed, outcome, inputs, target)
+    outcome = outcome_of(program, mode.theta, form, doubts, experts=int(experts))
+    return Machine("Committee", {"experts": experts, "robust": robust}, seed, FitState(outcome, inputs, target))

@@ -4,28 +4,28 @@ The posterior mean is f = Kα, where α minimises P(α) = ½ ‖y - Kα‖²/σ�
 D(a) = aᵀy - ½ aᵀ(K + σ²I)a on that minimum, so P - D says how far a sparse α is from the best.
 """
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesgp import models
-from bayesgp.approximate.iterative import prior_at
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
 from bayesgp.covariance import Nystrom
 from bayesgp.covariance.algebra import JITTER
-from bayesgp.covariance.base import check_count
 from bayesgp.covariance.iterative import product
 from bayesgp.covariance.nystrom import host_diagonal, host_entries
-from bayesgp.errors import InputError
+from bayesgp.errors import Doubt, InputError
 from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned
-from bayesgp.posterior import Conjugate
+from bayesgp.posterior import Conjugate, FitState
 from bayesgp.priors import Hyper
 from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
-from bayesgp.runtime import Array, compiled, float64, one_blas_thread
+from bayesgp.program.reader import prior_at
+from bayesgp.runtime import compiled, float64, one_blas_thread
 
 GROWTH = 1.15  # of the subset between two lower bounds, each of which costs a product with K
 
@@ -73,7 +73,7 @@ class _Subset:
 
 @compiled
 def _regression(program: Program, theta: Array) -> tuple[Array, Array]:
-    return program.regression(theta)[1:]
+    return program.exact_sites(theta)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,7 +123,7 @@ def sparse_greedy(
         (kernels, rows, _), (residual, variance) = prior_at(program, theta), _regression(program, theta)
         if np.ptp(variance):
             raise InputError("sparse_greedy needs one noise scale for all rows.")
-        subset = _Subset(kernels[0], rows, residual, variance[0], size)
+        subset = _Subset(kernels[0], rows, np.asarray(residual), float(variance[0]), size)
         if not len(subset.open_rows):
             raise InputError("The kernel gives every row the variance 0, so there is nothing to fit.")
         history, lower, reached = [(0, 0.0, 0.0)], 0.0, np.inf
@@ -135,11 +135,11 @@ def sparse_greedy(
                 reached = max(2 * (upper - lower) / (upper + lower), 0.0) if upper else 0.0
                 history.append((k, upper, lower))
     if reached > gap and len(subset.open_rows):
-        doubts.append(f"sparse_greedy stopped at {size} rows with a gap of {reached:.3g}. Raise max_size or gap.")
+        message = f"sparse_greedy stopped at {size} rows with a gap of {reached:.3g}. Raise max_size or gap."
+        doubts.append(Doubt("rank_too_low", message, gap=reached))
     chosen = np.array(subset.rows)
-    layout = dataclasses.replace(program.layout, width=len(chosen))
-    program = program.replace(approx=(Nystrom(len(chosen), subset=chosen),), layout=layout)
+    program = program.replace(approx=(Nystrom(len(chosen), subset=chosen),), rank=len(chosen))
     warn(doubts)
     outcome = outcome_of(program, theta, Conjugate(), doubts, size=len(chosen), gap=float(reached))
     settings = {"gap": gap, "max_size": max_size, "candidates": candidates}
-    return GreedyFit("Sparse greedy", settings, seed, outcome, inputs, target, chosen, np.array(history[1:]))
+    return GreedyFit("Sparse greedy", settings, seed, FitState(outcome, inputs, target), chosen, np.array(history[1:]))

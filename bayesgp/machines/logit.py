@@ -1,10 +1,16 @@
-"""Ridge-penalised logistic and softmax regression by damped Newton steps, on the host."""
+"""Ridge-penalised logistic and softmax regression on the host, as a problem for the Newton solver."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, softmax
+
+from bayesgp.approximate.newton import Newton
+from bayesgp.arrays import Array, Latents, RowMatrices
+from bayesgp.covariance import LatentPoint, Sites
+
+NEWTON = Newton(lengths=(1.0, 0.0, 0.4, 0.1, 1e-2, 1e-4), tolerance=1e-9)  # the problem is concave, so a few serve
 
 
 class Logit(NamedTuple):
@@ -19,39 +25,52 @@ class Logit(NamedTuple):
     precision: np.ndarray  # (k,)
     offset: np.ndarray | float = 0.0
 
+    def point(self, w: Array) -> LatentPoint:
+        """f = t - offset, with its weights."""
+        return LatentPoint(
+            self.design @ (w[:, None] * np.eye(self.targets.shape[1])[self.outputs]), w, self.precision * w
+        )
+
     def latent(self, w: np.ndarray) -> np.ndarray:
         """t, shape (n, C)."""
-        return self.offset + self.design @ (w[:, None] * np.eye(self.targets.shape[1])[self.outputs])
+        return np.asarray(self.offset + self.point(w).f)
 
-    def height(self, w: np.ndarray) -> float:
-        t = self.latent(w)
-        normaliser = np.logaddexp(0, t) if t.shape[1] == 1 else logsumexp(t, axis=1)
-        return float(np.sum(self.targets * t) - np.sum(normaliser) - 0.5 * self.precision @ w**2)
+    def log_liks(self, f: Latents, step: Latents, lengths: Array) -> np.ndarray:
+        """log p(targets | f + length · step) for each length."""
+        t = self.offset + f + lengths[:, None, None] * step
+        normaliser = np.logaddexp(0, t[..., 0]) if f.shape[1] == 1 else np.logaddexp.reduce(t, axis=2)
+        return np.sum(self.targets * t, axis=(1, 2)) - np.sum(normaliser, axis=1)
 
-    def derivatives(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def log_density(self, w: np.ndarray) -> float:
+        point = self.point(w)
+        return float(self.log_liks(point.f, point.f, np.zeros(1))[0] - point.penalty)
+
+    def derivatives(self, f: Latents) -> tuple[np.ndarray, np.ndarray]:
         """The log likelihood's gradient in t, shape (n, C), and minus its Hessian by row, shape (n, C, C)."""
-        t = self.latent(w)
+        t = self.offset + f
         p = expit(t) if t.shape[1] == 1 else softmax(t, axis=1)
         return self.targets - p, p[:, :, None] * (np.eye(t.shape[1]) - p[:, None])
 
-    def hessian(self, W: np.ndarray) -> np.ndarray:
-        """Minus the Hessian of the height in w, shape (k, k)."""
+    def hessian(self, W: RowMatrices) -> np.ndarray:
+        """Minus the Hessian of the log density in w, shape (k, k)."""
         H = np.diag(self.precision)
         for c in range(W.shape[1]):
             own = self.outputs == c
             H[own] += self.design[:, own].T @ (W[:, c, self.outputs] * self.design)
         return H
 
+    def factorise(self, sites: Sites) -> "_System":
+        return _System(self, cho_factor(self.hessian(sites.precision), check_finite=False))
+
     def mode(self, w: np.ndarray) -> np.ndarray:
-        """The maximum, from `w`. No step lowers the height."""
-        height = self.height(w)
-        for _ in range(100 if len(w) else 0):
-            gradient, W = self.derivatives(w)
-            ascent = np.sum(self.design * gradient[:, self.outputs], axis=0) - self.precision * w
-            step = cho_solve(cho_factor(self.hessian(W), check_finite=False), ascent, check_finite=False)
-            if step @ ascent < 1e-9:  # heights now differ by little more than their rounding
-                return w + step
-            while (reached := self.height(w + step)) < height:
-                step /= 2
-            w, height = w + step, reached
-        return w
+        """The maximum, from `w`. No step lowers the log density."""
+        return np.asarray(NEWTON.solve(self, self.point(w)).point.weights) if len(w) else w
+
+
+class _System(NamedTuple):
+    logit: Logit
+    factor: tuple[np.ndarray, bool]
+
+    def newton_step(self, point: LatentPoint, slope: Latents) -> LatentPoint:
+        ascent = np.sum(self.logit.design * slope[:, self.logit.outputs], axis=0) - point.dual
+        return self.logit.point(cho_solve(self.factor, ascent, check_finite=False))

@@ -10,22 +10,23 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import kernels, models
-from bayesgp.covariance import Conditional
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.arrays import Array
+from bayesgp.covariance import Conditional, Functional
+from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.inference import warn
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned, usual_model
 from bayesgp.machines.sequential import Classification, Regression, select
-from bayesgp.posterior import Form
-from bayesgp.posterior.forms import Predictor
+from bayesgp.posterior import FitState, LatentPosterior
+from bayesgp.posterior.mixture import Predictor
 from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
-from bayesgp.runtime import Array, compiled, float64, one_blas_thread, padded_size
+from bayesgp.runtime import compiled, float64, one_blas_thread, padded_size
 
 DEFAULT_KERNEL = kernels.RBF()
 
 
-class Weights(Form):
+class Weights(LatentPosterior):
     """A Gaussian over the weights of k basis functions: kernel columns at `centres`, or else columns of X."""
 
     centres: Array | None  # (k, d)
@@ -33,26 +34,29 @@ class Weights(Form):
     origin: Array  # subtracted from each function, (k,)
     is_bias: Array  # whether the function is the constant 1, (k,)
     outputs: Array  # one-hot, and 0 for padding, (k, C)
-    mean: Array  # (k,)
+    weights: Array  # their mean, (k,)
     root: Array  # of the covariance, (k, k)
 
     def predictor(self, program: Program, theta: Array) -> Predictor:
-        def predict(X: Array) -> Conditional:
+        def basis(X: Array) -> Array:
             raw = X[:, self.columns] if self.centres is None else _kernel(program, theta).cross(X, self.centres)
-            design = jnp.where(self.is_bias, 1.0, raw - self.origin)[:, None] * self.outputs.T
-            return Conditional(design @ self.mean, design @ self.root)
+            return jnp.where(self.is_bias, 1.0, raw - self.origin)
+
+        def predict(functional: Functional) -> Conditional:
+            design = functional.apply(basis)[:, None] * self.outputs.T
+            return Conditional(design @ self.weights, design @ self.root)
 
         return predict
 
 
 def _kernel(program: Program, theta: Array) -> kernels.Kernel:
     """The user's kernel, without the constant that stands for the mean: the bias does that here."""
-    return program.read(theta).gp.kernels[0].left  # type: ignore[union-attr]
+    return program.gp(theta).kernels[0].left  # type: ignore[union-attr]
 
 
 @compiled
 def _kernel_columns(program: Program, theta: Array) -> Array:
-    X = program.read(theta).gp.X
+    X = program.gp(theta).X
     return _kernel(program, theta).cross(X, X)
 
 
@@ -99,7 +103,7 @@ def rvm(
     prior = kernels.Linear(1.0) if kernel is None else kernel
     program, inputs, target = bound(model, X, y, seed, kernel=prior, noise=noise)
     (n, C), rows, layout = program.shape, np.reshape(program.X, (program.shape[0], -1)), program.layout
-    doubts: list[str] = []
+    doubts: list[Doubt] = []
     theta = np.zeros(program.size)
     if kernel is not None:
         require_memory(32 * n**2, n, "Use machines.sparse_greedy, or approx=bg.Nystrom(500) in bayesgp.fit.")
@@ -123,11 +127,10 @@ def rvm(
             where, theta = layout.slices["noise"], theta.copy()
             theta[where] = (np.log(facts["noise"]) - program.centre[where]) / program.scale[where]
             if len(found.active) > 0.75 * n:
-                doubts.append(
-                    f"rvm keeps {len(found.active)} weights for {n} rows, and may fit the noise. Give noise=."
-                )
+                message = f"rvm keeps {len(found.active)} weights for {n} rows, and may fit the noise. Give noise=."
+                doubts.append(Doubt("overfitting", message, weights=len(found.active)))
     if not found.converged:
-        doubts.append("rvm did not converge. Try another length-scale, or give noise=.")
+        doubts.append(Doubt("search_not_converged", "rvm did not converge. Try another length-scale, or give noise=."))
 
     which, outputs = np.divmod(found.active, C)
     kept, length, last = usable[which], length[which], raw.shape[1] - 1
@@ -148,11 +151,11 @@ def rvm(
     table = {"mean": mean, "sd": np.linalg.norm(root, axis=1), "prior_sd": found.precision**-0.5 / length}
     warn(doubts)
     outcome, vectors = outcome_of(program, theta, form, doubts, **facts), np.unique(kept[kept <= last])
-    return RelevanceFit("RVM", {}, seed, outcome, inputs, target, vectors, pd.DataFrame(table, index=names))
+    return RelevanceFit("RVM", {}, seed, FitState(outcome, inputs, target), vectors, pd.DataFrame(table, index=names))
 
 
 def _likelihood(program: Program, basis: np.ndarray, noise: float | None) -> Regression | Classification:
-    if program.layout.family == "normal":
-        return Regression(basis, program.y - program.defaults["y"][0], noise)
+    if program.likelihood.conjugate:
+        return Regression(basis, np.asarray(program.y - program.defaults["y"][0]), noise)
     C = program.shape[1]
-    return Classification(basis, np.eye(C)[program.y] if C > 1 else program.y[:, None].astype(float))
+    return Classification(basis, np.eye(C)[program.y] if C > 1 else np.array(program.y[:, None], float))

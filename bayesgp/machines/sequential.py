@@ -29,7 +29,7 @@ class Posterior(NamedTuple):
     sparsity: np.ndarray  # s, (M C,)
     quality: np.ndarray  # q, (M C,)
     length: np.ndarray  # s when no weight is active, (M C,)
-    height: float  # the log likelihood at the mean, less ½ Σ α w², up to a constant
+    log_joint: float  # the log likelihood at the mean, less ½ Σ α w², up to a constant
 
 
 def _inverse_root(H: np.ndarray) -> np.ndarray:
@@ -55,8 +55,8 @@ class Regression:
         length = np.full(len(self.projected), 1 / self.variance)
         sparsity = length - np.sum((root.T @ gram) ** 2, axis=0)
         misfit = np.sum((self.y - self.basis[:, active] @ mean) ** 2) / self.variance
-        height = -0.5 * (misfit + precision @ mean**2 + len(self.y) * np.log(self.variance))
-        return Posterior(mean, root, sparsity, self.projected / self.variance - mean @ gram, length, height)
+        log_joint = -0.5 * (misfit + precision @ mean**2 + len(self.y) * np.log(self.variance))
+        return Posterior(mean, root, sparsity, self.projected / self.variance - mean @ gram, length, log_joint)
 
     def update(self, active: np.ndarray, precision: np.ndarray, found: Posterior) -> bool:
         """Re-estimate the noise variance, and say whether it has settled. Tipping (2001), equation 18."""
@@ -81,12 +81,12 @@ class Classification:
         functions, outputs = np.divmod(active, self.outputs)
         logit = Logit(self.basis[:, functions], outputs, self.targets, precision)
         mean = logit.mode(start)
-        gradient, W = logit.derivatives(mean)
+        gradient, W = logit.derivatives(logit.point(mean).f)
         root, length = _inverse_root(logit.hessian(W)), self.squared.T @ np.diagonal(W, axis1=1, axis2=2)
         explained = [self.basis.T @ ((W[:, c, outputs] * logit.design) @ root) for c in range(self.outputs)]
         sparsity = length - np.sum(np.square(explained), axis=2).T
         quality = self.basis.T @ gradient
-        return Posterior(mean, root, sparsity.ravel(), quality.ravel(), length.ravel(), logit.height(mean))
+        return Posterior(mean, root, sparsity.ravel(), quality.ravel(), length.ravel(), logit.log_density(mean))
 
     def update(self, active: np.ndarray, precision: np.ndarray, found: Posterior) -> bool:
         return True
@@ -104,7 +104,7 @@ class Sparse(NamedTuple):
     @property
     def log_evidence(self) -> float:
         """Up to a constant."""
-        return self.posterior.height + np.sum(np.log(np.diag(self.posterior.root) * np.sqrt(self.precision)))
+        return self.posterior.log_joint + np.sum(np.log(np.diag(self.posterior.root) * np.sqrt(self.precision)))
 
 
 def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tuple[np.ndarray, np.ndarray]:
@@ -115,25 +115,25 @@ def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tu
     s[spanned], q[spanned] = 1.0, 0.0
     best = np.maximum(q**2 - s, 0.0) / s**2
 
-    def height(v: np.ndarray) -> np.ndarray:
+    def gain(v: np.ndarray) -> np.ndarray:
         return 0.5 * (q**2 * v / (1 + s * v) - np.log1p(s * v))
 
-    return best, height(best) - height(variance)
+    return best, gain(best) - gain(variance)
 
 
 def select(noise: Regression | Classification) -> Sparse:
-    """The better of two climbs: from the empty model, and from a crowd of weights with broad priors.
+    """The better of two searches: from the empty model, and from a crowd of weights with broad priors.
 
     The first can stop at once where the functions are so alike that only their differences fit y.
     """
     (n, M), C = noise.basis.shape, noise.outputs
     empty, crowd = np.zeros((2, M, C))
     crowd[np.linspace(0, M - 1, max(1, min(CROWD, n // 4) // C)).astype(int)] = noise.broad
-    climbs = [_climb(copy.copy(noise), start.ravel()) for start in (empty, crowd)]
-    return climbs[int(climbs[1].converged and climbs[1].log_evidence > climbs[0].log_evidence + 0.01)]
+    searches = [_maximise(copy.copy(noise), start.ravel()) for start in (empty, crowd)]
+    return searches[int(searches[1].converged and searches[1].log_evidence > searches[0].log_evidence + 0.01)]
 
 
-def _climb(noise: Regression | Classification, variance: np.ndarray) -> Sparse:
+def _maximise(noise: Regression | Classification, variance: np.ndarray) -> Sparse:
     """The nearest maximum of the evidence, from these prior variances.
 
     The Laplace approximation moves with every step, so a classifier's steps can go round in circles. There a weight

@@ -1,6 +1,6 @@
 """EM with unlabelled rows for the logistic model, annealed as by Sindhwani, Keerthi & Chapelle (2006).
 
-With t = mean + Φu over all rows, and a probability π_i of the second class for each of the m unlabelled ones, EM climbs
+With t = mean + Φu over all rows, and a probability π_i of the second class for each of the m unlabelled ones, EM raises
 
     J = Σ_labelled log σ(±t_i) + Σ_unlabelled [π_i log σ(t_i) + (1 - π_i) log σ(-t_i)] - ½ uᵀu - T (m log 2 - H(π)),
 
@@ -8,7 +8,6 @@ where H is the entropy. The last term is never positive, so lowering the tempera
 free π the unlabelled terms cancel. As T falls to 0, J becomes the log joint density of t and all the labels.
 """
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,18 +16,20 @@ from scipy.optimize import brentq
 from scipy.special import entr, expit, logit
 
 from bayesgp import models
-from bayesgp.approximate.iterative import prior_at
-from bayesgp.covariance.base import check_count
+from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
 from bayesgp.errors import InputError
 from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned
 from bayesgp.machines.logit import Logit
+from bayesgp.posterior import FitState
 from bayesgp.posterior.expansion import Expansion
 from bayesgp.priors import Hyper
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.runtime import Array, compiled, float64, one_blas_thread
+from bayesgp.program.reader import prior_at
+from bayesgp.runtime import compiled, float64, one_blas_thread
 
 TEMPERATURES = np.r_[0.9 ** np.arange(1, 8), 0.4 * 0.5 ** np.arange(9)]
 STEPS = 30  # of EM at each temperature, at most
@@ -56,21 +57,22 @@ def _anneal(problem: Logit, u: np.ndarray, labelled: int, temperatures: Any, bal
             pi = _expected(problem.latent(u)[labelled:], temperature, balance)
             problem = problem._replace(targets=np.r_[problem.targets[:labelled], pi])
             u = problem.mode(u)
-            trace.append(problem.height(u) - temperature * float(np.sum(np.log(2) - entr(pi) - entr(1 - pi))))
+            trace.append(problem.log_density(u) - temperature * float(np.sum(np.log(2) - entr(pi) - entr(1 - pi))))
             if step and trace[-1] - trace[-2] < 1e-4:
                 break
     return _Run(u, problem, trace)
 
 
 @compiled
-def _factor(program: Program, theta: Array) -> Array:
-    return program.covariances(theta)[0].factor
+def _matrix(program: Program, theta: Array) -> Array:
+    return program.gp(theta).covariance_matrix
 
 
 def _features(program: Program, theta: np.ndarray) -> np.ndarray:
-    """Φ, without the directions whose prior variance is too small to move the logistic function."""
-    vectors, lengths, _ = np.linalg.svd(_factor(program, theta))
-    return (vectors * lengths)[:, lengths >= min(1e-4, lengths[0])]
+    """Φ with K = ΦΦᵀ, without the directions whose prior variance is too small to move the logistic function."""
+    variances, vectors = np.linalg.eigh(_matrix(program, theta))
+    lengths = np.sqrt(np.maximum(variances[::-1], 0.0))
+    return (vectors[:, ::-1] * lengths)[:, lengths >= min(1e-4, lengths[0])]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,14 +114,14 @@ def transduce(
         X=np.r_[known.X, extra[:, 0] if inputs.flat else extra],
         y=np.pad(known.y, (0, len(extra))),
         keep=np.pad(known.keep, (0, len(extra))),
-        layout=dataclasses.replace(known.layout, width=n + len(extra)),
+        rank=n + len(extra),
     )
     check_memory(program, "Give fewer unlabelled rows.")
     with one_blas_thread():
         theta, doubts = tuned(known, rng)
         features, loc = _features(program, theta), prior_at(program, theta)[2]
         r = features.shape[1]
-        problem = Logit(features, np.zeros(r, int), program.y[:, None].astype(float), np.ones(r), loc)
+        problem = Logit(features, np.zeros(r, int), np.array(program.y[:, None], float), np.ones(r), loc)
         start = problem._replace(design=features[:n], targets=problem.targets[:n], offset=loc[:n]).mode(np.zeros(r))
         share = None if soft else balance or float(known.y.mean())
         runs = [_anneal(problem, start, n, [1.0] if soft else TEMPERATURES, share)]
@@ -127,9 +129,12 @@ def transduce(
             cooler = TEMPERATURES[rng.integers(len(TEMPERATURES) // 2) :]
             runs.append(_anneal(problem, start + rng.standard_normal(r), n, cooler, share))
     u, problem, trace = max(runs, key=lambda run: run.trace[-1])
-    form, codes = Expansion(problem.derivatives(u)[0], None, plug_in=True), (problem.targets[:, 0] > 0.5).astype(int)
+    form, codes = (
+        Expansion(problem.derivatives(problem.point(u).f)[0], None, plug_in=True),
+        (problem.targets[:, 0] > 0.5).astype(int),
+    )
     program, labels = program.replace(y=codes), np.array(target.labels)[codes[n:]]
     warn(doubts)
     outcome = outcome_of(program, theta, form, doubts, objectives=[run.trace[-1] for run in runs])
     settings = {"soft": soft, "balance": share, "restarts": restarts}
-    return TransductiveFit("Transduction", settings, seed, outcome, inputs, target, labels, np.array(trace))
+    return TransductiveFit("Transduction", settings, seed, FitState(outcome, inputs, target), labels, np.array(trace))

@@ -1,19 +1,21 @@
 """The one form of every posterior, and what is read from it."""
 
 from bayesgp.posterior.fit import Fit
-from bayesgp.posterior.forms import Conjugate, Form, Gaussians, Mixture, Points
+from bayesgp.posterior.mixture import Conjugate, LatentDraw, LatentPosterior, Mixture, SiteGaussian
 from bayesgp.posterior.prediction import Prediction
 from bayesgp.posterior.results import Diagnostics, Evidence, Outcome
+from bayesgp.posterior.state import FitState
 
 __all__ = [
     "Conjugate",
     "Diagnostics",
     "Evidence",
     "Fit",
-    "Form",
-    "Gaussians",
+    "FitState",
+    "LatentDraw",
+    "LatentPosterior",
     "Mixture",
     "Outcome",
-    "Points",
     "Prediction",
+    "SiteGaussian",
 ]

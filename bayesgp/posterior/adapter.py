@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.arrays import Array
 from bayesgp.runtime import in_threads
 
 
@@ -37,7 +38,7 @@ def mixing(draws: np.ndarray) -> np.ndarray:
     return np.hstack(in_threads(lambda part: np.stack([rhat(part), ess(part), ess(part, "tail")]), parts))
 
 
-def pareto_smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+def pareto_smooth(log_weights: Array, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """Pareto-smoothed log weights along the last axis, normalised, and their k. Vehtari et al. (2024).
 
     Weights that are all equal have no tail, and get k = -inf.

@@ -10,7 +10,7 @@ from bayesgp import __version__
 from bayesgp.errors import InputError
 from bayesgp.tables import atomic
 
-FORMAT = 1
+FORMAT = 2
 GROUP = "bayesgp"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _AXES = {

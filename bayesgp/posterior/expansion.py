@@ -2,16 +2,16 @@
 
 import jax.numpy as jnp
 
+from bayesgp.arrays import Array, Theta
 from bayesgp.covariance import Conditional
 from bayesgp.covariance.algebra import sum_over_rows
-from bayesgp.covariance.base import Residual
+from bayesgp.covariance.functional import Functional, Unexplained
 from bayesgp.covariance.sites import each_output
-from bayesgp.posterior.forms import Form, Predictor
+from bayesgp.posterior.mixture import LatentPosterior, Predictor
 from bayesgp.program import Program
-from bayesgp.runtime import Array
 
 
-class Expansion(Form):
+class Expansion(LatentPosterior):
     """f has mean k(x, X) α and, for one output, covariance k(x, x') - k(x, X) SSᵀ k(X, x').
 
     That is the exact covariance given Sᵀy in place of y, so it is never too small. Wenger et al. (2022).
@@ -20,16 +20,20 @@ class Expansion(Form):
     alpha: Array  # (n, C)
     directions: Array | None  # S, (n, r); None for a plug-in
 
-    def predictor(self, program: Program, theta: Array) -> Predictor:
-        gp, (n, C) = program.read(theta).gp, program.shape
+    def predictor(self, program: Program, theta: Theta) -> Predictor:
+        gp, (n, C) = program.gp(theta), program.shape
 
-        def predict(X: Array) -> Conditional:
+        def predict(functional: Functional) -> Conditional:
             def batch(rows: Array, real: Array) -> tuple[Array, Array | None]:
-                crosses = each_output([kernel.cross(X, gp.X[rows]) * real for kernel in gp.kernels], C)
-                mean = jnp.stack([cross @ part for cross, part in zip(crosses, self.alpha[rows].T)], axis=1)
-                return mean, None if self.directions is None else crosses[0] @ self.directions[rows]
+                each = [functional.of_kernel(k).cross(kernel, gp.X[rows]) * real for k, kernel in enumerate(gp.kernels)]
+                mean = jnp.stack(
+                    [cross @ part for cross, part in zip(each_output(each, C), self.alpha[rows].T)], axis=1
+                )
+                return mean, None if self.directions is None else each[0] @ self.directions[rows]
 
             mean, explained = sum_over_rows(batch, n, 2048)
-            return Conditional(mean, None, () if explained is None else (Residual(gp.kernels[0], X, explained),))
+            if explained is None:
+                return Conditional(mean)
+            return Conditional(mean, None, (Unexplained(gp.kernels[0], functional, explained),))
 
         return predict

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesgp.arrays import Array
 from bayesgp.encoding import Target
 from bayesgp.posterior import adapter, draws, summary
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled, in_batches, random_key
+from bayesgp.runtime import compiled, in_batches, random_key
 
 
 def training_draws(
@@ -25,11 +26,11 @@ def training_draws(
     if outcome.chains:
         chosen, each = np.arange(len(mixture)), outcome.stats["diverging"].size // len(mixture)
     elif len(mixture) == 1:
-        chosen, each = np.zeros(1, int), 1 if mixture.form.plug_in else count
+        chosen, each = np.zeros(1, int), 1 if mixture.latent.plug_in else count
     else:
         chosen, each = np.random.default_rng(seed).permutation(mixture.stratified(count)), 1
     f = None if outcome.latent is None or not latent else outcome.latent[chosen]
-    if f is None and latent and mixture.form.can_draw(mixture.program):
+    if f is None and latent and mixture.latent.can_draw(mixture.program):
         f = draws.at_training_rows(mixture, chosen, each, np.random.default_rng(seed))
     return mixture.theta[np.repeat(chosen, each)], f
 
@@ -39,8 +40,8 @@ def _sites(program: Program, batch: tuple[Array, Array, Array], predictive: bool
     def draw(theta: Array, f: Array, key: Array) -> dict[str, dict[str, Array]]:
         groups, observed = {"posterior": program.values(theta, f)}, program.layout.observed
         if predictive:
-            groups["posterior_predictive"] = {observed: program.read(theta, f).noise.sample(key)}
-            if program.layout.family != "mixing" and not program.layout.noise_free:
+            groups["posterior_predictive"] = {observed: program.trace(theta, f).observation.sample(key)}
+            if program.likelihood.factorises and not program.likelihood.noise_free:
                 groups["log_likelihood"] = {observed: program.log_lik(theta, f)}
         return groups
 

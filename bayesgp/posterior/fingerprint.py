@@ -1,23 +1,26 @@
 """A few numbers that a program computes, by which a loaded fit knows its own program from any other."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesgp.arrays import Array
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
 ROWS = 16  # of the training data, evenly spaced
 
 
 @compiled
-def _probe(program: Program, thetas: Array, f: Array, rows: Array) -> dict[str, Array]:
+def _probe(program: Program, thetas: Array, f: Array, rows: Array) -> dict[str, Any]:
     def at(theta: Array) -> dict[str, Array]:
-        reading = program.read(theta, f)
+        trace = program.trace(theta, f)
         return {
-            "mean": reading.gp.loc[rows],
-            "kernel": jnp.stack([kernel.matrix(reading.gp.X[rows]) for kernel in reading.gp.kernels]),
-            "likelihood": jnp.take(reading.log_lik(program.y).ravel(), rows, mode="clip"),
+            "mean": trace.gp.loc[rows],
+            "kernel": jnp.stack([kernel.matrix(trace.gp.X[rows]) for kernel in trace.gp.kernels]),
+            "likelihood": jnp.take(trace.observation.log_lik(program.y).ravel(), rows, mode="clip"),
             "prior": program.log_prior(theta),
         }
 

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from bayesgp.encoding import Inputs, Target
-from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.posterior import export, relevance, summary, views
-from bayesgp.posterior.prediction import Part, Prediction
-from bayesgp.posterior.results import Diagnostics, Outcome
-from bayesgp.program import Model, Program
+from bayesgp.posterior import export, relevance, storage, summary, views
+from bayesgp.posterior.prediction import Prediction
+from bayesgp.posterior.results import Diagnostics
+from bayesgp.posterior.state import FitState
+from bayesgp.program import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,50 +21,30 @@ class Fit:
     method: str  # the method's name, such as "NUTS"
     settings: dict[str, Any]  # its arguments
     seed: int
-    _outcome: Outcome
-    _inputs: Inputs
-    _target: Target
-
-    @property
-    def _program(self) -> Program:
-        return self._outcome.mixture.program
+    state: FitState  # for bayesgp's own modules; it may change in any release
 
     @property
     def model(self) -> Model:
         """The program and its options."""
-        return self._program.model
+        return self.state.program.snapshot.original
 
     @property
     def diagnostics(self) -> Diagnostics:
         """Whether the run converged, and every warning that it gave."""
-        return self._outcome.diagnostics
+        return self.state.outcome.diagnostics
 
     @property
     def info(self) -> dict[str, Any]:
         """What the method chose or found, such as `scheme`, or `missed_variance` under a low-rank prior."""
-        return dict(self._outcome.facts)
+        return dict(self.state.outcome.facts)
 
     def predict(self, X: Any) -> Prediction:
         """The predictive distribution at new rows. A data frame is matched to the training columns by name."""
-        return Prediction([self._part(self._inputs.encode(X))], self._target)
-
-    def _part(self, encoded: np.ndarray, weight: float = 1.0) -> Part:
-        """This fit's share of a prediction at encoded rows, shape (m, d)."""
-        program = self._program
-        if program.layout.unpredictable:
-            raise UnsupportedError(f"{self.model.name} cannot predict new rows: {program.layout.unpredictable}.")
-        X = encoded[:, 0] if self._inputs.flat else encoded
-        program.layout.check_exposures(X)
-        if np.any(outside := program.outside(X)):
-            raise InputError(
-                f"New rows {', '.join(map(str, np.flatnonzero(outside)[:5]))} lie outside the domain that "
-                f"{program.approx[0]!r} fixed at the fit. Fit again with a larger boundary."
-            )
-        return Part(weight, self._outcome.mixture, X)
+        return self.state.predict(self.state.inputs.encode(X))
 
     def summary(self) -> pd.DataFrame:
         """One row for each hyperparameter: its estimate or posterior, and its prior. Chains add ESS and R-hat."""
-        return summary.table(self._outcome)
+        return summary.table(self.state.outcome)
 
     def relevance(self) -> relevance.Relevance:
         """The inputs of a kernel with `ard=True`, most relevant first, as a data frame with a `plot` method.
@@ -75,7 +53,7 @@ class Fit:
         A posterior over the hyperparameters gives the median and a 90% interval. It measures how fast t changes along
         an input, and so ranks a curved effect above a straight one of the same size.
         """
-        return relevance.table(self._outcome.mixture)
+        return relevance.table(self.state.mixture)
 
     def plot(self, ax: Any = None, *, columns: Any = None) -> Any:
         """Draw the fit beside its data, and return the Matplotlib axes.
@@ -84,7 +62,7 @@ class Fit:
         training row's prediction against its y. `columns` names one or two inputs to draw along, with the others held
         at their median or commonest level. A large mixture is thinned to 128 components.
         """
-        return views.plot(self, ax, columns)
+        return views.plot(self.state, ax, columns)
 
     def to_arviz(self, *, predictive: bool = True, draws: int = 1000) -> Any:
         """ArviZ's `DataTree`, whose posterior has the program's own sites.
@@ -92,18 +70,16 @@ class Fit:
         `predictive` adds posterior predictive draws and the pointwise log likelihood. A method without chains gives
         about `draws` independent draws as one chain. Labels appear as their codes.
         """
-        return export.to_tree(self._outcome, self._target, self.seed, predictive, draws)
+        return export.to_tree(self.state.outcome, self.state.target, self.seed, predictive, draws)
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file, with the training data, which `bayesgp.load` reads and ArviZ opens as it is."""
-        from bayesgp.posterior import storage
-
-        storage.save(self, path)
+        storage.save(path, self.method, self.settings, self.seed, self.state)
 
     def _title(self) -> str:
         scheme = f" ({self.info['scheme']} scheme)" if "scheme" in self.info else ""
         hyper = f" (hyper={self.settings['hyper']!r})" if "hyper" in self.settings else ""
-        return f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self._program.shape[0]:,} rows"
+        return f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
 
     def __repr__(self) -> str:
         table = self.summary().to_string(float_format="{:.4g}".format, na_rep="")

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 
-from bayesgp.posterior.forms import Form, Mixture, conditional
+from bayesgp.arrays import Array
+from bayesgp.posterior.mixture import LatentPosterior, Mixture, conditional
 from bayesgp.program import Program
 from bayesgp.quadrature import log_expectation, normal_rule, normal_scores, place, small_root
-from bayesgp.runtime import Array, compiled, in_batches, padded_size
+from bayesgp.runtime import compiled, in_batches, padded_size, random_key
 
 PAGE = 3_000_000  # numbers in the covariances of one page
 BLOCK = 512  # new rows whose features are held at once
@@ -20,8 +21,10 @@ CHUNK = 16  # quadrature nodes evaluated at once
 
 
 @compiled
-def _marginals(program: Program, components: tuple[Array, Form], blocks: Array) -> tuple[Array, Array, Array]:
-    def component(pair: tuple[Array, Form]) -> tuple[Array, Array, Array]:
+def _marginals(
+    program: Program, components: tuple[Array, LatentPosterior], blocks: Array
+) -> tuple[Array, Array, Array]:
+    def component(pair: tuple[Array, LatentPosterior]) -> tuple[Array, Array, Array]:
         at = conditional(program, *pair)
 
         def block(X: Array) -> tuple[Array, Array, Array]:
@@ -38,7 +41,7 @@ def _each(function: Callable[..., Any], program: Program, X: Array, shared: Any,
     return jax.lax.map(lambda component: function(program, X, shared, *component), components)
 
 
-def _fold(term: Callable[[Array, Array], Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
+def _fold(term: Callable[..., Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
     """Combine `term(scores, weights)` over chunks of a quadrature rule."""
     size = min(CHUNK, len(rule[1]))
     chunks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rule)
@@ -46,21 +49,27 @@ def _fold(term: Callable[[Array, Array], Any], add: Callable[[Any, Any], Any], z
 
 
 def _normal(program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
-    noise = program.read(theta, mean, X).noise
+    noise = program.trace(theta, mean, X).observation.distribution
     return noise.loc, noise.scale**2 + covariance[:, 0, 0]
 
 
-def _moments(program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array, rule: Any) -> Any:
+def _moments(
+    program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array, rule: Any, key: Array
+) -> Any:
     """The mean and variance of y, shapes (m,)."""
-    root, centre = small_root(covariance), program.read(theta, mean, X).noise.mean
 
-    def node(f: Array) -> Array:
-        noise = program.read(theta, f, X).noise
-        return jnp.stack([noise.mean - centre, (noise.mean - centre) ** 2 + noise.variance])
+    def given(f: Array, key: Array) -> tuple[Array, Array]:
+        return program.trace(theta, f, X).observation.moments(program.likelihood, key)
 
-    def term(scores: Array, weights: Array) -> Array:
-        return jnp.sum(weights[:, None, None] * jax.vmap(node)(place(mean, root, scores)), axis=0)
+    def node(f: Array, key: Array) -> Array:
+        expected, variance = given(f, key)
+        return jnp.stack([expected - centre, (expected - centre) ** 2 + variance])
 
+    def term(scores: Array, weights: Array, keys: Array) -> Array:
+        return jnp.sum(weights[:, None, None] * jax.vmap(node)(place(mean, root, scores), keys), axis=0)
+
+    root, centre = small_root(covariance), given(mean, key)[0]
+    rule = (*rule, key + jnp.arange(len(rule[1]), dtype=key.dtype)[:, None])
     first, second = _fold(term, jnp.add, jnp.zeros((2, len(X))), rule)
     return centre + first, second - first**2
 
@@ -72,7 +81,7 @@ def _classes(
     root = small_root(covariance)
 
     def node(f: Array) -> Array:
-        noise = program.read(theta, f, X).noise
+        noise = program.trace(theta, f, X).observation
         return jax.vmap(lambda code: noise.log_prob(jnp.full(len(X), code)))(codes)
 
     def term(scores: Array, weights: Array) -> Array:
@@ -85,8 +94,7 @@ def _density(program: Program, X: Array, y: Array, theta: Array, mean: Array, co
     """log p(y), shape (m,). Without scores, at the mean of t."""
 
     def log_lik(f: Array) -> Array:
-        noise = program.read(theta, f, X).noise
-        return jnp.where(noise.support(y), noise.log_prob(y), -jnp.inf)
+        return program.trace(theta, f, X, y).observation.log_prob(y)
 
     return log_lik(mean) if scores is None else log_expectation(log_lik, mean, covariance, scores)
 
@@ -98,7 +106,7 @@ class Page:
         self.mixture, self.rows = mixture, len(X)
         self.X = self.pad(X)
         blocks = self.X.reshape(-1, min(BLOCK, len(self.X)), *X.shape[1:])
-        components = (mixture.theta, mixture.form)
+        components = (mixture.theta, mixture.latent)
         found = in_batches(lambda batch: _marginals(mixture.program, batch, blocks), components, self._batch)
         self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)
 
@@ -124,8 +132,9 @@ class Page:
     def _rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Nodes and weights for each component. The fewer the components, the more nodes each gets."""
         S, _, C = self.f.shape
-        if self.mixture.form.plug_in:
-            return np.zeros((S, 1, C)), np.ones((S, 1))
+        if self.mixture.latent.plug_in:  # moments from draws need many nodes, though all are at one t
+            count = 1 if self.mixture.program.likelihood.has_moments else 512
+            return np.zeros((S, count, C)), np.full((S, count), 1 / count)
         if C == 1:
             scores, weights = normal_rule(2048 if S == 1 else 192 if S < 1000 else 48, 1)
             return np.broadcast_to(scores, (S, *scores.shape)), np.broadcast_to(weights, (S, len(weights)))
@@ -135,19 +144,21 @@ class Page:
     @property
     def is_normal(self) -> bool:
         """Whether y is normal under each component."""
-        return self.mixture.program.layout.family == "normal"
+        return self.mixture.program.likelihood.conjugate
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of y, shapes (S, m)."""
-        return self._map(_normal, None) if self.is_normal else self._map(_moments, None, self._rule())
+        if self.is_normal:
+            return self._map(_normal, None)
+        return self._map(_moments, None, self._rule(), random_key(np.random.default_rng(0), len(self.mixture)))
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """log p(y) for padded y, shape (S, m)."""
         if self.is_normal:
             return normal_log_density(y, *self.moments)
         others = self.f.shape[2] - 1
-        scores = None if self.mixture.form.plug_in else self._scores(128 if others else 1, 1, others)
+        scores = None if self.mixture.latent.plug_in else self._scores(128 if others else 1, 1, others)
         return self._map(_density, y, scores)
 
     def log_classes(self, codes: np.ndarray) -> np.ndarray:
@@ -169,7 +180,7 @@ def rests_on_tail(weights: np.ndarray, means: np.ndarray, variances: np.ndarray)
         return terms.sum(axis=1, where=weights[order].cumsum(axis=1) <= 0.01) > terms.sum(axis=1) / 2
 
 
-def normal_log_density(x: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def normal_log_density(x: Array, mean: Array, variance: Array) -> np.ndarray:
     """log N(x; mean, variance). A variance of 0 gives ±inf."""
     with np.errstate(all="ignore"):
         regular = -0.5 * ((x - mean) ** 2 / variance + np.log(2 * np.pi * variance))

@@ -3,71 +3,19 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
-from bayesgp.covariance.base import check_count
 from bayesgp.encoding import Target, check_lengths
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
-from bayesgp.posterior import draws, quantiles
-from bayesgp.posterior.forms import Mixture
-from bayesgp.posterior.marginals import Page, normal_log_density, page_slices, rests_on_tail
+from bayesgp.posterior import quantiles
+from bayesgp.posterior.marginals import Page, normal_log_density, rests_on_tail
+from bayesgp.posterior.pages import Pages, Part
 
 LOSSES = "'squared', 'absolute', 'zero_one' or a cost matrix"
-
-
-class Part(NamedTuple):
-    """One model's share of a prediction."""
-
-    weight: float
-    mixture: Mixture
-    X: np.ndarray  # the new rows, as its program takes them
-
-
-class Pages:
-    """The new rows in pages. A single page is kept; of several, only one is held at a time."""
-
-    def __init__(self, parts: Sequence[Part], classes: int) -> None:
-        self.parts, self.rows = parts, len(parts[0].X)
-        self.weights = np.concatenate([part.weight * part.mixture.weights for part in parts])
-        self.slices = list(page_slices([part.mixture for part in parts], self.rows, classes))
-        self._kept: list[Page] = []
-
-    def map(self, function: Callable[[list[Page], slice], np.ndarray], axis: int = 0) -> np.ndarray:
-        """Join `function(each part's page, rows)` along the axis that runs over rows."""
-        results = []
-        for rows in self.slices:
-            pages = self._kept or [Page(part.mixture, part.X[rows]) for part in self.parts]
-            if not all(np.isfinite(page.t).all() and np.isfinite(page.covariance).all() for page in pages):
-                raise InputError(
-                    "The prediction of t is not finite. Check that the new rows are in the training units."
-                )
-            results.append(np.take(function(pages, rows), np.arange(pages[0].rows), axis))
-            self._kept = pages if len(self.slices) == 1 else []
-            del pages
-        return np.concatenate(results, axis)
-
-    def moments(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """The mean and sd of the mixture, stacked, from those of its components."""
-        mean = np.tensordot(self.weights, means, 1)
-        with np.errstate(invalid="ignore"):
-            variance = np.tensordot(self.weights, variances + (means - mean) ** 2, 1)
-        return np.stack([mean, np.sqrt(np.where(np.isnan(variance), np.inf, variance))])
-
-    def log_mean(self, logs: Sequence[np.ndarray]) -> np.ndarray:
-        """The log of the weighted mean over components."""
-        joined = np.concatenate(logs)
-        return logsumexp(joined, axis=0, b=self.weights.reshape(-1, *[1] * (joined.ndim - 1)))
-
-    def sample(self, count: int, seed: int, latent: bool) -> np.ndarray:
-        check_count("The number of draws", count)
-        rng = np.random.default_rng(seed)
-        sizes = rng.multinomial(count, [part.weight for part in self.parts])
-        found = [draws.at_new_rows(p.mixture, p.X, size, rng, latent) for p, size in zip(self.parts, sizes) if size]
-        return found[0] if len(found) == 1 else rng.permutation(np.concatenate(found))
 
 
 def _at_levels(q: Any, solve: Callable[[list[float]], np.ndarray]) -> np.ndarray:
@@ -104,7 +52,7 @@ class Latent(_Marginals):
         shapes = {part.mixture.program.layout.latent_shape for part in pages.parts}
         if len(shapes) > 1:
             raise UnsupportedError("These models' latent values have different shapes, and cannot be averaged.")
-        self._pages, self._shape = pages, (pages.rows, *shapes.pop())
+        self.pages, self._shape = pages, (pages.rows, *shapes.pop())
 
     @staticmethod
     def _components(pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
@@ -113,9 +61,7 @@ class Latent(_Marginals):
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        return self._pages.map(lambda pages, _: self._pages.moments(*self._components(pages)), 1).reshape(
-            2, *self._shape
-        )
+        return self.pages.map(lambda pages, _: self.pages.moments(*self._components(pages)), 1).reshape(2, *self._shape)
 
     @property
     def mean(self) -> np.ndarray:
@@ -132,11 +78,11 @@ class Latent(_Marginals):
 
         def page(pages: list[Page], levels: list[float]) -> np.ndarray:
             components = self._components(pages)
-            mean, sd = self._pages.moments(*components)
-            cdf = quantiles.normal_cdf(self._pages.weights, *components)
+            mean, sd = self.pages.moments(*components)
+            cdf = quantiles.normal_cdf(self.pages.weights, *components)
             return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
 
-        return _at_levels(q, lambda levels: self._pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
+        return _at_levels(q, lambda levels: self.pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
 
     def log_prob(self, t: Any) -> np.ndarray:
         """The marginal log density of each value of t."""
@@ -146,25 +92,25 @@ class Latent(_Marginals):
 
         def page(pages: list[Page], rows: slice) -> np.ndarray:
             padded = pages[0].pad(values.reshape(len(values), -1)[rows])
-            return self._pages.log_mean([normal_log_density(padded, *self._components(pages))])
+            return self.pages.log_mean([normal_log_density(padded, *self._components(pages))])
 
-        return self._pages.map(page).reshape(self._shape)
+        return self.pages.map(page).reshape(self._shape)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
         """Draws that are joint over the rows, along a first axis of length `count`."""
-        return self._pages.sample(count, seed, latent=True).reshape(count, *self._shape)
+        return self.pages.sample(count, seed, latent=True).reshape(count, *self._shape)
 
 
 class Prediction(_Marginals):
     """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read."""
 
     def __init__(self, parts: Sequence[Part], target: Target) -> None:
-        self._pages, self._target = Pages(parts, len(target.labels)), target
+        self.pages, self._target = Pages(parts, target), target
 
     @cached_property
     def latent(self) -> Latent:
         """The same for t."""
-        return Latent(self._pages)
+        return Latent(self.pages)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -176,7 +122,7 @@ class Prediction(_Marginals):
         codes = self._target.codes
         if codes is None:
             raise UnsupportedError(f"Only a classifier has class probabilities, and y is {self._target.kind}.")
-        logs = self._pages.map(lambda pages, _: self._pages.log_mean([page.log_classes(codes) for page in pages]))
+        logs = self.pages.map(lambda pages, _: self.pages.log_mean([page.log_classes(codes) for page in pages]))
         return log_softmax(logs, axis=1)
 
     @property
@@ -190,13 +136,10 @@ class Prediction(_Marginals):
 
         def page(pages: list[Page], _: slice) -> np.ndarray:
             components = np.hstack([page.moments for page in pages])
-            return np.vstack([self._pages.moments(*components), rests_on_tail(self._pages.weights, *components)])
+            return np.vstack([self.pages.moments(*components), rests_on_tail(self.pages.weights, *components)])
 
         if self.classes is None:
-            try:
-                return self._pages.map(page, 1)
-            except NotImplementedError:
-                raise UnsupportedError("The noise model has no mean or variance. Use quantile or sample.") from None
+            return self.pages.map(page, 1)
         probs = np.exp(self._log_probs)
         if self._target.kind == "ordinal":
             values = self.classes.astype(float) if self.classes.dtype.kind in "iuf" else np.arange(len(self.classes))
@@ -210,7 +153,7 @@ class Prediction(_Marginals):
         index = ("mean", "sd").index(name)
         if self.classes is None and (rows := np.count_nonzero(self._moments[2 + index])):
             warnings.warn(
-                f"At {rows} of {self._pages.rows} rows the predictive {name} comes mostly from 1% of the posterior. "
+                f"At {rows} of {self.pages.rows} rows the predictive {name} comes mostly from 1% of the posterior. "
                 "The tail of y is too heavy there to estimate it. Use quantile or cdf.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -236,15 +179,9 @@ class Prediction(_Marginals):
     def quantile(self, q: Any) -> np.ndarray:
         """Quantiles of the mixture: shape (m,) for one level, (k, m) for k. Counts and labels come back as such."""
 
-        def page(pages: list[Page], levels: list[float]) -> np.ndarray:
-            cdfs = [(part.weight, quantiles.predictive_cdf(page)) for part, page in zip(self._pages.parts, pages)]
-            centre, width = self._guess(pages)
-            whole = self._target.kind == "count"
-            return quantiles.solve(lambda x: np.sum([w * cdf(x) for w, cdf in cdfs], 0), levels, centre, width, whole)
-
         def solve(levels: list[float]) -> np.ndarray:
             if self.classes is None:
-                return self._pages.map(lambda pages, _: page(pages, levels), 1)
+                return self.pages.quantiles(levels)
             if self._target.kind == "classes" and len(self.classes) > 2:
                 raise UnsupportedError("Unordered classes have no quantiles. Use probs.")
             below = np.cumsum(np.exp(self._log_probs), axis=1)[:, :-1]
@@ -256,45 +193,32 @@ class Prediction(_Marginals):
         """The probability that each row's number or count is at most `y`, which is one value or m. Shape (m,)."""
         if self.classes is not None:
             raise UnsupportedError("Labels have no distribution function. Use probs.")
-        values = Target("real").encode(np.full(self._pages.rows, y) if np.ndim(y) == 0 else y)
-        check_lengths(self._pages.parts[0].X, values)
+        values = Target("real").encode(np.full(self.pages.rows, y) if np.ndim(y) == 0 else y)
+        check_lengths(self.pages.parts[0].X, values)
         values = np.floor(values) if self._target.kind == "count" else values
 
-        def page(pages: list[Page], rows: slice) -> np.ndarray:
-            each = [quantiles.predictive_cdf(page)(page.pad(values[rows])) for page in pages]
-            return np.array([part.weight for part in self._pages.parts]) @ np.array(each)
-
-        return self._pages.map(page)
-
-    def _guess(self, pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
-        """A rough centre and spread of y: its moments where it has them, and else those of the training y."""
-        y = pages[0].mixture.program.y
-        rough = np.tile([[np.median(y)], [np.std(y) or 1.0]], len(pages[0].X))
-        try:
-            moments = self._pages.moments(*np.hstack([page.moments for page in pages]))
-        except NotImplementedError:
-            moments = rough
-        centre, width = np.where(np.isfinite(moments), moments, rough)
-        return centre, width
+        return self.pages.cdf(values)
 
     def log_prob(self, y: Any) -> np.ndarray:
         """The log predictive density, or probability, of each y, shape (m,)."""
         values = self._target.encode(y) if self.classes is None else self._target.index(y)
-        check_lengths(self._pages.parts[0].X, values)
+        check_lengths(self.pages.parts[0].X, values)
         if self.classes is not None:
             return self._log_probs[np.arange(len(values)), values]
 
         def page(pages: list[Page], rows: slice) -> np.ndarray:
-            return self._pages.log_mean([page.log_density(page.pad(values[rows])) for page in pages])
+            return self.pages.log_mean([page.log_density(page.pad(values[rows])) for page in pages])
 
-        return self._pages.map(page)
+        return self.pages.map(page)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
         """Draws of y that are joint over the rows, shape (count, m). A classifier gives labels."""
-        found = self._pages.sample(count, seed, latent=False)
+        found = self.pages.sample(count, seed, latent=False)
         if self.classes is None:
             return found
-        return self.classes[(found > 0 if self._target.kind == "signs" else found).astype(int)]
+        if self._target.kind == "signs":  # cut each row's real draws where they give the probabilities of `probs`
+            found = found > self.pages.quantiles([np.clip(np.exp(self._log_probs[:, 0]), 1e-12, 1 - 1e-12)])
+        return self.classes[found.astype(int)]
 
     def decide(self, loss: Any = None) -> np.ndarray:
         """The action of least expected loss for each row.

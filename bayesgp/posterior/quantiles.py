@@ -1,19 +1,19 @@
 """Quantiles of a mixture, by solving for its distribution function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesgp.errors import UnsupportedError
+from bayesgp.arrays import Array
 from bayesgp.posterior.marginals import Page
 from bayesgp.program import Program
 from bayesgp.quadrature import normal_scores, small_root
-from bayesgp.runtime import Array, compiled, in_batches
+from bayesgp.runtime import compiled, in_batches, random_key
 
 NODES = 4096  # values of (θ, t) that stand for the posterior; probabilities are resolved to 1 / NODES
+Level = float | np.ndarray  # one probability, or one for each element
 Cdf = Callable[[np.ndarray], np.ndarray]
 
 
@@ -24,43 +24,44 @@ def normal_cdf(weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> C
 
 
 @compiled
-def _noise_cdf(
-    program: Program, X: Array, x: Array, theta: Array, mean: Array, covariance: Array, scores: Array
-) -> Array:
+def _noise_cdf(program: Program, X: Array, x: Array, nodes: tuple[Array, ...]) -> Array:
     def node(theta: Array, mean: Array, covariance: Array, score: Array) -> Array:
-        noise = program.read(theta, mean + small_root(covariance) @ score, X).noise
-        low, high = (
-            getattr(noise.support, side, end) for side, end in (("lower_bound", -np.inf), ("upper_bound", np.inf))
-        )
-        below = x < low if noise.support.is_discrete else x <= low
-        return jnp.where(below, 0.0, jnp.where(x >= high, 1.0, noise.cdf(x)))
+        return program.trace(theta, mean + small_root(covariance) @ score, X).observation.cdf(x)
 
-    return jax.vmap(node)(theta, mean, covariance, scores).mean(axis=0, keepdims=True)
+    return jax.vmap(node)(*nodes).mean(axis=0, keepdims=True)
+
+
+@compiled
+def _noise_draws(program: Program, X: Array, keys: Array, nodes: tuple[Array, ...]) -> Array:
+    def node(key: Array, theta: Array, mean: Array, covariance: Array, score: Array) -> Array:
+        return program.trace(theta, mean + small_root(covariance) @ score, X).observation.sample(key)
+
+    return jax.vmap(node)(keys, *nodes)
 
 
 def predictive_cdf(page: Page, resolution: int = NODES) -> Cdf:
-    """That of y on a page, from `resolution` nodes, a multiple of 128."""
-    mixture = page.mixture
+    """That of y on a page, from `resolution` nodes, a multiple of 128. Noise without a cdf gives one draw at each."""
+    mixture, program = page.mixture, page.mixture.program
     if page.is_normal:
         return normal_cdf(mixture.weights, *page.moments)
-    count = len(mixture) if mixture.form.plug_in and len(mixture) == 1 else resolution
-    nodes = (mixture.stratified(count), normal_scores(count, page.f.shape[2]))
+    is_point = mixture.latent.plug_in and len(mixture) == 1
+    count = 1 if is_point and program.likelihood.has_cdf else resolution
+    rule = (mixture.stratified(count), normal_scores(count, page.f.shape[2]))
 
-    def batch(x: np.ndarray, index: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return _noise_cdf(
-            mixture.program, page.X, x, mixture.theta[index], page.f[index], page.covariance[index], scores
-        )
+    def nodes(index: np.ndarray, scores: np.ndarray) -> tuple[Array, ...]:
+        return mixture.theta[index], page.f[index], page.covariance[index], scores
 
-    def cdf(x: np.ndarray) -> np.ndarray:
-        try:
-            return in_batches(lambda nodes: batch(x, *nodes), nodes, min(count, 128)).mean(axis=0)
-        except NotImplementedError:
-            raise UnsupportedError("The noise model has no cdf. Take quantiles of prediction.sample(4000).") from None
+    def exact(x: np.ndarray) -> np.ndarray:
+        return in_batches(lambda part: _noise_cdf(program, page.X, x, nodes(*part)), rule, min(count, 128)).mean(axis=0)
 
-    return cdf
+    if program.likelihood.has_cdf:
+        return exact
+    keyed = (random_key(np.random.default_rng(0), count), rule)
+    draws = in_batches(lambda part: _noise_draws(program, page.X, part[0], nodes(*part[1])), keyed, 128)
+    return lambda x: np.mean(draws <= x, axis=0)
 
 
-def solve(cdf: Cdf, levels: Sequence[float], centre: np.ndarray, width: np.ndarray, whole: bool) -> np.ndarray:
+def solve(cdf: Cdf, levels: Iterable[Level], centre: np.ndarray, width: np.ndarray, whole: bool) -> np.ndarray:
     """The least x with cdf(x) ≥ level, for each level and element. `centre` and `width` are a normal first guess."""
     width = np.maximum(width, 1.0 if whole else 1e-12 * np.abs(centre) + 1e-150)
     found = []
@@ -71,7 +72,7 @@ def solve(cdf: Cdf, levels: Sequence[float], centre: np.ndarray, width: np.ndarr
     return np.stack(found)
 
 
-def _beyond(cdf: Cdf, level: float, start: np.ndarray, step: np.ndarray, whole: bool) -> np.ndarray:
+def _beyond(cdf: Cdf, level: Level, start: np.ndarray, step: np.ndarray, whole: bool) -> np.ndarray:
     """A point past the quantile, in the direction of `step`."""
     for _ in range(200):
         x = np.round(start + step) if whole else start + step
@@ -82,7 +83,7 @@ def _beyond(cdf: Cdf, level: float, start: np.ndarray, step: np.ndarray, whole: 
     return x
 
 
-def _bisect(cdf: Cdf, level: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _bisect(cdf: Cdf, level: Level, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     while np.any(high - low > np.maximum(1, 1e-12 * high)):
         middle = np.ceil((low + high) / 2)
         above = cdf(middle) >= level
@@ -90,15 +91,15 @@ def _bisect(cdf: Cdf, level: float, low: np.ndarray, high: np.ndarray) -> np.nda
     return high
 
 
-def _root(cdf: Cdf, level: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _root(cdf: Cdf, level: Level, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     from scipy.optimize.elementwise import find_root
 
-    shares = np.zeros(low.size)
+    shares, scores = np.zeros(low.size), np.broadcast_to(ndtri(level), low.shape).ravel()
 
     def gap(share: np.ndarray, index: np.ndarray) -> np.ndarray:
         shares[index] = share
         probability = cdf(low + (high - low) * shares.reshape(low.shape)).ravel()[index]
-        return ndtri(np.clip(probability, 1e-300, 1 - 1e-16)) - ndtri(level)  # nearly linear, so few steps are needed
+        return ndtri(np.clip(probability, 1e-300, 1 - 1e-16)) - scores[index]  # nearly linear, so few steps are needed
 
     ends, tolerances = (np.zeros(low.size), np.ones(low.size)), {"xatol": 1e-12, "fatol": 1e-9}
     return low + (high - low) * find_root(gap, ends, args=(np.arange(low.size),), tolerances=tolerances).x.reshape(

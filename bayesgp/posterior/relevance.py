@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from bayesgp.arrays import Array
 from bayesgp.errors import UnsupportedError
 from bayesgp.kernels import Periodic
 from bayesgp.plots import fits, style
 from bayesgp.posterior import summary
-from bayesgp.posterior.forms import Mixture
+from bayesgp.posterior.mixture import Mixture
 from bayesgp.program import Program
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
 
 class Relevance(pd.DataFrame):
@@ -27,11 +28,11 @@ class Relevance(pd.DataFrame):
 @compiled
 def _spreads(program: Program) -> dict[str, Array]:
     """By site, the sd of each of the GP's inputs. A periodic length-scale has no unit, so there it is 1 or 0."""
-    reading = program.read(np.zeros(program.size))
-    spread = (reading.gp.X - reading.gp.X[0]).std(axis=0)
-    periodic = [leaf.lengthscale for k in reading.gp.kernels for leaf in k.leaves if isinstance(leaf, Periodic)]
+    trace = program.trace(np.zeros(program.size))
+    spread = (trace.gp.X - trace.gp.X[0]).std(axis=0)
+    periodic = [leaf.lengthscale for k in trace.gp.kernels for leaf in k.leaves if isinstance(leaf, Periodic)]
     return {
-        name: 1.0 * (spread > 0) if any(reading.sites[name]["value"] is each for each in periodic) else spread
+        name: 1.0 * (spread > 0) if any(trace.sites[name]["value"] is each for each in periodic) else spread
         for name, _ in program.layout.hypers
     }
 
@@ -49,6 +50,8 @@ def table(mixture: Mixture) -> Relevance:
             short, middle, long = summary.weighted_quantiles(lengths, mixture.weights, summary.LEVELS)
             ratios = dict(zip(("relevance", "5%", "95%"), spreads[site][j] / np.array([middle, long, short])))
             found.append({"input": program.layout.names[j], **ratios, "lengthscale": middle, "site": site})
-    needless = ["5%", "95%"] * (len(mixture) == 1) + ["site"] * (len(columns) == 1)
+    needless = ["5%", "95%"] if len(mixture) == 1 else []
+    if len(columns) == 1:
+        needless.append("site")
     frame = pd.DataFrame(found).set_index("input").drop(columns=needless)
     return Relevance(frame.sort_values("relevance", ascending=False, kind="stable"))

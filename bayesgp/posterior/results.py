@@ -1,14 +1,17 @@
 """What a method hands back."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from bayesgp.posterior.forms import Mixture
+from bayesgp.errors import Doubt
+from bayesgp.posterior.mixture import Mixture
 
 MAX_RHAT, MIN_ESS = 1.01, 400  # Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021)
+Rule = Literal["point", "quadrature", "importance sampling", "chains", "particles"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Evidence:
     method: str
     integrates: str
     bound: bool = False
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     def __float__(self) -> float:
         return self.value
@@ -44,15 +47,25 @@ class Diagnostics:
     min_ess_bulk: float | None = None
     min_ess_tail: float | None = None
     divergences: int = 0
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
-    def __repr__(self) -> str:
+    @classmethod
+    def of(cls, doubts: Sequence[Doubt]) -> "Diagnostics":
+        """Those of a method without chains, which has converged unless it has a doubt."""
+        return cls(not doubts, doubts=tuple(doubts))
+
+    @property
+    def status(self) -> str:
+        """One line, without the doubts."""
         line = "converged" if self.converged else "NOT converged"
         if self.min_ess_bulk is not None:
             rhat = f"R-hat ≤ {self.max_rhat:.3f}, " if self.max_rhat and math.isfinite(self.max_rhat) else ""
             line += f": {rhat}bulk ESS ≥ {self.min_ess_bulk:.0f}, tail ESS ≥ {self.min_ess_tail:.0f}"
             line += f", {self.divergences} divergences"
-        return "\n".join([line, *self.doubts])
+        return line
+
+    def __repr__(self) -> str:
+        return "\n".join([self.status, *self.doubts])
 
 
 @dataclass(frozen=True)
@@ -66,3 +79,5 @@ class Outcome:
     stats: dict[str, np.ndarray] = field(default_factory=dict)  # ArviZ's sample statistics, each (chains, draws)
     facts: dict[str, Any] = field(default_factory=dict)  # plain values, such as the scheme that `auto` chose
     latent: np.ndarray | None = None  # each component's f at the training rows, (S, n, C), if that is at hand
+    fitted: np.ndarray | None = None  # the mean of f under the heaviest component, if that is at hand
+    rule: Rule = "point"  # how the components stand for the posterior of θ

@@ -8,11 +8,12 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
+from bayesgp.arrays import Array
 from bayesgp.posterior import adapter
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program
-from bayesgp.program.reader import unwrap
-from bayesgp.runtime import Array, compiled, float64, in_batches
+from bayesgp.program.handlers import unwrap
+from bayesgp.runtime import compiled, float64, in_batches
 
 LEVELS = (0.05, 0.5, 0.95)
 
@@ -34,12 +35,12 @@ def site_columns(program: Program) -> dict[str, tuple[int, ...]]:
     found = {}
 
     def look(theta: Array) -> None:
-        reading = program.read(theta)
-        if reading.gp.X.shape[1] != len(program.layout.names):
+        trace = program.trace(theta)
+        if trace.gp.X.shape[1] != len(program.layout.names):
             return
-        for leaf in (leaf for kernel in reading.gp.kernels for leaf in kernel.leaves):
+        for leaf in (leaf for kernel in trace.gp.kernels for leaf in kernel.leaves):
             for name, shape in program.layout.hypers:
-                if getattr(leaf, "lengthscale", None) is reading.sites[name]["value"] and shape == (len(leaf.columns),):
+                if getattr(leaf, "lengthscale", None) is trace.sites[name]["value"] and shape == (len(leaf.columns),):
                     found[name] = leaf.columns
 
     jax.eval_shape(look, np.zeros(program.size))
@@ -66,7 +67,7 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> 
 @compiled
 def _settled(program: Program) -> dict[str, Any]:
     record = program.record()
-    sites = program.read(jnp.zeros(program.size), record=record).sites
+    sites = program.trace(jnp.zeros(program.size), record=record).sites
     priors = {name: unwrap(sites[name]["fn"]) for name, _ in program.layout.hypers}
     parameters = {
         name: {type(fn).__name__: [jnp.asarray(getattr(fn, key)) for key in _parameter_names(fn)]}

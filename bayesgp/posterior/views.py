@@ -1,17 +1,14 @@
 """The figure of `Fit.plot`: which view suits a fit, and the predictions behind it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.messages import nearest_names
 from bayesgp.plots import fits, style
-from bayesgp.posterior import quantiles, rows
 from bayesgp.posterior.prediction import Prediction
-
-if TYPE_CHECKING:
-    from bayesgp.posterior.fit import Fit
+from bayesgp.posterior.state import FitState
 
 COMPONENTS = 128  # of a mixture, which is as many as the eye can use
 CURVE, SIDE = 128, 39  # points along a curve, and along each side of a map
@@ -19,38 +16,38 @@ NODES = 256  # of the quadrature behind a band
 MOST_ROWS = 512  # that are predicted one by one
 
 
-def plot(fit: "Fit", ax: style.Axes | None, columns: Any) -> style.Axes:
+def plot(state: FitState, ax: style.Axes | None, columns: Any) -> style.Axes:
     """Draw along one or two columns, or else row by row."""
-    along = default_columns(fit) if columns is None else _named_columns(fit, columns)
-    fit, ax = rows.thinned(fit, COMPONENTS), style.axes(ax)
-    return (_by_row, _curve, _map)[len(along)](fit, ax, *along)
+    along = default_columns(state) if columns is None else _named_columns(state, columns)
+    state, ax = state.thinned(COMPONENTS), style.axes(ax)
+    return (_by_row, _curve, _map)[len(along)](state, ax, *along)
 
 
-def default_columns(fit: "Fit") -> list[int]:
+def default_columns(state: FitState) -> list[int]:
     """The columns that vary, if they are one or two numbers or dates; otherwise none."""
-    inputs, varying = fit._inputs, np.flatnonzero(np.ptp(rows.encoded(fit), axis=0)).tolist()
+    inputs, varying = state.inputs, np.flatnonzero(np.ptp(state.encoded, axis=0)).tolist()
     kinds = {column.name: column.kind for column in inputs.columns}
     smooth = all(kinds[inputs.owners[j]] != "category" for j in varying)
-    return varying if smooth and len(varying) <= 2 and fit.model.options.get("exposure") is None else []
+    return varying if smooth and len(varying) <= 2 and not state.program.layout.exposures else []
 
 
-def _named_columns(fit: "Fit", columns: Any) -> list[int]:
-    inputs, found = fit._inputs, []
+def _named_columns(state: FitState, columns: Any) -> list[int]:
+    inputs, found = state.inputs, []
     by_key = {key: column for j, column in enumerate(inputs.columns) for key in (j, column.name)}
     for key in [columns] if np.ndim(columns) == 0 else columns:
         if key not in by_key:
             raise InputError(f"X has no column {key!r}. {nearest_names(key, inputs.owners)}")
         found.append(inputs.owners.index(by_key[key].name))
-        if by_key[key].kind == "category" or not np.ptp(rows.encoded(fit)[:, found[-1]]):
+        if by_key[key].kind == "category" or not np.ptp(state.encoded[:, found[-1]]):
             raise InputError(f"Column {key!r} is a category or a constant. Plot along a number or a date that varies.")
     if len(found) > 2 or len(set(found)) < len(found):
         raise InputError(f"A plot takes at most two different columns, and got {columns!r}.")
     return found
 
 
-def _slice(fit: "Fit", values: dict[int, np.ndarray]) -> Prediction:
+def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
     """Predict where some columns take `values`, other numbers their median, and categories their commonest level."""
-    X, inputs = rows.encoded(fit), fit._inputs
+    X, inputs = state.encoded, state.inputs
     typical = np.median(X, axis=0)
     for column in (column for column in inputs.columns if column.kind == "category"):
         block = np.array([owner == column.name for owner in inputs.owners])
@@ -59,7 +56,7 @@ def _slice(fit: "Fit", values: dict[int, np.ndarray]) -> Prediction:
     grid = np.tile(typical, (next(iter(values.values())).size, 1))
     for j, column_values in values.items():
         grid[:, j] = column_values.ravel()
-    return fit.predict(rows.decode(inputs, grid))
+    return state.predict(grid)
 
 
 def _span(values: np.ndarray, count: int) -> np.ndarray:
@@ -78,21 +75,13 @@ def _centre(prediction: Prediction) -> tuple[np.ndarray, str]:
 
 def _ends(prediction: Prediction) -> np.ndarray:
     """The 90% interval, shape (2, m), from fewer nodes than `Prediction.quantile` takes."""
-
-    def page(pages: list[Any], _: slice) -> np.ndarray:
-        cdf, whole = quantiles.predictive_cdf(pages[0], NODES), prediction._target.kind == "count"
-        return quantiles.solve(cdf, [0.05, 0.95], *prediction._guess(pages), whole)
-
-    try:
-        return prediction._pages.map(page, 1)
-    except UnsupportedError:  # a noise model without a distribution function
-        return np.quantile(prediction.sample(2000), [0.05, 0.95], axis=0)
+    return prediction.pages.quantiles([0.05, 0.95], NODES)
 
 
-def _curve(fit: "Fit", ax: style.Axes, j: int) -> style.Axes:
-    inputs, target, seen = fit._inputs, fit._target, rows.encoded(fit)[:, j]
+def _curve(state: FitState, ax: style.Axes, j: int) -> style.Axes:
+    inputs, target, seen = state.inputs, state.target, state.encoded[:, j]
     x = _span(seen, CURVE)
-    prediction, data = _slice(fit, {j: x}), (inputs.axis(j, seen), rows.observed(fit))
+    prediction, data = _slice(state, {j: x}), (inputs.axis(j, seen), state.observed)
     if (probs := prediction.probs) is None:
         centre, name = _centre(prediction)
         fits.band(ax, inputs.axis(j, x), centre, _ends(prediction), data, name)
@@ -101,10 +90,10 @@ def _curve(fit: "Fit", ax: style.Axes, j: int) -> style.Axes:
     return style.finish(ax, inputs.names[j], f"probability of {target.labels[1] if probs.shape[1] == 2 else 'class'}")
 
 
-def _map(fit: "Fit", ax: style.Axes, i: int, j: int) -> style.Axes:
-    inputs, target, X, y = fit._inputs, fit._target, rows.encoded(fit), rows.observed(fit)
+def _map(state: FitState, ax: style.Axes, i: int, j: int) -> style.Axes:
+    inputs, target, X, y = state.inputs, state.target, state.encoded, state.observed
     across, up = _span(X[:, i], SIDE), _span(X[:, j], SIDE)
-    prediction = _slice(fit, dict(zip((i, j), np.meshgrid(across, up))))
+    prediction = _slice(state, dict(zip((i, j), np.meshgrid(across, up))))
     grid, data = (inputs.axis(i, across), inputs.axis(j, up)), (inputs.axis(i, X[:, i]), inputs.axis(j, X[:, j]))
     if (probs := prediction.probs) is None:
         centre, name = _centre(prediction)
@@ -114,10 +103,10 @@ def _map(fit: "Fit", ax: style.Axes, i: int, j: int) -> style.Axes:
     return style.finish(ax, inputs.names[i], inputs.names[j])
 
 
-def _by_row(fit: "Fit", ax: style.Axes) -> style.Axes:
-    target, X = fit._target, rows.encoded(fit)
+def _by_row(state: FitState, ax: style.Axes) -> style.Axes:
+    target, X = state.target, state.encoded
     shown = np.sort(np.random.default_rng(0).permutation(len(X))[:MOST_ROWS])
-    prediction, y = fit.predict(rows.decode(fit._inputs, X[shown])), rows.observed(fit)[shown]
+    prediction, y = state.predict(X[shown]), state.observed[shown]
     if (probs := prediction.probs) is None:
         centre, name = _centre(prediction)
         fits.against_observed(ax, y, centre, _ends(prediction))

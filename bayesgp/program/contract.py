@@ -1,96 +1,100 @@
-"""Checks a program's contract when a fit starts, and finds out what kind of likelihood it has."""
+"""Runs a program at many values of θ and t, to check what its trace cannot prove: before a fit, and again after it."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
+import numpyro
 
+from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Approx
-from bayesgp.errors import InputError
+from bayesgp.errors import Doubt, InputError
 from bayesgp.kernels import Kernel
+from bayesgp.messages import row_numbers
+from bayesgp.program.handlers import log_density, running
+from bayesgp.program.likelihood import Likelihood
+from bayesgp.program.proof import location_and_scale, some_rows
 from bayesgp.program.reader import Program
-from bayesgp.runtime import Array, compiled
+from bayesgp.runtime import compiled
 
-KINKED = (dist.Laplace, dist.AsymmetricLaplace, dist.AsymmetricLaplaceQuantile)
+FAR = 20.0  # a ratio of y's size to the prior's that lies three sds out under the default prior of an amplitude
+_NOT_BY_ROW = "what it does with a row depends on the other rows of X, or on y; compute that before the fit"
 
 
 class Findings(NamedTuple):
-    """What a program shows at the centre of its prior."""
+    """A program's likelihood, and its GP at the centre of its prior."""
 
-    family: str
-    noise_free: bool
-    unpredictable: str
+    likelihood: Likelihood
     kernels: tuple[Kernel, ...]
-    inputs: np.ndarray  # of the GP
+    inputs: np.ndarray
     approx: Approx | None
 
 
-def _some_rows(n: int) -> np.ndarray:
-    """Rows out of order, to run the program on as if they were new."""
-    return np.arange(n - 1, -1, -2)[:16]
-
-
-def _as_if_new(program: Program, f: Array) -> tuple[Array, ...]:
-    rows = _some_rows(len(f))
-    reading = program.read(jnp.zeros(program.size), f[rows], program.X[rows])
-    return reading.gp.X, reading.gp.loc, reading.log_lik(program.y[rows])
+def _as_written(program: Program, values: dict[str, Array]) -> Array:
+    """The log density of y and the hyperparameters given t, by NumPyro's own handlers."""
+    with running(program.record()):
+        sites = numpyro.handlers.trace(numpyro.handlers.substitute(program.model, values)).get_trace(
+            program.X, program.y
+        )
+    return jnp.asarray(sum(log_density(sites[name]) for name in (*program.layout.slices, program.layout.observed)))
 
 
 @compiled
-def _probe(program: Program, f: Array, directions: Array, on_new_rows: bool) -> dict[str, Any]:
-    theta = jnp.zeros(program.size)
-    reading = program.read(theta, f)
+def _run(program: Program, thetas: Array, latents: Array, new_t: bool, new_y: bool) -> dict[str, Any]:
+    layout, rows = program.layout, some_rows(len(program.X))
 
-    def at(f: Array) -> dict[str, Any]:
-        run = program.read(theta, f)
-        shape = {name: getattr(run.noise, name, 0.0) * jnp.ones(len(f)) for name in ("loc", "scale") if located}
-        return {"log_lik": run.log_lik(program.y), "priors": run.log_priors, **shape}
+    def at(theta: Theta, f: Latents) -> dict[str, Any]:
+        trace = program.trace(theta, f)
+        found: dict[str, Any] = location_and_scale(trace)
+        found["log_lik"] = trace.observation.log_lik(program.y)
+        found["allowed"] = trace.observation.allows(program.y)
+        found["log_prior"] = jnp.asarray(sum(trace.log_priors.values(), 0.0))
+        values = {name: trace.sites[name]["value"] for name in (*layout.slices, layout.latent)}
+        found["as_written"] = _as_written(program, values)
+        if new_t:
+            gp = program.gp(theta, program.X[rows])
+            found["new_t"] = jnp.c_[gp.X, gp.loc]
+            found["old_t"] = jnp.c_[trace.gp.X, trace.gp.loc][rows]
+        if new_y:
+            bare, given = (program.trace(theta, f[rows], program.X[rows], y) for y in (None, program.y[rows]))
+            found["new_y"] = [each.observation.log_lik(program.y[rows]) for each in (bare, given)]
+        return found
 
-    located = isinstance(reading.noise, (dist.Normal, *KINKED)) and reading.noise.batch_shape == f.shape[:1]
-    value, slopes = jax.vmap(lambda direction: jax.jvp(at, (f,), (direction,)), out_axes=(None, 0))(directions)
-    site = reading.sites[program.layout.observed]
-    return {
-        "value": value,
-        "slopes": slopes,
-        "gp": (reading.gp.kernels, reading.gp.X, reading.gp.loc, reading.gp.variance, reading.gp.approx),
-        "seen": jnp.asarray(site["value"]),
-        "in_support": reading.noise.support(program.y),
-        "is_normal": located and isinstance(reading.noise, dist.Normal),
-        "is_weighted": site["scale"] is not None,
-        "new": _as_if_new(program, f) if on_new_rows else None,
-    }
-
-
-def _rows(bad: np.ndarray) -> str:
-    return f"rows {', '.join(map(str, np.flatnonzero(bad)[:5]))}"
+    centre = program.trace(jnp.zeros(program.size))
+    gp, seen = centre.gp, jnp.asarray(centre.sites[layout.observed]["value"])
+    return jax.vmap(at)(thetas, latents) | {"gp": (gp.kernels, gp.X, gp.loc, gp.variance, gp.approx), "seen": seen}
 
 
-def _why_not_on_new_rows(program: Program) -> str:
-    try:
-        eqx.filter_eval_shape(_as_if_new, program, np.zeros(program.shape))
-    except Exception as error:  # the user's own code, which may raise anything
-        return f"it fails on other rows with y=None ({type(error).__name__}: {str(error).splitlines()[0][:200]})"
-    return ""
+def _evaluate(program: Program, thetas: np.ndarray, latents: np.ndarray) -> dict[str, Any]:
+    """`_run`, on a program without what is learnt later, so that it is compiled once."""
+    new_t, new_y = not program.likelihood.no_new_t, not program.likelihood.no_new_y
+    return _run(program.replace(likelihood=Likelihood(), approx=(), rank=0), thetas, latents, new_t, new_y)
 
 
-def examine(program: Program, informed: bool) -> Findings:
-    """Check the contract, and name the site that breaks it.
+def _halves(n: int) -> np.ndarray:
+    """Sets of rows, shape (P, n), such that for any two rows some set holds the first and not the second."""
+    bits = (np.arange(n) >> np.arange(max(4, (n - 1).bit_length()))[:, None]) % 2 == 1
+    return np.r_[bits, ~bits]
 
-    Jacobian-vector products with some rows of t held show whether a row of y depends on other rows of t.
-    """
-    layout, (n, C), rng = program.layout, program.shape, np.random.default_rng(0)
-    moved = np.stack([np.arange(n) % 2 == 0, np.arange(n) % 2 == 1, rng.random(n) < 0.5])
-    directions = moved[:, :, None] * rng.uniform(1, 2, (3, n, C))
-    unpredictable = _why_not_on_new_rows(program)
-    found = _probe(program, rng.normal(0, 0.3, (n, C)), directions, not unpredictable)
-    value, slopes, (kernels, inputs, loc, variance, approx) = found["value"], found["slopes"], found["gp"]
 
-    for name, slope in slopes["priors"].items():
-        if np.any(np.abs(slope) > 0):
-            raise InputError(f"The prior of site {name!r} depends on {layout.latent!r}. Only the observed site may.")
+def _same(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
+    return a.shape == b.shape and np.allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def _mixes(program: Program, thetas: np.ndarray, latents: np.ndarray, log_lik: np.ndarray) -> bool:
+    """Whether moving some rows of t changes the density of another row of y."""
+    moved = _halves(len(program.X))
+    if log_lik.shape != moved.shape:
+        return True
+    steps = np.random.default_rng(1).standard_normal(latents.shape) * (latents.std(axis=1, keepdims=True) + 1)
+    after = _evaluate(program, thetas, latents + moved[:, :, None] * steps)["log_lik"]
+    return not _same(after[~moved], log_lik[~moved], 1e-12)
+
+
+def _check_data(program: Program, found: dict[str, Any], informed: bool, noise_free: bool) -> None:
+    (_, inputs, loc, variance, _), layout, n = found["gp"], program.layout, len(program.X)
     if found["seen"].shape != (n,) or (informed and not np.array_equal(found["seen"], program.y)):
         raise InputError(
             f"Site {layout.observed!r} must observe y itself, or predictions and evidence would be about something "
@@ -98,29 +102,85 @@ def examine(program: Program, informed: bool) -> Findings:
         )
     if len(inputs) != n:
         raise InputError(f"Site {layout.latent!r} has {len(inputs)} rows and y has {n}.")
-    if not np.all(finite := np.isfinite(np.c_[inputs, loc, variance]).all(axis=1)):
-        raise InputError(f"The inputs, mean or variance of site {layout.latent!r} are not finite in {_rows(~finite)}.")
-    if informed and not np.all(found["in_support"]):
-        raise InputError(f"y is outside the support of site {layout.observed!r} in {_rows(~found['in_support'])}.")
+    if np.any(bad := ~np.isfinite(np.c_[inputs, loc, variance]).all(axis=1)):
+        raise InputError(
+            f"The inputs, mean or variance of site {layout.latent!r} are not finite in {row_numbers(bad)}."
+        )
+    if informed and np.any(bad := ~found["allowed"].any(axis=0)):
+        raise InputError(f"y is outside the support of site {layout.observed!r} in {row_numbers(bad)}.")
+    if informed and not noise_free and np.any(bad := ~np.isfinite(found["log_lik"]).any(axis=0)):
+        raise InputError(
+            f"The density of site {layout.observed!r} is 0, infinite or NaN in {row_numbers(bad)}, whatever t is. "
+            "Either its parameters are invalid, or y lies on the edge of its support, as a share of 0 or 1 does under "
+            "a beta distribution. Move such values inside, or use a distribution that allows them."
+        )
 
-    family, noise_free = "general", False
-    if value["log_lik"].shape != (n,) or np.any(np.abs(slopes["log_lik"][~moved]) > 0):
-        family, unpredictable = "mixing", f"a row of {layout.observed!r} depends on other rows of {layout.latent!r}"
-    elif "loc" in value and not found["is_weighted"]:
-        follows = np.allclose(slopes["loc"], directions[:, :, 0], rtol=1e-12, atol=0)
-        if follows and C > 1 and found["is_normal"]:
-            family = "nested"
-        elif follows and C == 1 and not np.any(slopes["scale"]):
-            family = "normal" if found["is_normal"] else "kinked"
-            noise_free = family == "normal" and not np.any(value["scale"])
-    if informed and not noise_free and np.any(bad := np.isnan(value["log_lik"])):
-        raise InputError(f"The density of site {layout.observed!r} is NaN in {_rows(bad)}. Check its parameters.")
 
-    if not unpredictable:
-        rows = _some_rows(n)
-        pairs = zip(found["new"], (inputs[rows], loc[rows], value["log_lik"][rows]))
-        if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-8, atol=1e-8, equal_nan=True) for a, b in pairs):
-            unpredictable = (
-                "what it does with a row depends on the other rows of X, or on y; compute that before the fit"
-            )
-    return Findings(family, noise_free, unpredictable, kernels, inputs, approx)
+def examine(program: Program, informed: bool) -> Findings:
+    """Check the contract at random θ and t, and keep those of the likelihood's capabilities that hold."""
+    (n, C), layout, claimed, rng = program.shape, program.layout, program.likelihood, np.random.default_rng(0)
+    count = len(_halves(n))
+    sizes = np.resize([0.3, 1.0, 2.0], count)
+    thetas = rng.standard_normal((count, program.size)) * sizes[:, None]
+    latents = rng.standard_normal((count, n, C)) * sizes[:, None, None]
+    found = _evaluate(program, thetas, latents)
+
+    if claimed.location:
+        offset = _evaluate(program, thetas, 0 * latents)["loc"]
+        if not np.all(np.abs(found["loc"] - offset - latents[..., 0]) <= 1e-12 + 1e-14 * np.abs(offset)):
+            claimed = claimed.without_location()
+    noise_free = claimed.conjugate and not np.any(found["scale"])
+    _check_data(program, found, informed, noise_free)
+
+    no_new_t, no_new_y = claimed.no_new_t, claimed.no_new_y
+    if not claimed.conjugate and _mixes(program, thetas, latents, found["log_lik"]):
+        no_new_t = f"a row of {layout.observed!r} depends on other rows of {layout.latent!r}"
+        claimed = dataclasses.replace(claimed.without_location(), factorises=False)
+    elif not no_new_t and not _same(found["new_t"], found["old_t"], 1e-8):
+        no_new_t = _NOT_BY_ROW
+    elif not no_new_y:  # a censored distribution may look at its own row of y, but a shortcut may not
+        new = found["new_y"][0 if claimed.conjugate else 1]
+        no_new_y = "" if _same(new, found["log_lik"][:, some_rows(n)], 1e-8) else _NOT_BY_ROW
+    likelihood = dataclasses.replace(claimed, noise_free=noise_free, no_new_t=no_new_t, no_new_y=no_new_t or no_new_y)
+    kernels, inputs, _, _, approx = found["gp"]
+    return Findings(likelihood, kernels, inputs, approx)
+
+
+def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> list[Doubt]:
+    """Run the program as written at some points of the posterior, and raise unless it is the model that was fitted.
+
+    Returns a doubt if y is far from the scale of a default prior that could not follow it.
+    """
+    likelihood, points = program.likelihood, np.arange(len(_halves(len(program.X)))) % len(thetas)
+    thetas, latents = thetas[points], latents[points]
+    found = _evaluate(program, thetas, latents)
+    used, at_mean = found["log_lik"], _evaluate(program, thetas, 0 * latents) if likelihood.location else found
+    if likelihood.conjugate and not likelihood.noise_free:
+        scores = (program.y - (at_mean["loc"] + latents[..., 0])) / at_mean["scale"]
+        used = -0.5 * scores**2 - np.log(np.sqrt(2 * np.pi) * at_mean["scale"])
+    used = used.reshape(len(thetas), -1).sum(axis=1) + found["log_prior"]
+    if not likelihood.noise_free and not _same(used, found["as_written"], 1e-4):
+        worst = np.argmax(np.nan_to_num(np.abs(used - found["as_written"]), nan=np.inf))
+        raise InputError(
+            f"{program.model.name} was misread: at a point of the posterior its log density is "
+            f"{found['as_written'][worst]:.6g} as written, and the fit used {used[worst]:.6g}. Write the observed site "
+            "as one distribution with a batch of rows."
+        )
+    if likelihood.factorises and not likelihood.conjugate and _mixes(program, thetas, latents, found["log_lik"]):
+        raise InputError(
+            f"{program.model.name} was misread: in the posterior, though not in the prior, a row of "
+            f"{program.layout.observed!r} depends on other rows of {program.layout.latent!r}."
+        )
+    if not (likelihood.location and program.layout.unit_scale):
+        return []
+    return _scale_doubts(np.sqrt(np.mean((program.y - at_mean["loc"]) ** 2)), np.sqrt(np.mean(found["gp"][3])))
+
+
+def _scale_doubts(size: float, prior_sd: float) -> list[Doubt]:
+    if prior_sd / FAR < size < prior_sd * FAR:
+        return []
+    message = (
+        f"y is far from the prior's scale: it lies about {size:.3g} from the GP's mean, and the default prior expects "
+        f"about {prior_sd:.3g}. Write bg.GaussianProcess(kernel, X, mean=None, units=bg.Units.of(y))."
+    )
+    return [Doubt("prior_scale", message, size=size, prior_sd=prior_sd)]

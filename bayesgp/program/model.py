@@ -6,10 +6,10 @@ from typing import Any
 
 import equinox as eqx
 
+from bayesgp.arrays import Array
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import as_arrays
 from bayesgp.messages import nearest_names
-from bayesgp.runtime import Array
 
 
 class Model(eqx.Module):

@@ -6,9 +6,9 @@ from typing import Any
 
 from bayesgp import inference
 from bayesgp.approximate import EP, MAP, Laplace, Method
+from bayesgp.arguments import check_count
 from bayesgp.assess.decisions import Rule
-from bayesgp.covariance import Dense
-from bayesgp.covariance.base import check_count
+from bayesgp.defaults import DEFAULTS
 from bayesgp.encoding import check_lengths, guess_kind
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Kernel
@@ -57,7 +57,7 @@ def analyse(
     check_count("seed", seed, least=0)
     if y is None or X_test is None or y_test is None:
         raise InputError("An analysis needs y, and held-out rows in X_test and y_test.")
-    reason, usual = ("", ()) if models is not None else choosing.USUAL[guess_kind(y)]
+    reason, usual = ("", ()) if models is not None else DEFAULTS[guess_kind(y)][:2]
     offered = choosing.candidates(usual if models is None else models, kernels, options or {})
 
     leading = {noise: model for (noise, _), model in reversed(offered.items())}
@@ -71,16 +71,19 @@ def analyse(
     dear, every = choosing.work(program) > choosing.DEAR, models is not None and kernels is not None
     model, choice = choosing.choose(offered, X, y, seed, dear, every)
     fits, skipped = _rungs(inference.prepare(model, X, y), sampler, seed)
-    study = Study.of(fits, X_test, y_test, Rule.of(fits[type(sampler).__name__]._target, loss, None), choice, title)
+    study = Study.of(
+        fits, X_test, y_test, Rule.of(fits[type(sampler).__name__].state.target, loss, None), choice, title
+    )
     inference.warn(study.doubts)
     return Report(dataclasses.replace(study, notes=(*notes, *study.notes), skipped=skipped))
 
 
 def _check_size(program: Program) -> None:
-    if isinstance(program.approx[0], Dense) and choosing.work(program) > MOST_WORK:
+    if program.representation.exact and choosing.work(program) > MOST_WORK:
         n, C = program.shape
+        outputs = f" with {C} GPs" if C > 1 else ""
         raise InputError(
-            f"{n:,} training rows{f' with {C} GPs' * (C > 1)} are too many for a report with the full covariance. Use "
+            f"{n:,} training rows{outputs} are too many for a report with the full covariance. Use "
             f"approx=bg.Nystrom({100 if C < 4 else 50}) as an option, and raise the rank if it warns; or use at most "
             f"{int(n * (MOST_WORK / choosing.work(program)) ** (1 / 3) + 1e-6):,} rows."
         )
@@ -93,7 +96,7 @@ def _rungs(bound: tuple[Any, Any, Any], sampler: Method, seed: int) -> tuple[dic
         try:
             return inference.run(method, *bound, seed)
         except UnsupportedError as error:
-            return str(error).partition(" Use ")[0]
+            return error.reason
 
     methods = [MAP(), Laplace(), EP()]
     found = {type(method).__name__: result for method, result in zip(methods, in_threads(attempt, methods))}

@@ -7,22 +7,15 @@ from typing import Any
 import pandas as pd
 
 from bayesgp import kernels as kernel_library
-from bayesgp import models as model_library
 from bayesgp.approximate import EP, Laplace
 from bayesgp.assess.comparison import compare, fit_all
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
 
 DEAR = 1e8  # the work beyond which candidates are weighed at their best hyperparameters
 CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
-USUAL: dict[str, tuple[str, tuple[Callable[..., Any], ...]]] = {
-    "binary": ("has two classes", (model_library.probit,)),
-    "classes": ("has several classes", (model_library.softmax,)),
-    "count": ("looks like counts", (model_library.poisson, model_library.negative_binomial)),
-    "real": ("is a measurement", (model_library.gaussian, model_library.student_t)),
-}
 Candidates = dict[tuple[str, str], Model]  # by the names of the noise model and of the kernel
 
 
@@ -42,12 +35,13 @@ class Choice:
         table = comparison.evidence_table[["evidence", "se", "probability"]].set_axis(["value", "se", "weight"], axis=1)
         for key in ("method", "integrates"):
             table[key] = [getattr(comparison.evidences[name], key) for name in table.index]
-        doubts = [f"{name}: {doubt}" for name, found in comparison.evidences.items() for doubt in found.doubts]
+        doubts = [doubt.about(name) for name, found in comparison.evidences.items() for doubt in found.doubts]
         contenders = table.index[table["value"] > table["value"].max() - CONTENDING]
         if widen and len(contenders) > 1:
             wide = compare({name: fits[name] for name in contenders}).sensitivity()
             table["weight_under_wider_priors"] = wide["probability"]
-            doubts += [f"{name}: its evidence under wider priors is doubtful." for name in wide.index[wide["doubtful"]]]
+            doubt = Doubt("integration", "its evidence under wider priors is doubtful.")
+            doubts += [doubt.about(name) for name in wide.index[wide["doubtful"]]]
         return cls(table, comparison.verdict if len(fits) > 1 else "", tuple(notes), tuple(doubts))
 
     @classmethod
@@ -57,7 +51,7 @@ class Choice:
 
 def work(program: Program) -> float:
     """About the multiplications in one factorisation of the posterior, as a share of which everything else costs."""
-    (n, C), r = program.shape, program.layout.width
+    (n, C), r = program.shape, program.rank
     return n * r**2 * (C**3 + 3) / 4
 
 
@@ -99,7 +93,7 @@ def choose(offered: Candidates, X: Any, y: Any, seed: int, dear: bool, every: bo
             except UnsupportedError as error:
                 refused.add(noise)
                 notes.append(f"{noise} was not weighed. {error}")
-        return max(fits, key=lambda key: float(fits[key]._outcome.evidence or 0), default=None)
+        return max(fits, key=lambda key: float(fits[key].state.outcome.evidence or 0), default=None)
 
     first = next(iter(offered))
     best = weigh([key for key in offered if every or key[0] == first[0]]) or first

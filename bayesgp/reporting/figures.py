@@ -40,7 +40,7 @@ def _picture(caption: str, ax: style.Axes) -> Picture:
 
 def side_by_side(study: Study) -> list[Picture]:
     """Each fit along its one or two inputs, on common axes."""
-    drawn = {name: fit.plot(_axes(4.8, 3.4)) for name, fit in study.fits.items() if views.default_columns(fit)}
+    drawn = {name: fit.plot(_axes(4.8, 3.4)) for name, fit in study.fits.items() if views.default_columns(fit.state)}
     if len({ax.get_ylabel() for ax in drawn.values()}) == 1:
         ends = np.array([ax.get_ylim() for ax in drawn.values()])
         for ax in drawn.values():
@@ -60,21 +60,23 @@ def spreads(study: Study) -> list[Picture]:
         return []
     ax, centre = _axes(4.4, 3.0), study.rule.point(study.forecasts[study.reference])
     checks.ratios(ax, centre, ratios)
-    style.finish(ax, f"{study.reference}: predicted {study.fit._target.name}", f"sd over that of {study.reference}")
+    style.finish(
+        ax, f"{study.reference}: predicted {study.fit.state.target.name}", f"sd over that of {study.reference}"
+    )
     return [_picture("Width of the predictions", ax)]
 
 
 def _draws(fit: Fit) -> Any:
-    return summary.flat_values(fit._program, fit._outcome.mixture.theta)
+    return summary.flat_values(fit.state.program, fit.state.mixture.theta)
 
 
 def hyperparameters(study: Study) -> list[Picture]:
     """The reference's posterior, with the point estimates of the fits of the same program."""
-    mixture, pictures = study.fit._outcome.mixture, []
+    mixture, pictures = study.fit.state.mixture, []
     if len(mixture) == 1:
         return []
     alike = {name: fit for name, fit in study.fits.items() if fit.model.name == study.fit.model.name}
-    points = {name: _draws(fit).iloc[0] for name, fit in alike.items() if len(fit._outcome.mixture) == 1}
+    points = {name: _draws(fit).iloc[0] for name, fit in alike.items() if len(fit.state.mixture) == 1}
     for site, values in list(_draws(study.fit).items())[:MOST_HYPERPARAMETERS]:
         sharing: dict[float, list[str]] = {}  # estimates too close to be drawn apart share a line
         spread = values.quantile(0.75) - values.quantile(0.25)
@@ -99,7 +101,7 @@ def relevance(study: Study) -> list[Picture]:
 
 def calibration(study: Study) -> list[Picture]:
     """Forecast probabilities, or the levels of intervals, against what happened in the held-out rows."""
-    target, ax, levels = study.fit._target, _axes(4.4, 3.6), np.linspace(0.02, 0.98, 49)
+    target, ax, levels = study.fit.state.target, _axes(4.4, 3.6), np.linspace(0.02, 0.98, 49)
     if study.y is None or not (target.labels or any(f.ranks is not None for f in study.forecasts.values())):
         return []
     checks.diagonal(ax, None if target.labels else study.held_out)
@@ -121,7 +123,7 @@ def predictive_check(study: Study) -> list[Picture]:
     """The training y, and its misfit, beside those of data simulated from the reference."""
     if not len(study.check):
         return []
-    target, (y, log_lik) = study.fit._target, replicates(study.light, np.random.default_rng(study.fit.seed))[:2]
+    target, (y, log_lik) = study.fit.state.target, replicates(study.light, np.random.default_rng(study.fit.seed))[:2]
     first, second = _axes(4.4, 3.2), _axes(4.4, 3.2)
     if target.codes is None:
         checks.replicated_distribution(first, y[0, 0], y[:, 1])
@@ -142,6 +144,6 @@ def traces(study: Study, ess: Any) -> list[Picture]:
     """The chains of the hyperparameters with the least `ess`, a series by name."""
     draws, pictures = _draws(study.fit), []
     for site in ess.dropna().nsmallest(MOST_TRACES).index:
-        checks.traces(ax := _axes(3.4, 2.0), draws[site].to_numpy().reshape(study.fit._outcome.chains, -1))
+        checks.traces(ax := _axes(3.4, 2.0), draws[site].to_numpy().reshape(study.fit.state.outcome.chains, -1))
         pictures.append(_picture(f"Chains of {site}", style.finish(ax, "draw")))
     return pictures

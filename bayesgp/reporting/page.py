@@ -38,19 +38,19 @@ def subtitle(study: Study) -> str:
     """The model and the size of the data."""
     fit, kernel = study.fit, study.fit.model.options.get("kernel")
     with_kernel = "" if kernel is None else f" with kernel {repr(kernel).replace('()', '')}"
-    held_out = f", {study.held_out:,} held out" * bool(study.held_out)
-    return f"{fit.model.name}{with_kernel}; {fit._program.shape[0]:,} training rows{held_out}"
+    held_out = f", {study.held_out:,} held out" if study.held_out else ""
+    return f"{fit.model.name}{with_kernel}; {fit.state.program.shape[0]:,} training rows{held_out}"
 
 
 def _describe(fit: Fit) -> str:
-    outcome = fit._outcome
-    if outcome.chains or fit.method == "SMC":
+    outcome = fit.state.outcome
+    if outcome.rule in ("chains", "particles"):
         return "averages over t and the hyperparameters"
     if "hyper" not in fit.settings:
         return "a kernel machine"
     gaussian = GAUSSIANS.get(fit.method, "a Gaussian over t")
-    exact = fit._program.layout.family == "normal" and not fit.settings.get("mean_field")
-    of_t = "the mode of t" if outcome.mixture.form.plug_in else "t exactly" if exact else gaussian
+    exact = fit.state.program.likelihood.conjugate and not fit.settings.get("mean_field")
+    of_t = "the mode of t" if outcome.mixture.latent.plug_in else "t exactly" if exact else gaussian
     return f"{of_t}, {'averaged over the' if len(outcome.mixture) > 1 else 'at one set of'} hyperparameters"
 
 
@@ -120,9 +120,9 @@ def render(study: Study) -> str:
         methods={name: _describe(each) for name, each in study.fits.items()},
         settings={name: _settings(each) for name, each in study.fits.items()},
         priors=summary["prior"].to_dict(),
-        status=repr(fit.diagnostics).splitlines()[0],
-        target=fit._target,
-        inputs=[f"{c.name} ({c.kind})" if c.kind != "number" else c.name for c in fit._inputs.columns],
+        status=fit.diagnostics.status,
+        target=fit.state.target,
+        inputs=[f"{c.name} ({c.kind})" if c.kind != "number" else c.name for c in fit.state.inputs.columns],
         versions=record.versions(),
     )
 

@@ -21,11 +21,11 @@ def versions() -> dict[str, str]:
 def of(study: Study) -> dict[str, Any]:
     """The JSON of a report, but for its verdict."""
     fit, choice, kernel = study.fit, study.choice, study.fit.model.options.get("kernel")
-    n = fit._program.shape[0]
+    n = fit.state.program.shape[0]
     return _plain(
         {
             "title": study.title,
-            "target": fit._target.name,
+            "target": fit.state.target.name,
             "model": fit.model.name,
             "kernel": None if kernel is None else repr(kernel),
             "rows": n + study.held_out,

@@ -45,14 +45,20 @@ class Report:
             temporary.write_text(self.html, encoding="utf-8")
 
     def __repr__(self) -> str:
+        return self.text()
+
+    def text(self, warnings: bool = True) -> str:
         study = self._study
         lines = [f"{study.title}: {page.subtitle(study)}", "", study.headline]
         lines += [f"  {finding}" for finding in study.findings] + [""]
         if study.held_out:
             lines += [study.scores.to_string(formatters={"log score": "{:.3f}".format}, float_format=page.number), ""]
-        lines += [f"Model choice: {study.choice.verdict}"] * bool(study.choice.verdict)
-        lines += [f"{study.reference}: {repr(study.fit.diagnostics).splitlines()[0]}", *study.skipped.values()]
-        return "\n".join(lines + [f"Warning: {doubt}" for doubt in study.doubts])
+        if study.choice.verdict:
+            lines.append(f"Model choice: {study.choice.verdict}")
+        lines += [f"{study.reference}: {study.fit.diagnostics.status}", *study.skipped.values()]
+        if warnings:
+            lines += [f"Warning: {doubt}" for doubt in study.doubts]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return f'<iframe sandbox srcdoc="{html.escape(self.html)}" style="width:100%;height:48em;border:0"></iframe>'
@@ -76,7 +82,7 @@ def report(
         raise InputError("report takes fits by name, such as {'MAP': mode, 'NUTS': full}.")
     fits = {str(name): fit for name, fit in fits.items()}
     check_alike(list(fits.values()))
-    rule = Rule.of(next(iter(fits.values()))._target, loss, threshold)
+    rule = Rule.of(next(iter(fits.values())).state.target, loss, threshold)
     X_new = training_inputs(list(fits.values()), y_new) if X_new is None else X_new
     study = Study.of(fits, X_new, y_new, rule, _choice(fits), title)
     warn(study.doubts)
@@ -85,7 +91,7 @@ def report(
 
 def _choice(fits: dict[str, Fit]) -> Choice:
     """The evidence of each model, from its last sampled fit, or else its last."""
-    ordered = sorted(fits, key=lambda name: bool(fits[name]._outcome.chains))
+    ordered = sorted(fits, key=lambda name: bool(fits[name].state.outcome.chains))
     last = [
         name for i, name in enumerate(ordered) if not any(_same_model(fits[name], fits[n]) for n in ordered[i + 1 :])
     ]
@@ -96,4 +102,4 @@ def _choice(fits: dict[str, Fit]) -> Choice:
 
 
 def _same_model(a: Fit, b: Fit) -> bool:
-    return a._inputs == b._inputs and bool(eqx.tree_equal(a.model, b.model))
+    return a.state.inputs == b.state.inputs and bool(eqx.tree_equal(a.model, b.model))

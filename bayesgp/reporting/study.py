@@ -1,7 +1,7 @@
 """The numbers of a report: each fit against the reference, on the same rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from bayesgp.assess.contrasting import Contrast, between
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.forecast import Forecast
 from bayesgp.machines.base import Machine
-from bayesgp.posterior import Fit, rows
+from bayesgp.posterior import Fit
 from bayesgp.reporting.choosing import Choice
 from bayesgp.runtime import in_threads
 
@@ -39,20 +39,20 @@ class Study:
     @classmethod
     def of(cls, fits: Mapping[str, Fit], X: Any, y: Any, rule: Rule, choice: Choice, title: str | None) -> "Study":
         """Predict once with each fit. The reference is the last sampled fit, or else the last."""
-        sampled = [name for name, fit in fits.items() if fit._outcome.chains or fit.method == "SMC"]
+        sampled = [name for name, fit in fits.items() if fit.state.outcome.rule in ("chains", "particles")]
         reference = (sampled or list(fits))[-1]
-        m = len(fits[reference]._inputs.encode(X))
+        m = len(fits[reference].state.inputs.encode(X))
         used = {name: _affordable(fit, m) for name, fit in fits.items()}
         forecasts = dict(zip(fits, in_threads(lambda fit: Forecast.of(fit, X, y), used.values())))
         others = [name for name in fits if name != reference]
         contrasts = {n: between(forecasts[n], forecasts[reference], (n, reference), rule, y) for n in others}
         notes = tuple(
-            f"The predictions of {name} use {len(used[name]._outcome.mixture):,} of its {len(fit._outcome.mixture):,} "
-            "draws, evenly spaced."
+            f"The predictions of {name} use {len(used[name].state.mixture):,} of its "
+            f"{len(fit.state.mixture):,} draws, evenly spaced."
             for name, fit in fits.items()
             if used[name] is not fit
         )
-        title = title or f"A Gaussian-process model of {fits[reference]._target.name}"
+        title = title or f"A Gaussian-process model of {fits[reference].state.target.name}"
         return cls(dict(fits), reference, forecasts, contrasts, rule, y, choice, title, notes)
 
     @property
@@ -74,7 +74,7 @@ class Study:
     @cached_property
     def light(self) -> Fit:
         """The reference with as many draws as its predictive check uses."""
-        return rows.thinned(self.fit, DRAWS)
+        return _thinned(self.fit, DRAWS)
 
     @cached_property
     def check(self) -> pd.DataFrame:
@@ -88,7 +88,7 @@ class Study:
     @property
     def doubts(self) -> list[str]:
         """Every warning about a fit."""
-        return [f"{name}: {doubt}" for name, fit in self.fits.items() for doubt in fit.diagnostics.doubts]
+        return [doubt.about(name) for name, fit in self.fits.items() for doubt in fit.diagnostics.doubts]
 
     def is_enough(self, name: str) -> bool:
         """Whether a fit is close to the reference, and loses at most a trifle to it on held-out rows."""
@@ -114,17 +114,22 @@ class Study:
             words = f"{name} differs from {self.reference}."
         else:
             words = f"{name} differs from {self.reference}, but the held-out rows cannot tell which is better."
-        return "Provisional: " * bool(found.doubts) + words
+        return f"Provisional: {words}" if found.doubts else words
 
     @property
     def findings(self) -> list[str]:
         """One sentence for each fit but the reference, and one if the model fails its check."""
         failure = f"The model fails its predictive check ({', '.join(self.failed_checks)}), whatever the method."
-        return [found.verdict for found in self.contrasts.values()] + [failure] * bool(self.failed_checks)
+        return [found.verdict for found in self.contrasts.values()] + ([failure] if self.failed_checks else [])
 
 
 def _affordable(fit: Fit, m: int) -> Fit:
     """The fit with as many draws as the budget allows at m new rows: each costs a factorisation and a quadrature."""
-    (n, C), r = fit._program.shape, fit._program.layout.width
-    each = n * r**2 / 3 + m * (r**2 + 1e5 * C * (fit._program.layout.family != "normal"))
-    return rows.thinned(fit, int(np.clip(BUDGET / each, FEWEST, 1e9)) // 100 * 100)
+    (n, C), r = fit.state.program.shape, fit.state.program.rank
+    quadrature = 0 if fit.state.program.likelihood.conjugate else 1e5 * C
+    each = n * r**2 / 3 + m * (r**2 + quadrature)
+    return _thinned(fit, int(np.clip(BUDGET / each, FEWEST, 1e9)) // 100 * 100)
+
+
+def _thinned(fit: Fit, count: int) -> Fit:
+    return fit if len(fit.state.mixture) <= count else replace(fit, state=fit.state.thinned(count))

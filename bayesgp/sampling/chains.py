@@ -1,6 +1,7 @@
 """Several chains side by side: overdispersed starts, a warm-up that they share, and the draws."""
 
 import dataclasses
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,14 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from bayesgp.program import Program
 from bayesgp.runtime import in_threads, random_key
 from bayesgp.sampling.moves import MAX_MOVES
-from bayesgp.sampling.pilot import FEW_ROWS, Pilot, refitted
-from bayesgp.sampling.repertoire import MANY, MAX_SWEEPS, Repertoire
-from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, Noise, Tuning, advance
+from bayesgp.sampling.pilot import Pilot, pilot_objective
+from bayesgp.sampling.plan import PLAN
+from bayesgp.sampling.schedule import MoveSchedule
+from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, ChunkNoise, Tuning, advance
 
-WINDOWS = np.array([0, 0.1, 0.35, 0.75, 1.0])  # of warm-up; the tuning is renewed between them
-WATCHED = 500  # rows whose t is kept and diagnosed, where a low-rank prior has too many to keep all
-RESTARTS = 3  # the most times that divergences shorten the steps after warm-up
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 
 
@@ -24,18 +24,29 @@ class Chains:
     """Each chain has its own random numbers and they meet at fixed draws, so the cores' number changes nothing."""
 
     def __init__(
-        self, scheme: str, start: Pilot, count: int, accept: float, rng: np.random.Generator, bar: tqdm
+        self,
+        scheme: str,
+        program: Program,
+        start: Pilot,
+        count: int,
+        accept: float,
+        rng: np.random.Generator,
+        bar: tqdm,
     ) -> None:
-        self.scheme, self.target, self.bar, self.rngs = scheme, start.target, bar, rng.spawn(count)
+        self.scheme, self.bar, self.rngs = scheme, bar, rng.spawn(count)
+        self.target = start.target(program)
         if scheme == "joint":  # it differentiates the sites
             self.target = dataclasses.replace(self.target, sweeps=0)
-        program, size = self.target.program, self.target.size
-        n, d = program.shape[0], program.size
-        self.watched = np.linspace(0, n - 1, n if n <= max(2 * WATCHED, program.layout.width) else WATCHED).astype(int)
-        self.repertoire = Repertoire(d, leaping=n <= FEW_ROWS and d > 0)
-        moves = MAX_MOVES if self.repertoire.leaping else min(d, 2 + d // 3, MAX_MOVES)
+        n, d, size = program.shape[0], program.size, self.target.size
+        keeps_all = n <= max(2 * PLAN.watched_rows, program.rank)
+        self.watched = np.linspace(0, n - 1, n if keeps_all else PLAN.watched_rows).astype(int)
+        self.schedule = MoveSchedule(d, from_prior=n <= PLAN.few_rows and d > 0)
+        moves = MAX_MOVES if self.schedule.from_prior else min(d, 2 + d // 3, MAX_MOVES)
         self.tuning = Tuning(start.proposal, np.ones(size), np.array(moves), np.array(accept), np.array(True))
-        self.restarts, self.sweeps = 0, 1 if d < MANY or scheme == "joint" else min(d // 6, MAX_SWEEPS)
+        self.sweeps = 1
+        if d >= PLAN.many_hyperparameters and scheme != "joint":
+            self.sweeps = min(d // 6, PLAN.max_sweeps)
+        self.discarded = Counter[str]()  # restarts, and the draws and divergences of the runs that they threw away
         self.step = (size + d + 1) ** -0.25
         modes = start.proposal.whiten(np.array(start.modes))
         places = [(modes[k % len(modes)] + rng.uniform(-2.5, 2.5, d), rng.standard_normal(size)) for k in range(count)]
@@ -43,16 +54,16 @@ class Chains:
 
     def _chunk(self) -> int:
         """Draws that take about a second."""
-        (n, C), r = self.target.program.shape, self.target.program.layout.width
+        (n, C), r = self.target.program.shape, self.target.program.rank
         factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
         return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK) // self.sweeps) or 1
 
     def sweep(self, k: int, count: int) -> Records:
         """Move chain k by `count` sweeps. With 0 this only compiles."""
         rng, size = self.rngs[k], self.target.program.size + self.target.size
-        chosen, normal = self.repertoire.choose(rng, CHUNK), rng.standard_normal((CHUNK, size))
-        kinds, dice = self.repertoire.roll(rng, chosen)
-        noise = Noise(dice, normal, random_key(rng, CHUNK, SLICES))
+        chosen, normal = self.schedule.choose(rng, CHUNK), rng.standard_normal((CHUNK, size))
+        kinds, move_noise = self.schedule.draw(rng, chosen)
+        noise = ChunkNoise(move_noise, normal, random_key(rng, CHUNK, SLICES))
         arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
         self.chains[k], records = advance(self.scheme, *arguments)
         return records | {"kinds": kinds}
@@ -76,8 +87,10 @@ class Chains:
         for start in range(0, draws, size := self._chunk()):
             count = min(size, draws - start)
             parts = in_threads(partial(self._advance, count=count), range(len(self.chains)))
-            if until_divergence and any(part["stats"]["diverging"].any() for part in parts):
-                self.bar.total += len(parts) * (start + count)
+            if until_divergence and (divergences := sum(int(part["stats"]["diverging"].sum()) for part in parts)):
+                lost = len(parts) * (start + count)
+                self.discarded.update(restarts=1, discarded_draws=lost, discarded_divergences=divergences)
+                self.bar.total += lost
                 return {}
             if not records:
                 records = jax.tree.map(lambda a: np.empty((len(self.chains), draws, *a.shape[1:]), a.dtype), parts[0])
@@ -88,15 +101,14 @@ class Chains:
 
     def sample(self, draws: int) -> Records:
         """The draws to keep. A divergence turns those so far into warm-up, and they start again with shorter steps."""
-        while not (records := self.run(draws, until_divergence=self.restarts < RESTARTS)):
+        while not (records := self.run(draws, until_divergence=self.discarded["restarts"] < PLAN.restarts)):
             self.chains = [Chain.start(chain.s, chain.z, 0.55 * chain.step) for chain in self.chains]
-            self.restarts += 1
         return records
 
     def warm_up(self, draws: int) -> None:
         """Tune, and then hold the tuning fixed."""
         pooled: list[Records] = []
-        for window, length in enumerate(np.diff(np.round(WINDOWS * draws)).astype(int)):
+        for window, length in enumerate(np.diff(np.round(draws * np.array(PLAN.windows))).astype(int)):
             if not length:
                 continue
             records = self.run(length)
@@ -109,7 +121,7 @@ class Chains:
             pooled.append(records)
             self._tune_moves(records, explore=window == 1)
             self._tune_shape(
-                jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pooled), window == len(WINDOWS) - 2
+                jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pooled), window == len(PLAN.windows) - 2
             )
         step = np.exp(np.mean([np.log(chain.step) for chain in self.chains]))
         self.chains = [Chain.start(chain.s, chain.z, step) for chain in self.chains]
@@ -120,9 +132,9 @@ class Chains:
         made = slice(1, 1 + int(self.tuning.moves))
         if self.scheme == "joint" or not self.tuning.moves:
             return
-        moves = self.repertoire.tune(records["kinds"][..., made], records["rates"][..., made], explore)
+        moves = self.schedule.tune(records["kinds"][..., made], records["rates"][..., made], explore)
         if records["theta"].shape[1] >= 10:
-            self.repertoire.favour_slow(self.tuning.proposal.whiten(records["theta"]))
+            self.schedule.favour_slow(self.tuning.proposal.whiten(records["theta"]))
         self.sweeps = int(np.ceil(moves / MAX_MOVES))
         self.tuning = self.tuning._replace(moves=np.array(int(np.ceil(moves / self.sweeps))))
 
@@ -139,8 +151,10 @@ class Chains:
         self.tuning = self.tuning._replace(proposal=new)
         if last:  # the step size would have no time to follow
             return
-        if s.shape[-1] >= MANY and self.target.field and self.target.field.active:
-            self.target = refitted(self.target, new, records["theta"].reshape(total, -1))
+        if s.shape[-1] >= PLAN.many_hyperparameters and self.target.field and self.target.field.active:
+            objective = pilot_objective(self.target.program)
+            field = self.target.field.refitted(objective, new, records["theta"].reshape(total, -1))
+            self.target = dataclasses.replace(self.target, field=field)
         else:
             self.tuning = self.tuning._replace(variance=(total * z.var(axis=0) + 20) / (total + 20))
         self.chains = [Chain.start(chain.s, chain.z, chain.step) for chain in self.chains]

@@ -8,15 +8,16 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesgp.approximate import Method
-from bayesgp.covariance.base import check_count
-from bayesgp.errors import InputError
-from bayesgp.posterior import Conjugate, Diagnostics, Evidence, Mixture, Outcome, Points
+from bayesgp.arguments import check_count
+from bayesgp.errors import Doubt, InputError
+from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentDraw, Mixture, Outcome
 from bayesgp.program import Program
 from bayesgp.runtime import meanwhile
 from bayesgp.sampling import tempering
 from bayesgp.sampling.chains import Chains
 from bayesgp.sampling.diagnosis import diagnose
 from bayesgp.sampling.pilot import pilot, stand_in
+from bayesgp.sampling.plan import PLAN
 
 MAX_NUMBERS = 2e9  # in the draws of one fit
 
@@ -34,7 +35,7 @@ class Sampler(Method):
 def _compile(scheme: str, program: Program, bar: tqdm) -> None:
     """Compile the chains, if their shapes are known before the pilot fit."""
     if program.shape[1] == 1:
-        Chains(scheme, stand_in(program), 1, 0.5, np.random.default_rng(0), bar).sweep(0, 0)
+        Chains(scheme, program, stand_in(program), 1, 0.5, np.random.default_rng(0), bar).sweep(0, 0)
 
 
 class Markov(Sampler):
@@ -50,24 +51,29 @@ class Markov(Sampler):
 
     def sample(self, program: Program, rng: np.random.Generator, scheme: str, accept: float) -> Outcome:
         (n, C), total = program.shape, self.chains * self.draws
-        if total * C * program.layout.width > MAX_NUMBERS:
+        if total * C * program.rank > MAX_NUMBERS:
             raise InputError(f"{total:,} draws would hold more than {MAX_NUMBERS:.0e} numbers. Ask for fewer.")
         facts: dict[str, Any] = {} if scheme == "gibbs" else {"scheme": scheme}
-        if program.layout.family == "normal" and not program.size:  # the draws of t are exact and independent
+        if program.likelihood.conjugate and not program.size:  # the draws of t are exact and independent
             stats = {"diverging": np.zeros((self.chains, self.draws), dtype=bool)}
             return Outcome(
-                Mixture.single(program, np.zeros(0), Conjugate()), Diagnostics(True), None, self.chains, stats, facts
+                Mixture.single(program, np.zeros(0), Conjugate()),
+                Diagnostics(True),
+                None,
+                self.chains,
+                stats,
+                facts,
+                rule="chains",
             )
 
         with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
             with meanwhile(lambda: _compile(scheme, program, bar)):
                 start = pilot(program)
-            chains = Chains(scheme, start, self.chains, accept, rng, bar)
+            chains = Chains(scheme, program, start, self.chains, accept, rng, bar)
             chains.warm_up(self.warmup)
             records = chains.sample(self.draws)
         stats = records.pop("stats")
-        if chains.restarts:
-            facts["restarts"] = chains.restarts
+        facts |= chains.discarded
         if scheme == "joint" or not program.size:
             del stats["hyper_acceptance_rate"]
         else:
@@ -76,10 +82,13 @@ class Markov(Sampler):
         diagnostics = diagnose(np.concatenate(watched, axis=2), int(stats["diverging"].sum()))
         flat = {name: values.reshape(total, *values.shape[2:]) for name, values in records.items()}
         mixture = Mixture(
-            program, flat["theta"], np.full(total, 1 / total), Points(flat["u"]) if "u" in flat else Conjugate()
+            program,
+            flat["theta"],
+            np.full(total, 1 / total),
+            LatentDraw(flat["weights"]) if "weights" in flat else Conjugate(),
         )
         latent = flat.get("f") if len(chains.watched) == n else None
-        return Outcome(mixture, diagnostics, None, self.chains, stats, facts, latent)
+        return Outcome(mixture, diagnostics, None, self.chains, stats, facts, latent, rule="chains")
 
 
 class NUTS(Markov):
@@ -106,9 +115,9 @@ class NUTS(Markov):
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         scheme = self.scheme
         if scheme == "auto":
-            scheme = "joint" if program.layout.family == "mixing" or program.size > 50 else "blocked"
+            scheme = "joint" if not program.likelihood.factorises or program.size > PLAN.joint_above else "blocked"
         if scheme == "blocked":
-            self.need_rows(program)
+            self.check(program)
         return self.sample(program, rng, scheme, float(self.target_accept))
 
 
@@ -116,7 +125,7 @@ class Gibbs(Markov):
     """Elliptical slice sampling of t, and Metropolis-Hastings on the hyperparameters. It needs no step size."""
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
-        self.need_rows(program)
+        self.check(program)
         return self.sample(program, rng, "gibbs", 0.5)
 
 
@@ -136,17 +145,19 @@ class SMC(Sampler):
         check_count("moves", self.moves)
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
-        self.need_rows(program)
+        self.check(program)
         with self.bar(1.0, bar_format="{l_bar}{bar}| {elapsed}") as bar:
-            cloud = tempering.temper(pilot(program), self.particles, self.moves, rng, bar)
-        value, se, shares = tempering.pool(cloud.log_evidence)
-        doubts = (f"The islands of SMC disagree (standard error {se:.2f}). Try more particles and moves.",) * (
-            se > 0.25
-        )
-        doubts += ("SMC did not reach the posterior. Try bg.NUTS().",) * (not cloud.finished)
-        size = len(cloud.theta) // tempering.ISLANDS
-        mixture = Mixture(
-            program, cloud.theta, np.repeat(shares / size, size), Conjugate() if cloud.u is None else Points(cloud.u)
-        )
-        evidence = Evidence(value, se, "SMC", "t and hyperparameters" if program.size else "t", False, doubts)
-        return Outcome(mixture, Diagnostics(not doubts, doubts=doubts), evidence, facts={"stages": cloud.stages})
+            start = pilot(program)
+            found = tempering.temper(start.target(program), start.proposal, self.particles, self.moves, rng, bar)
+        value, se, shares = tempering.pool(found.log_evidence)
+        doubts = []
+        if se > 0.25:
+            message = f"The islands of SMC disagree (standard error {se:.2f}). Try more particles and moves."
+            doubts.append(Doubt("islands_disagree", message, se=se))
+        if not found.finished:
+            doubts.append(Doubt("tempering_unfinished", "SMC did not reach the posterior. Try bg.NUTS()."))
+        size = len(found.theta) // tempering.ISLANDS
+        latent = Conjugate() if found.weights is None else LatentDraw(found.weights)
+        mixture = Mixture(program, found.theta, np.repeat(shares / size, size), latent)
+        evidence = Evidence(value, se, "SMC", "t and hyperparameters" if program.size else "t", False, tuple(doubts))
+        return Outcome(mixture, Diagnostics.of(doubts), evidence, facts={"stages": found.stages}, rule="particles")

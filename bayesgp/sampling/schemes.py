@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc_util import dual_averaging
 
-from bayesgp.approximate.student import Student
-from bayesgp.covariance.sites import expand
-from bayesgp.runtime import Array, compiled
-from bayesgp.sampling.moves import MAX_MOVES, Dice, Position, hyper_moves, nuts_move, slice_moves
-from bayesgp.sampling.target import Target
+from bayesgp.approximate.student import StudentT
+from bayesgp.arrays import Array
+from bayesgp.runtime import compiled
+from bayesgp.sampling.moves import MAX_MOVES, MoveNoise, Position, hyper_moves, nuts_move, slice_moves
+from bayesgp.sampling.whitening import WhitenedPosterior
 
 CHUNK = 50  # the most draws in one run
 SLICES = 12  # moves of z in one draw of Gibbs
@@ -38,23 +38,23 @@ class Chain(NamedTuple):
 class Tuning(NamedTuple):
     """What warm-up learns. All chains share it."""
 
-    proposal: Student
+    proposal: StudentT
     variance: Array  # of z
     moves: Array  # of θ, between two updates of z
     accept: Array  # the acceptance rate that the step size aims at
     adapting: Array
 
 
-class Noise(NamedTuple):
+class ChunkNoise(NamedTuple):
     """The random numbers of one run, each with a first axis of length `CHUNK`."""
 
-    dice: Dice
+    move_noise: MoveNoise
     normal: Array
     keys: Array
 
 
 def _nuts(
-    log_density: Callable[[Array], Array], x: Array, variance: Array, averaging: Any, tuning: Tuning, noise: Noise
+    log_density: Callable[[Array], Array], x: Array, variance: Array, averaging: Any, tuning: Tuning, noise: ChunkNoise
 ) -> Any:
     step = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1]))
     x, stats = nuts_move(log_density, x, variance, step, noise.normal[: len(x)], noise.keys[0])
@@ -63,53 +63,67 @@ def _nuts(
 
 
 def _blocked(
-    target: Target, tuning: Tuning, position: Position, averaging: Any, noise: Noise, fresh: Array, slices: bool
+    target: WhitenedPosterior,
+    tuning: Tuning,
+    position: Position,
+    averaging: Any,
+    noise: ChunkNoise,
+    fresh: Array,
+    slices: bool,
 ) -> Any:
     """Metropolis-Hastings on θ with z held, then NUTS or elliptical slices on z with θ held."""
-    position, rates = hyper_moves(target, tuning.proposal, position, noise.dice, (1 - fresh, 1 + tuning.moves))
+    position, rates = hyper_moves(target, tuning.proposal, position, noise.move_noise, (1 - fresh, 1 + tuning.moves))
     stats = {"lp": position.log_density, "diverging": False}
     if target.size and slices:
         position = slice_moves(target, position, noise.keys)
         stats["lp"] = position.log_density
     elif target.size:
-        density = lambda z: target.log_density(position.frame, z)  # noqa: E731
+        density = lambda z: target.log_density(position.factorised, z)  # noqa: E731
         z, stats, averaging = _nuts(density, position.z, tuning.variance, averaging, tuning, noise)
         position = position._replace(z=z, log_density=stats["lp"])
     return position, averaging, stats, rates
 
 
-def _joint(target: Target, tuning: Tuning, position: Position, averaging: Any, noise: Noise) -> Any:
+def _joint(target: WhitenedPosterior, tuning: Tuning, position: Position, averaging: Any, noise: ChunkNoise) -> Any:
     """NUTS on θ and z together."""
     d = len(position.s)
 
     def density(x: Array) -> Array:
-        return target.log_density(target.frame(tuning.proposal.colour(x[:d])), x[d:])
+        return target.log_density(target.factorise(tuning.proposal.colour(x[:d])), x[d:])
 
     x, variance = jnp.concatenate([position.s, position.z]), jnp.concatenate([jnp.ones(d), tuning.variance])
     x, stats, averaging = _nuts(density, x, variance, averaging, tuning, noise)
-    frame = target.frame(tuning.proposal.colour(x[:d])) if target.size else position.frame
-    return Position(x[:d], x[d:], frame, stats["lp"]), averaging, stats, jnp.zeros(MAX_MOVES + 1)
+    factorised = target.factorise(tuning.proposal.colour(x[:d])) if target.size else position.factorised
+    return Position(x[:d], x[d:], factorised, stats["lp"]), averaging, stats, jnp.zeros(MAX_MOVES + 1)
 
 
-def _record(target: Target, position: Position, watched: Array) -> dict[str, Array]:
+def _record(target: WhitenedPosterior, position: Position, watched: Array) -> dict[str, Array]:
     record = {"s": position.s, "z": position.z}
     if target.size:
-        u = target.colour(position.frame, position.z)
-        f = expand(position.frame.factors, u)[watched]
-        record |= {"u": u, "f": f, "t": f + target.program.read(position.frame.theta).gp.loc[watched]}
+        point = target.transform(position.factorised, position.z)
+        f, mean = point.f[watched], target.program.gp(position.factorised.theta).loc[watched]
+        record |= {"weights": point.weights, "f": f, "t": f + mean}
     return record
 
 
 @compiled
 def advance(
-    scheme: str, target: Target, tuning: Tuning, chain: Chain, noise: Noise, count: Array, watched: Array
+    scheme: str,
+    target: WhitenedPosterior,
+    tuning: Tuning,
+    chain: Chain,
+    noise: ChunkNoise,
+    count: Array,
+    watched: Array,
 ) -> Any:
     """`count` draws by "blocked", "joint" or "gibbs". Returns the chain, and records of length `CHUNK`."""
     position = Position.unfactorised(target, chain.s, chain.z)
     stats = {"lp": 0.0, "diverging": False}
     if scheme == "joint" or (scheme == "blocked" and target.size):
         stats |= {"energy": 0.0, "acceptance_rate": 0.0, "n_steps": 0, "tree_depth": 0, "step_size": 0.0}
-    shapes = jax.eval_shape(lambda: _record(target, position, watched) | {"stats": stats, "rates": noise.dice.reach[0]})
+    shapes = jax.eval_shape(
+        lambda: _record(target, position, watched) | {"stats": stats, "rates": noise.move_noise.step_size[0]}
+    )
 
     def draw(i: Array, state: Any) -> Any:
         position, averaging, records = state

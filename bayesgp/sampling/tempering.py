@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from tqdm import tqdm
 
-from bayesgp.approximate.student import Student
-from bayesgp.runtime import Array, compiled, in_batches, random_key
-from bayesgp.sampling.moves import Dice, Position, hyper_moves, slice_moves
-from bayesgp.sampling.pilot import Pilot
-from bayesgp.sampling.target import Target
+from bayesgp.approximate.student import StudentT
+from bayesgp.arrays import Array
+from bayesgp.runtime import compiled, in_batches, random_key
+from bayesgp.sampling.moves import MoveNoise, Position, hyper_moves, slice_moves
+from bayesgp.sampling.whitening import WhitenedPosterior
 
 ISLANDS = 10
 KEEP = 0.8  # the share of the effective sample size that each step in λ keeps
@@ -25,33 +25,37 @@ MAX_STAGES = 200
 SLICES = 6  # moves of z after each move of θ
 
 
-class Cloud(NamedTuple):
+class Particles(NamedTuple):
     """The particles at λ = 1, island after island."""
 
     theta: np.ndarray
-    u: np.ndarray | None
+    weights: np.ndarray | None  # of f
     log_evidence: np.ndarray  # of each island
     stages: int
     finished: bool
 
 
 @compiled
-def _rejuvenate(target: Target, proposal: Student, heat: Array, rounds: Array, batch: Any) -> dict[str, Array]:
-    def particle(s: Array, z: Array, dice: Dice, keys: Array) -> dict[str, Array]:
+def _rejuvenate(
+    target: WhitenedPosterior, proposal: StudentT, inverse_temperature: Array, rounds: Array, batch: Any
+) -> dict[str, Array]:
+    def particle(s: Array, z: Array, move_noise: MoveNoise, keys: Array) -> dict[str, Array]:
         def round_(k: Array, state: tuple[Position, Array]) -> tuple[Position, Array]:
-            position, rates = hyper_moves(target, proposal, state[0], dice, (k, k + 1), heat)
+            position, rates = hyper_moves(target, proposal, state[0], move_noise, (k, k + 1), inverse_temperature)
             if target.size:
                 position = jax.lax.cond(
-                    heat > 0, lambda: slice_moves(target, position, keys[k], heat), lambda: position
+                    inverse_temperature > 0,
+                    lambda: slice_moves(target, position, keys[k], inverse_temperature),
+                    lambda: position,
                 )
             return position, state[1] + rates[k] * (k > 0)
 
         position, rate = jax.lax.fori_loop(0, rounds + 1, round_, (Position.unfactorised(target, s, z), 0.0))
-        u = target.colour(position.frame, position.z) if target.size else None
+        weights = target.transform(position.factorised, position.z).weights if target.size else None
         return {
             "s": position.s,
             "z": position.z,
-            "u": u,
+            "weights": weights,
             "excess": position.excess,
             "rate": rate / jnp.maximum(rounds, 1),
         }
@@ -72,32 +76,41 @@ def _next_stage(excess: Array, room: Array, keys: Array) -> tuple[Array, Array]:
     return step, jax.vmap(lambda key, w: resampling.systematic(key, w, len(w)))(keys, weights)
 
 
-def temper(start: Pilot, particles: int, rounds: int, rng: np.random.Generator, bar: tqdm) -> Cloud:
+def temper(
+    target: WhitenedPosterior, start: StudentT, particles: int, rounds: int, rng: np.random.Generator, bar: tqdm
+) -> Particles:
     """Run to λ = 1, with `rounds` moves of θ for each particle at each stage."""
-    target, size, d = start.target, particles // ISLANDS, start.target.program.size
-    proposal = Student(start.proposal.centre, (1 + max(d, 1) ** -0.5) * start.proposal.root)  # wide, to cover shoulders
+    size, d = particles // ISLANDS, target.program.size
+    proposal = StudentT(start.centre, (1 + max(d, 1) ** -0.5) * start.root)  # wide, to cover shoulders
     total, constant = size * ISLANDS, proposal.log_density(proposal.centre)
 
-    def rejuvenate(s: Array, z: Array, heat: float, reach: float, count: int) -> dict[str, Array]:
-        reaches = np.minimum(reach * rng.uniform(0.6, 1.4, (total, rounds + 1)), 1.0)
-        dice = Dice.roll(rng, reaches, np.ones((*reaches.shape, d), dtype=bool))
-        batch = (s, z, dice, random_key(rng, total, rounds + 1, SLICES))
-        return in_batches(lambda part: _rejuvenate(target, proposal, np.array(heat), np.array(count), part), batch, 50)
+    def rejuvenate(
+        s: Array, z: Array, inverse_temperature: float, step_size: float, count: int
+    ) -> dict[str, np.ndarray]:
+        step_sizes = np.minimum(step_size * rng.uniform(0.6, 1.4, (total, rounds + 1)), 1.0)
+        move_noise = MoveNoise.draw(rng, step_sizes, np.ones((*step_sizes.shape, d), dtype=bool))
+        batch = (s, z, move_noise, random_key(rng, total, rounds + 1, SLICES))
+        return in_batches(
+            lambda part: _rejuvenate(target, proposal, np.array(inverse_temperature), np.array(count), part), batch, 50
+        )
 
-    heat, reach, log_evidence, stages = 0.0, 1.0, np.zeros(ISLANDS), 0
-    cloud = rejuvenate(
+    inverse_temperature, step_size, log_evidence, stages = 0.0, 1.0, np.zeros(ISLANDS), 0
+    state = rejuvenate(
         proposal.whiten(proposal.sample(rng, total)), rng.standard_normal((total, target.size)), 0.0, 0.0, 0
     )
-    while heat < 1 and stages < MAX_STAGES:
-        excess = np.maximum(np.nan_to_num(cloud["excess"] - constant, nan=-np.inf), -1e300).reshape(ISLANDS, size)
-        step, chosen = _next_stage(excess, np.array(min(1 - heat, MAX_STEP)), random_key(rng, ISLANDS))
+    while inverse_temperature < 1 and stages < MAX_STAGES:
+        excess = np.maximum(np.nan_to_num(state["excess"] - constant, nan=-np.inf), -1e300).reshape(ISLANDS, size)
+        step, chosen = _next_stage(excess, np.array(min(1 - inverse_temperature, MAX_STEP)), random_key(rng, ISLANDS))
         log_evidence += logsumexp(step * excess, axis=1) - np.log(size)
-        heat, stages = 1.0 if heat + step > 1 - 1e-12 else heat + float(step), stages + 1
+        inverse_temperature = 1.0 if inverse_temperature + step > 1 - 1e-12 else inverse_temperature + float(step)
+        stages += 1
         chosen = (chosen + size * np.arange(ISLANDS)[:, None]).ravel()
-        cloud = rejuvenate(cloud["s"][chosen], cloud["z"][chosen], heat, reach, rounds)
-        reach = float(np.clip(reach * np.exp(2 * (cloud["rate"].mean() - 0.35)), 0.02, 1.5))
-        bar.update(heat - bar.n)
-    return Cloud(proposal.colour(cloud["s"]), cloud["u"], log_evidence, stages, heat == 1)
+        state = rejuvenate(state["s"][chosen], state["z"][chosen], inverse_temperature, step_size, rounds)
+        step_size = float(np.clip(step_size * np.exp(2 * (state["rate"].mean() - 0.35)), 0.02, 1.5))
+        bar.update(inverse_temperature - bar.n)
+    return Particles(
+        np.asarray(proposal.colour(state["s"])), state["weights"], log_evidence, stages, inverse_temperature == 1
+    )
 
 
 def pool(log_evidence: np.ndarray) -> tuple[float, float, np.ndarray]:

@@ -6,13 +6,14 @@ from sklearn import gaussian_process as sk
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.approximate import outer
-from bayesgp.approximate.laplace import DEAR
+from bayesgp.approximate.laplace import LaplaceSolver
 from tests import oracle
 
 rng = np.random.default_rng(0)
 X, X_NEW = rng.normal(size=(30, 2)), rng.normal(size=(7, 2))
 REAL = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=30)
 KERNEL, THEIRS = kernels.RBF(0.8, 1.5), sk.kernels.ConstantKernel(2.25) * sk.kernels.RBF(0.8)
+DEAR = LaplaceSolver().dear_rank
 FIXED = {"kernel": KERNEL, "mean": 0.0}
 
 
@@ -98,10 +99,10 @@ def test_mean_field_has_the_exact_mean_and_the_closed_form_gap():
 )
 def test_gradients_match_differences(name, method):
     program = inference.prepare(*oracle.problem(name)[:3])[0]
-    surface, theta = method.surface(program), np.linspace(-0.5, 0.7, program.size)
+    objective, theta = method.objective(program), np.linspace(-0.5, 0.7, program.size)
     steps = 1e-2 * np.eye(program.size)
-    differences = [(surface.at(theta + s).height - surface.at(theta - s).height) / 2e-2 for s in steps]
-    assert surface.at(theta).gradient == pytest.approx(differences, abs=1e-3)
+    differences = [(objective.at(theta + s).value - objective.at(theta - s).value) / 2e-2 for s in steps]
+    assert objective.at(theta).gradient == pytest.approx(differences, abs=1e-3)
 
 
 def test_importance_sampling_over_many_hyperparameters_matches_smc():

@@ -4,13 +4,13 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from bayesgp.sampling.target import Target
 
 import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.assess.calibration import Calibration
 from bayesgp.covariance.algebra import log_det
 from bayesgp.sampling import pilot
-from bayesgp.sampling.target import Target
 from tests import oracle
 
 X = np.linspace(0, 1, 10)

@@ -14,7 +14,7 @@ from bayesgp.assess.forecast import Forecast, noise
 from bayesgp.assess.gaps import gaps
 from bayesgp.assess.importance import pareto_k
 from bayesgp.covariance import Sites
-from bayesgp.posterior import Diagnostics, Gaussians, Mixture
+from bayesgp.posterior import Diagnostics, Mixture, SiteGaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 rng = np.random.default_rng(0)
@@ -108,9 +108,9 @@ def test_a_fit_equals_itself(fits):
 def test_pareto_k_finds_a_gaussian_that_is_too_narrow(normal):
     def with_sites(precision):
         fit = normal[1]
-        form = Gaussians(Sites(np.full((24, 1, 1), precision), precision * Y[:, None]))
-        mixture = Mixture.single(fit._program, np.zeros(0), form)
-        return dataclasses.replace(fit, _outcome=dataclasses.replace(fit._outcome, mixture=mixture))
+        form = SiteGaussian(Sites(np.full((24, 1, 1), precision), precision * Y[:, None]))
+        mixture = Mixture.single(fit.state.program, np.zeros(0), form)
+        return dataclasses.replace(fit, _outcome=dataclasses.replace(fit.state.outcome, mixture=mixture))
 
     assert pareto_k(with_sites(0.9 / 0.09)) < 0.3
     assert pareto_k(with_sites(20 / 0.09)) > 0.7
@@ -130,7 +130,7 @@ def test_coverage_of_counts_is_exact_on_average():
 
 
 def test_a_doubtful_fit_is_named(normal):
-    outcome = dataclasses.replace(normal[1]._outcome, diagnostics=Diagnostics(False, doubts=("<b>Too short.",)))
+    outcome = dataclasses.replace(normal[1].state.outcome, diagnostics=Diagnostics(False, doubts=("<b>Too short.",)))
     with pytest.warns(bg.ConvergenceWarning, match="Exact: <b>Too short"):
         found = bg.contrast(normal[0], dataclasses.replace(normal[1], _outcome=outcome))
     assert "doubtful" in found.verdict and "<b>" not in found._repr_html_()

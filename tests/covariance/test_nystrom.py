@@ -26,7 +26,7 @@ def test_each_selection_converges_to_the_dense_answer(select):
 
 def test_a_low_rank_matches_the_formulas_of_its_subset():
     fit = regress(10)
-    Z = X[fit._program.approx[0].subset]
+    Z = X[fit.state.program.approx[0].subset]
 
     def projected(A, B):
         return rbf(A, Z) @ np.linalg.solve(rbf(Z, Z), rbf(Z, B))
@@ -42,7 +42,7 @@ def test_a_low_rank_matches_the_formulas_of_its_subset():
 def test_greedy_misses_less_than_random_and_pivoting_takes_the_most_uncertain_row():
     greedy, random = ([regress(10, s, seed).info["missed_variance"] for seed in range(2)] for s in ("greedy", "random"))
     assert max(greedy) < min(random)
-    subset = regress(10, "pivoted")._program.approx[0].subset
+    subset = regress(10, "pivoted").state.program.approx[0].subset
     left = np.diag(by_hand.regression(X[subset[:9]], np.zeros(9), X, noise=0)[1])
     assert subset[9] == np.argmax(left)
 

@@ -29,7 +29,7 @@ def test_it_converges_to_the_dense_answer():
 
 def test_the_evidence_is_a_product_of_small_conditionals():
     fit, total = regress(3), 0.0
-    for i, row in enumerate(fit._program.approx[0].earlier):
+    for i, row in enumerate(fit.state.program.approx[0].earlier):
         mean, variance = by_hand.regression(X[row[row >= 0]], Y[row[row >= 0]], X[[i]]) if row[0] >= 0 else (0, 1.5**2)
         total += norm.logpdf(Y[i], mean, np.sqrt(variance + NOISE**2)).item()
     assert bg.evidence(fit).value == pytest.approx(total, abs=1e-8)

@@ -96,9 +96,9 @@ def test_two_length_scales_give_a_mixture():
         return bg.Model(models.gaussian, kernel=kernels.RBF(lengthscale, 1.0), noise=NOISE, mean=0.0)
 
     fit, lengths = bg.fit(model(dist.LogNormal(0, 1)), X, REAL, bg.Exact()), np.array([0.1, 30.0])
-    program, form = fit._program, fit._outcome.mixture.form
+    program, form = fit.state.program, fit.state.mixture.latent
     mixture = Mixture(program, (np.log(lengths)[:, None] - program.centre) / program.scale, np.full(2, 0.5), form)
-    found = dataclasses.replace(fit, _outcome=dataclasses.replace(fit._outcome, mixture=mixture)).predict(NEW)
+    found = dataclasses.replace(fit, _outcome=dataclasses.replace(fit.state.outcome, mixture=mixture)).predict(NEW)
 
     def exact(length):
         K, cross = (np.exp(-0.5 * np.sum((X[:, None] - Z) ** 2, axis=2) / length**2) for Z in (X, NEW))

@@ -56,7 +56,7 @@ def largest_array(model, X, y):
     """The most numbers in any array on the way to the evidence and its gradient."""
     with jax.enable_x64(True):
         program = prepare(model, X, y)[0]
-        solver, start = Laplace().surface(program).solver, Sites.flat(*program.shape)
+        solver, start = Laplace().objective(program).solver, Sites.flat(*program.shape)
         program = jax.tree.map(lambda leaf: jax.numpy.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, program)
         text = str(jax.make_jaxpr(jax.grad(lambda t: solver(program, t, start).log_evidence))(np.zeros(program.size)))
     return max(math.prod(map(int, shape.split(","))) for shape in re.findall(r"\w\d*\[(\d[\d,]*)\]", text))

@@ -22,7 +22,7 @@ MACHINES = {
 @pytest.mark.parametrize("name", machines.__all__)
 def test_a_machine_is_a_fit(name, tmp_path):
     fit = MACHINES[name]()
-    model, y = (models.logistic, LABELS) if fit._target.labels else (bg.Model(models.gaussian, noise=NOISE), Y)
+    model, y = (models.logistic, LABELS) if fit.state.target.labels else (bg.Model(models.gaussian, noise=NOISE), Y)
     full = bg.fit(bg.Model(model, **FIXED), TABLE, y, bg.Laplace())
     mean = fit.predict(TABLE).mean
     assert np.corrcoef(mean, full.predict(TABLE).mean)[0, 1] > 0.85

@@ -12,7 +12,7 @@ from tests.machines.by_hand import AMPLITUDE, FIXED, LABELS, NEW, NOISE, X, Y
 
 
 def parts_of(fit):
-    form = fit._outcome.mixture.take(0)[1]
+    form = fit.state.mixture.take(0)[1]
     parts = [rows[keep > 0] for rows, keep in zip(form.parts, form.keep)]
     assert sorted(np.concatenate(parts)) == list(range(len(X)))
     return parts

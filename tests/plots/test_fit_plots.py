@@ -66,7 +66,7 @@ def test_dates_are_drawn_as_dates(wide):
 def test_many_columns_are_drawn_row_by_row(wide):
     np.testing.assert_allclose(wide.plot().collections[1].get_offsets(), np.c_[wide.predict(FRAME).mean, Y])
     np.testing.assert_array_equal(
-        wide._inputs.encode(rows.decode(wide._inputs, rows.encoded(wide))), rows.encoded(wide)
+        wide.state.inputs.encode(rows.decode(wide.state.inputs, rows.encoded(wide))), rows.encoded(wide)
     )
 
 

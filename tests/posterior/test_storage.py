@@ -45,7 +45,7 @@ def assert_same(fit, loaded, new=NEW):
     np.testing.assert_array_equal(after.classes, before.classes)
     for name in ("method", "settings", "seed", "info", "diagnostics"):
         assert getattr(loaded, name) == getattr(fit, name)
-    assert loaded._outcome.evidence == fit._outcome.evidence
+    assert loaded.state.outcome.evidence == fit.state.outcome.evidence
 
 
 def edited(source, folder, change):

@@ -1,0 +1,81 @@
+"""What the text of a traced program proves: how each result depends on t, and whether two traces are the same."""
+
+import enum
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+
+class Dependence(enum.IntEnum):
+    """How a value depends on the arguments of a program. Each class contains the ones before it."""
+
+    CONSTANT = 0  # the same at every θ and in any data
+    FREE = 1  # of t
+    AFFINE = 2  # a constant linear map of t, plus something free of t
+    GENERAL = 3
+
+
+# Linear in all their arguments together.
+_LINEAR = {"add", "add_any", "sub", "neg", "reshape", "squeeze", "slice", "concatenate", "stack", "unstack", "split"}
+_LINEAR |= {"broadcast_in_dim", "transpose", "copy", "copy_p"}
+_LINEAR_IN_FIRST = {"div", "gather", "dynamic_slice"}  # given constant other arguments
+
+
+def _through(equation: JaxprEqn, given: list[Dependence]) -> list[Dependence]:
+    """The dependence of an equation's results. Whatever is not known to be linear counts as general."""
+    name, worst = equation.primitive.name, max(given, default=Dependence.CONSTANT)
+    if name in ("jit", "pjit"):
+        return dependence(equation.params["jaxpr"].jaxpr, given)
+    if worst == Dependence.AFFINE:
+        linear = (
+            name in _LINEAR
+            or (name == "mul" and min(given) == Dependence.CONSTANT)
+            or (name in _LINEAR_IN_FIRST and max(given[1:]) == Dependence.CONSTANT)
+            or (name == "convert_element_type" and equation.params["new_dtype"] == np.float64)
+        )
+        worst = worst if linear else Dependence.GENERAL
+    return [worst] * len(equation.outvars)
+
+
+def dependence(jaxpr: Jaxpr, arguments: Sequence[Dependence]) -> list[Dependence]:
+    """An upper bound on the dependence of each result, from that of each argument, by abstract interpretation."""
+    known = dict(zip(jaxpr.invars, arguments))
+
+    def of(atom: Any) -> Dependence:
+        return Dependence.CONSTANT if isinstance(atom, Literal) else known.get(atom, Dependence.CONSTANT)
+
+    for equation in jaxpr.eqns:
+        known.update(zip(equation.outvars, _through(equation, [of(atom) for atom in equation.invars])))
+    return [of(atom) for atom in jaxpr.outvars]
+
+
+def _tokens(item: Any) -> Iterator[bytes]:
+    """A jaxpr or a parameter, spelt out with every constant in full, and without names or addresses."""
+    if isinstance(item, Jaxpr):
+        numbers = {variable: k for k, variable in enumerate([*item.constvars, *item.invars])}
+
+        def atoms(listed: Sequence[Any]) -> list[Any]:
+            return [np.asarray(atom.val) if isinstance(atom, Literal) else numbers[atom] for atom in listed]
+
+        for equation in item.eqns:
+            yield from _tokens([equation.primitive.name, atoms(equation.invars), sorted(equation.params.items())])
+            numbers |= {variable: len(numbers) + k for k, variable in enumerate(equation.outvars)}
+        yield from _tokens(atoms(item.outvars))
+    elif isinstance(item, ClosedJaxpr):
+        yield from _tokens([item.jaxpr, item.consts])
+    elif isinstance(item, list | tuple):
+        yield b"%d(" % len(item)
+        for part in item:
+            yield from _tokens(part)
+    elif isinstance(item, int | float | str | np.dtype | enum.Enum):
+        yield f"{item},".encode()
+    elif hasattr(item, "__array__") and isinstance(item.dtype, np.dtype):
+        yield np.asarray(item).tobytes()
+
+
+def digest(closed: ClosedJaxpr) -> str:
+    """A hash that is the same for two traces just if they compute the same thing in the same way."""
+    return hashlib.sha256(b"".join(_tokens(closed))).hexdigest()

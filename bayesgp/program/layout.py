@@ -1,0 +1,142 @@
+"""A program's sites: which is t, which is y, and where each hyperparameter lies in θ."""
+
+import dataclasses
+import math
+from collections import Counter
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+from bayesgp.errors import InputError
+from bayesgp.messages import refuse
+from bayesgp.noise import Ordinal, SignedNormal
+from bayesgp.priors import Record
+from bayesgp.process import GaussianProcess
+from bayesgp.program.handlers import Site, is_improper
+from bayesgp.program.likelihood import Observation
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The names and shapes of a program's sites and columns."""
+
+    names: tuple[str, ...]  # of the columns of X
+    owners: tuple[str, ...]  # the user's column behind each
+    encoded_positions: bool  # as in `Record`
+    latent: str
+    observed: str
+    hypers: tuple[tuple[str, tuple[int, ...]], ...]  # each site's name and unconstrained shape
+    derived: tuple[str, ...]  # deterministic sites
+    improper: tuple[str, ...]  # sites whose priors have no normalised density
+    latent_shape: tuple[int, ...]  # of one row of t: () or (C,)
+    exposures: tuple[int, ...]  # the columns of X that must be positive
+    unit_scale: bool  # as in `Record`
+
+    @classmethod
+    def of(cls, sites: list[Site], record: Record) -> "Layout":
+        """From one run. Raises `InputError` with the site that breaks the contract."""
+        for name, count in Counter(site["name"] for site in sites).items():
+            if count > 1:
+                raise InputError(f"Two sites are named {name!r}. Rename one, or give the kernel a name=.")
+        latent, observed = _latent(sites), _observed(sites)
+        others = [site for site in sites if site is not latent and site is not observed and not site.get("fixed")]
+        priors = [site for site in others if site["type"] != "deterministic"]
+        for site in priors:
+            if site["type"] == "param" or site["fn"].support.is_discrete:
+                raise InputError(f"Site {site['name']!r} must be a numpyro.sample from a continuous prior.")
+        return cls(
+            record.names,
+            record.owners,
+            record.encoded_positions,
+            latent["name"],
+            observed["name"],
+            hypers=tuple((site["name"], _unconstrained_shape(site["fn"])) for site in priors),
+            derived=tuple(site["name"] for site in others if site["type"] == "deterministic"),
+            improper=tuple(site["name"] for site in priors if is_improper(site["fn"])),
+            latent_shape=latent["fn"].event_shape[1:],
+            exposures=tuple(sorted(record.exposures)),
+            unit_scale=record.unit_scale,
+        )
+
+    def check_exposures(self, X: np.ndarray) -> None:
+        """Refuse rows whose exposure is not positive."""
+        for j in self.exposures:
+            cells = pd.Series(X.reshape(len(X), -1)[:, j], name=self.owners[j])
+            refuse(cells, cells <= 0, "is the exposure, and is not a positive number")
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.latent_shape)
+
+    @property
+    def size(self) -> int:
+        """d, the length of θ."""
+        return sum(math.prod(shape) for _, shape in self.hypers)
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        """Where each site lies in θ."""
+        ends = [0, *accumulate(math.prod(shape) for _, shape in self.hypers)]
+        return {name: slice(start, end) for (name, _), start, end in zip(self.hypers, ends, ends[1:])}
+
+
+def _unconstrained_shape(fn: dist.Distribution) -> tuple[int, ...]:
+    return tuple(dist.biject_to(fn.support).inverse_shape(fn.shape()))
+
+
+def _the_one(sites: list[Site], what: str, remedy: str) -> Site:
+    if len(sites) != 1:
+        found = f"{len(sites)}: {', '.join(repr(site['name']) for site in sites)}" if sites else "none"
+        raise InputError(f"A program needs exactly one {what}, and this one has {found}. {remedy}")
+    return sites[0]
+
+
+def _latent(sites: list[Site]) -> Site:
+    found = [site for site in sites if isinstance(_innermost(site.get("fn")), GaussianProcess)]
+    site = _the_one(found, "GaussianProcess site", "For several GPs give it outputs= or a list of kernels.")
+    handled = site["is_observed"] or site.get("fixed") or site["scale"] is not None
+    if handled or not isinstance(site["fn"], GaussianProcess):
+        raise InputError(
+            f"The GaussianProcess site {site['name']!r} must be unobserved, outside any plate, and free of the "
+            "substitute, mask and scale handlers."
+        )
+    return site
+
+
+def _innermost(fn: Any) -> Any:
+    return _innermost(fn.base_dist) if hasattr(fn, "base_dist") else fn
+
+
+def _observed(sites: list[Site]) -> Site:
+    found, names = [site for site in sites if site.get("is_observed")], {site["name"] for site in sites}
+    for site in found:
+        if isinstance(_innermost(site["fn"]), dist.Unit):
+            raise InputError(
+                f"Site {site['name']!r} is a numpyro.factor, which has no distribution to predict from. Observe y with "
+                "numpyro.sample and a distribution: your own class, or for censoring dist.LeftCensoredDistribution. "
+                "Put a penalty on a hyperparameter into its prior."
+            )
+        if site["name"].removesuffix("_observed") + "_unobserved" in names:
+            raise InputError(
+                f"Site {site['name'].removesuffix('_observed')!r} has obs_mask, which makes a parameter of each "
+                "missing y. Drop those rows, or observe y inside `with numpyro.handlers.mask(mask=...)`."
+            )
+    remedy = "Write numpyro.sample('y', ..., obs=y) once. To fix another site, use a number or handlers.substitute."
+    return _the_one(found, "observed site", remedy)
+
+
+def target_kind(sites: list[Site]) -> tuple[str, int | None]:
+    """The kind of target that the observed site takes, and its number of classes if it fixes one."""
+    fn = Observation.of(_observed(sites)).distribution
+    if isinstance(fn, SignedNormal):
+        return "signs", None
+    if fn.support is dist.constraints.boolean:
+        return "binary", None
+    if isinstance(fn, Ordinal | dist.OrderedLogistic):
+        return "ordinal", fn.support.upper_bound + 1
+    if isinstance(fn, dist.CategoricalLogits | dist.CategoricalProbs):
+        return "classes", fn.support.upper_bound + 1
+    return "count" if fn.support.is_discrete else "real", None

@@ -1,0 +1,110 @@
+"""Gaussian sites as a smooth function of θ. They affect only a sampler's speed."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.approximate.student import StudentT
+from bayesgp.arrays import Array, Theta
+from bayesgp.covariance import AxisSites
+from bayesgp.program import Program
+from bayesgp.runtime import compiled, in_threads
+from bayesgp.sampling.plan import PLAN
+
+
+def _soft_abs(s: Array) -> Array:
+    """An even function that is 0 at 0 and 1 at ±1, and grows only linearly."""
+    return (jnp.sqrt(s**2 + 1) - 1) / (np.sqrt(2) - 1)
+
+
+class SiteField(eqx.Module):
+    """Sites interpolated between those found at the mode of θ and along its principal axes.
+
+    The outputs are rotated so that each can have sites of its own. Only the first `active` are seen by the likelihood.
+    """
+
+    origin: Theta
+    inverse: Array  # maps θ - origin to s, in which the probes lie at ±1 on each axis, (d, d)
+    table: Array  # the coefficients of 1, s and soft |s| in log W, the mean of f, and K⁻¹ times that, (1 + 2d, 3, n, C)
+    rotation: Array  # (C, C)
+    active: int = eqx.field(static=True)
+
+    @classmethod
+    def flat(cls, program: Program, active: int) -> "SiteField":
+        """Sites that do not depend on θ."""
+        (n, C), d = program.shape, program.size
+        return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), active)
+
+    @classmethod
+    def around(cls, objective: Objective, mode: Evaluation, covariance: np.ndarray) -> "SiteField":
+        """From the approximation at a mode, and on both sides of it along each principal axis."""
+        rotation, active = _rotation(objective.program, mode)
+        values, vectors = np.linalg.eigh(covariance)
+        axes = PLAN.probe * vectors * np.sqrt(values)
+        probes = in_threads(lambda step: objective.at(mode.theta + step, mode), [*axes.T, *-axes.T])
+        middle, ahead, behind = np.split(_features([mode, *probes], rotation), [1, 1 + len(axes)])
+        table = np.concatenate([middle, (ahead - behind) / 2, (ahead + behind) / 2 - middle])
+        return cls(mode.theta, np.linalg.inv(axes), table, rotation, active)
+
+    def refitted(self, objective: Objective, proposal: StudentT, draws: np.ndarray) -> "SiteField":
+        """Fitted, by ridge regression, to the sites at some draws of θ, shape (count, d).
+
+        With many hyperparameters the draws lie far from the mode, where the errors along each axis add up.
+        """
+        middle, d = objective.at(proposal.centre), draws.shape[1]
+        if middle.value == -np.inf:
+            return self
+        theta = draws[np.linspace(0, len(draws) - 1, 64 + d).astype(int)]
+        features = _features([middle, *in_threads(lambda at: objective.at(at, middle), theta)], self.rotation)[1:]
+        field = dataclasses.replace(self, origin=proposal.centre, inverse=np.linalg.inv(PLAN.probe * proposal.root))
+        design, ridge = _design(field, theta), np.diag(np.repeat([0.0, 2.0, 10.0], [1, d, d]))
+        table = np.tensordot(np.linalg.solve(design.T @ design + ridge, design.T), features, 1)
+        return dataclasses.replace(field, table=table)
+
+    def basis(self, theta: Theta) -> Array:
+        """1, s and soft |s|, which level off far from the origin."""
+        s = self.inverse @ (theta - self.origin)
+        s = s / (1 + (s / 4) ** 4) ** 0.25
+        return jnp.concatenate([jnp.ones(1), s, _soft_abs(s)])
+
+    def at(self, theta: Theta) -> AxisSites:
+        """The sites of the active axes."""
+        log_precision, mean, slope = jnp.tensordot(self.basis(theta), self.table, 1).mT[:, : self.active]
+        precision = jnp.exp(log_precision)
+        return AxisSites(tuple(precision), tuple(slope + precision * mean), self.rotation)
+
+
+@compiled
+def _design(field: SiteField, theta: Array) -> Array:
+    return jax.vmap(field.basis)(theta)
+
+
+def _rotation(program: Program, mode: Evaluation) -> tuple[np.ndarray, int]:
+    """Axes among the outputs along which W is nearly diagonal, and how many of them the likelihood sees.
+
+    Outputs that share a kernel have the same prior after any rotation. For softmax the last axis is their sum.
+    """
+    C = program.shape[1]
+    if C == 1 or len(program.approx) > 1:
+        return np.eye(C), C
+    values, vectors = np.linalg.eigh(mode.sites.precision.sum(axis=0))
+    constant = np.abs(vectors[:, 0].sum()) > 0.99 * np.sqrt(C) and values[0] < 0.02 * values[-1]
+    return vectors[:, ::-1], C - int(constant)
+
+
+def _features(points: list[Evaluation], rotation: Array) -> np.ndarray:
+    """What a field interpolates, shape (points, 3, n, C). The first point stands in for any that failed."""
+
+    def precision(point: Evaluation) -> np.ndarray:
+        return np.maximum(np.einsum("ac,nab,bc->nc", rotation, point.sites.precision, rotation), 0.0)
+
+    first = precision(points[0])
+    floor = 1e-3 * np.median(first, axis=0) + 1e-4 * np.mean(first, axis=0) + 1e-100
+    sound = [point if point.value > -np.inf else points[0] for point in points]
+    return np.array(
+        [[np.log(precision(p) + floor), p.mean @ rotation, p.sites.slope(p.mean) @ rotation] for p in sound]
+    )
