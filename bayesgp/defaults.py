@@ -15,8 +15,8 @@ class Default(NamedTuple):
 
 
 DEFAULTS = {
-    "binary": Default("has two classes", (models.probit,), models.logistic),
-    "classes": Default("has several classes", (models.softmax,), models.softmax),
+    "binary": Default("has two values", (models.probit,), models.logistic),
+    "classes": Default("holds classes", (models.softmax,), models.softmax),
     "ordinal": Default("holds ordered classes", (models.ordinal,), models.softmax),
     "count": Default("holds counts", (models.poisson, models.negative_binomial), models.gaussian),
     "real": Default("holds measurements", (models.gaussian, models.student_t), models.gaussian),

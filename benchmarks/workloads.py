@@ -88,7 +88,7 @@ def factorising(n: str) -> dict[str, Any]:
     from bayesgp.sampling.pilot import pilot
 
     program = inference.prepare(models.logistic, *synthetic(int(n), "logistic"))[0]
-    chains = Chains("blocked", pilot(program), 1, 0.85, np.random.default_rng(0), tqdm(disable=True))
+    chains = Chains("blocked", program, pilot(program), 1, 0.85, np.random.default_rng(0), tqdm(disable=True))
     chains.warm_up(100)
     seconds, moves = [], chains.tuning.moves
     for factor in (1, 0):

@@ -66,7 +66,7 @@ class Average:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """The result of `compare`. Printing it shows the evidences and the verdict, and computes nothing more."""
+    """The result of `compare`. Printing it computes nothing: it shows `table` and `check` once they are read."""
 
     fits: dict[str, Fit]
     evidences: dict[str, Evidence]
@@ -142,7 +142,7 @@ class Comparison:
             loo_flagged=[len(result.flagged) for result in results.values()],
         )
 
-    @property
+    @cached_property
     def check(self) -> pd.DataFrame:
         """The posterior predictive check of the most probable model: the evidence only ranks the models offered."""
         return predictive_check(self.fits[self.best])
@@ -172,11 +172,16 @@ class Comparison:
     def _sections(self) -> list[str | pd.DataFrame]:
         free = [found.integrates for name, found in self.evidences.items() if self.fits[name].state.program.size]
         table = vars(self).get("table", self.evidence_table)  # with leave-one-out, once that has been read
-        further = (
-            "The evidence only ranks the models offered. Read .check for the leader's predictive check, .table for "
-            "leave-one-out, and .sensitivity() for the weights with priors twice as wide."
-        )
-        return [f"The evidence integrates {free[0] if free else 't'}.", table, self.verdict, further]
+        sections = [f"The evidence integrates {free[0] if free else 't'}.", table, self.verdict]
+        if "check" not in vars(self):
+            sections.append(
+                "The evidence only ranks the models offered. Read .check for the leader's predictive check."
+            )
+        elif len(self.check):
+            failed = ", ".join(self.check.index[~self.check["passed"]])
+            outcome = f"fails its predictive check ({failed})" if failed else "passes its predictive check"
+            sections += [f"{self.best} {outcome}:", self.check]
+        return [*sections, "Leave-one-out is in .table, and the weights with priors twice as wide in .sensitivity()."]
 
     def __repr__(self) -> str:
         return "\n".join(

@@ -4,13 +4,12 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from bayesgp.sampling.target import Target
 
 import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.assess.calibration import Calibration
-from bayesgp.covariance.algebra import log_det
 from bayesgp.sampling import pilot
+from bayesgp.sampling.whitening import WhitenedPosterior
 from tests import oracle
 
 X = np.linspace(0, 1, 10)
@@ -48,10 +47,10 @@ def test_it_passes_nuts_on_large_amplitude_probit():
     assert bg.calibrate(SEPARABLE, X, bg.NUTS(chains=1, draws=400), simulations=200).passed
 
 
-class Forgetful(Target):
-    def frame(self, theta):
-        frame = super().frame(theta)
-        return frame._replace(constant=frame.constant + sum(map(log_det, frame.roots)))
+class Forgetful(WhitenedPosterior):
+    def factorise(self, theta):
+        at = super().factorise(theta)
+        return at._replace(constant=at.constant + at.posterior.half_log_det)
 
 
 @pytest.mark.slow
@@ -63,7 +62,7 @@ def test_it_catches_a_target_without_its_log_determinant(monkeypatch):
 
     method = bg.NUTS(chains=1, warmup=100, draws=200)
     assert bg.calibrate(counts, X, method, simulations=60).passed
-    monkeypatch.setattr(pilot, "Target", Forgetful)
+    monkeypatch.setattr(pilot, "WhitenedPosterior", Forgetful)
     assert not bg.calibrate(counts, X, method, simulations=60).table.loc["lengthscale", "passed"]
 
 

@@ -73,6 +73,7 @@ def test_verdicts(fits):
 
 def test_printing_shows_the_check_and_escapes_names(fits):
     found = bg.compare(fits)
+    assert found.check["passed"].all()
     assert found.verdict in repr(found) and "passes its predictive check" in repr(found)
     assert "&lt;b&gt;long" in found._repr_html_() and "<b>" not in found._repr_html_()
 

@@ -1,5 +1,3 @@
-import dataclasses
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -14,7 +12,9 @@ from bayesgp.assess.forecast import Forecast, noise
 from bayesgp.assess.gaps import gaps
 from bayesgp.assess.importance import pareto_k
 from bayesgp.covariance import Sites
+from bayesgp.errors import Doubt
 from bayesgp.posterior import Diagnostics, Mixture, SiteGaussian
+from tests.states import with_outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 rng = np.random.default_rng(0)
@@ -110,7 +110,7 @@ def test_pareto_k_finds_a_gaussian_that_is_too_narrow(normal):
         fit = normal[1]
         form = SiteGaussian(Sites(np.full((24, 1, 1), precision), precision * Y[:, None]))
         mixture = Mixture.single(fit.state.program, np.zeros(0), form)
-        return dataclasses.replace(fit, _outcome=dataclasses.replace(fit.state.outcome, mixture=mixture))
+        return with_outcome(fit, mixture=mixture)
 
     assert pareto_k(with_sites(0.9 / 0.09)) < 0.3
     assert pareto_k(with_sites(20 / 0.09)) > 0.7
@@ -130,9 +130,9 @@ def test_coverage_of_counts_is_exact_on_average():
 
 
 def test_a_doubtful_fit_is_named(normal):
-    outcome = dataclasses.replace(normal[1].state.outcome, diagnostics=Diagnostics(False, doubts=("<b>Too short.",)))
+    doubtful = with_outcome(normal[1], diagnostics=Diagnostics.of([Doubt("chains_too_short", "<b>Too short.")]))
     with pytest.warns(bg.ConvergenceWarning, match="Exact: <b>Too short"):
-        found = bg.contrast(normal[0], dataclasses.replace(normal[1], _outcome=outcome))
+        found = bg.contrast(normal[0], doubtful)
     assert "doubtful" in found.verdict and "<b>" not in found._repr_html_()
 
 

@@ -96,7 +96,7 @@ def test_mean_field_keeps_the_basis_of_all_rows():  # deleting a row would chang
 
 def test_shifted_draws_alone_give_every_term():
     mixture = fitted("probit").state.mixture
-    log_weights, log_lik = shifting.shifted(mixture.program, mixture.theta, mixture.latent.u, np.arange(5), 1.8)
+    log_weights, log_lik = shifting.shifted(mixture.program, mixture.theta, mixture.latent.weights, np.arange(5), 1.8)
     # The weights' mean is p(the other rows) / p(y) only if the Jacobian is right.
     np.testing.assert_allclose(np.log(4000) - logsumexp(log_weights, axis=1), oracle.truth("probit").loo, atol=0.05)
     np.testing.assert_allclose(logsumexp(log_weights + log_lik, axis=1), np.log(4000), atol=0.05)

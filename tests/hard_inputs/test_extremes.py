@@ -1,7 +1,5 @@
 """Data at the edge of what a noise model or a kernel can hold."""
 
-import dataclasses
-
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -11,6 +9,7 @@ import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.posterior import Mixture
 from tests.hard_inputs.cases import NEW, NOISE, REAL, SIGNAL, Case, N, X, assert_finite, over, plain
+from tests.states import with_outcome
 
 slow = pytest.mark.slow
 
@@ -98,7 +97,7 @@ def test_two_length_scales_give_a_mixture():
     fit, lengths = bg.fit(model(dist.LogNormal(0, 1)), X, REAL, bg.Exact()), np.array([0.1, 30.0])
     program, form = fit.state.program, fit.state.mixture.latent
     mixture = Mixture(program, (np.log(lengths)[:, None] - program.centre) / program.scale, np.full(2, 0.5), form)
-    found = dataclasses.replace(fit, _outcome=dataclasses.replace(fit.state.outcome, mixture=mixture)).predict(NEW)
+    found = with_outcome(fit, mixture=mixture).predict(NEW)
 
     def exact(length):
         K, cross = (np.exp(-0.5 * np.sum((X[:, None] - Z) ** 2, axis=2) / length**2) for Z in (X, NEW))

@@ -6,7 +6,6 @@ import pytest
 import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.plots.style import plain
-from bayesgp.posterior import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 rng = np.random.default_rng(0)
@@ -65,9 +64,7 @@ def test_dates_are_drawn_as_dates(wide):
 
 def test_many_columns_are_drawn_row_by_row(wide):
     np.testing.assert_allclose(wide.plot().collections[1].get_offsets(), np.c_[wide.predict(FRAME).mean, Y])
-    np.testing.assert_array_equal(
-        wide.state.inputs.encode(rows.decode(wide.state.inputs, rows.encoded(wide))), rows.encoded(wide)
-    )
+    np.testing.assert_array_equal(wide.state.inputs.encode(wide.state.decode(wide.state.encoded)), wide.state.encoded)
 
 
 @pytest.mark.parametrize(

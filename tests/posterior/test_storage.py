@@ -261,8 +261,8 @@ def test_a_flipped_bit_in_the_numbers_is_noticed(saved, tmp_path):
 def test_a_newer_format_asks_for_an_upgrade(saved, tmp_path):
     path = shutil.copy(saved, tmp_path / "newer.nc")
     with h5py.File(path, "r+") as file:
-        file.attrs["bayesgp_format"] = 2
-    with pytest.raises(bg.InputError, match=r"format 2.*Upgrade"):
+        file.attrs["bayesgp_format"] = 3
+    with pytest.raises(bg.InputError, match=r"format 3.*Upgrade"):
         bg.load(path)
 
 

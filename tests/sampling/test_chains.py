@@ -137,9 +137,10 @@ def test_defaults_converge_on_real_data(table, target, model):
 
 def test_the_joint_gradient_is_right_where_products_go_by_blocks():
     x = np.linspace(0, 3, 70)
-    target = pilot(inference.prepare(MODEL, x, np.round(3 + 2 * np.sin(3 * x)))[0]).target
+    program = inference.prepare(MODEL, x, np.round(3 + 2 * np.sin(3 * x)))[0]
+    target = pilot(program).target(program)
     z, theta = np.random.default_rng(0).normal(size=70), np.array([-0.8, 0.3])
-    at = compiled(jax.value_and_grad(lambda theta: target.log_density(target.frame(theta), z)))
+    at = compiled(jax.value_and_grad(lambda theta: target.log_density(target.factorise(theta), z)))
     differences = [(at(theta + step)[0] - at(theta - step)[0]) / 2e-3 for step in 1e-3 * np.eye(2)]
     assert at(theta)[1] == pytest.approx(differences, abs=0.01)
 

@@ -3,13 +3,14 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from bayesgp.sampling.repertoire import MoveSchedule
 from scipy import stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.posterior import adapter
 from bayesgp.sampling import chains
+from bayesgp.sampling.plan import Plan
+from bayesgp.sampling.schedule import MoveSchedule
 
 N, D = 6, 10
 X = np.random.default_rng(0).normal(size=(N, D)) * np.r_[2.0, np.full(D - 1, 0.3)]
@@ -32,7 +33,7 @@ def from_the_prior(name, count=300_000):
 
 
 @pytest.mark.parametrize(
-    ("name", "method", "leaps"),
+    ("name", "method", "from_prior"),
     [
         ("gaussian", bg.NUTS(), False),
         ("poisson", bg.NUTS(), True),
@@ -41,9 +42,9 @@ def from_the_prior(name, count=300_000):
         pytest.param("poisson", bg.Gibbs(), False, marks=pytest.mark.slow),
     ],
 )
-def test_means_and_spreads_match_brute_force(name, method, leaps, monkeypatch):
-    if not leaps:
-        monkeypatch.setattr(chains, "FEW_ROWS", 0)
+def test_means_and_spreads_match_brute_force(name, method, from_prior, monkeypatch):
+    if not from_prior:
+        monkeypatch.setattr(chains, "PLAN", Plan(few_rows=0))
     monkeypatch.setattr(MoveSchedule, "tune", lambda *_: 8)  # every kind of move stays in use
     model = bg.Model(getattr(models, name), kernel=KERNEL, mean=0.0, **({"noise": 0.7} if name == "gaussian" else {}))
     draws = np.log(bg.fit(model, X, Y, method).to_arviz(predictive=False).posterior["lengthscale"].values)
@@ -59,19 +60,19 @@ def test_means_and_spreads_match_brute_force(name, method, leaps, monkeypatch):
 
 
 def test_a_slow_coordinate_is_picked_more_often():
-    rng, repertoire = np.random.default_rng(0), MoveSchedule(D, leaping=False)
+    rng, schedule = np.random.default_rng(0), MoveSchedule(D, from_prior=False)
     s = rng.normal(size=(4, 200, D))
     s[..., 3] = s[..., 3].cumsum(axis=1)
-    repertoire.favour_slow(s)
-    kinds, move_noise = repertoire.roll(rng, repertoire.choose(rng, 2000))
-    assert np.array_equal(move_noise.moving.sum(axis=-1), repertoire.sizes[kinds])
-    picked = move_noise.moving[repertoire.sizes[kinds] == 2].mean(axis=0)
+    schedule.favour_slow(s)
+    kinds, move_noise = schedule.draw(rng, schedule.choose(rng, 2000))
+    assert np.array_equal(move_noise.moving.sum(axis=-1), schedule.sizes[kinds])
+    picked = move_noise.moving[schedule.sizes[kinds] == 2].mean(axis=0)
     assert picked[3] > 2.5 * np.delete(picked, 3).max()
 
 
 def test_a_lucky_long_jump_does_not_win_over_a_block_that_is_accepted():
-    repertoire = MoveSchedule(30, leaping=False)
-    kinds = np.repeat(np.arange(len(repertoire.sizes)), 100)
-    rates = np.select([kinds == 0, repertoire.sizes[kinds] == 4], [0.08, 0.3])
-    repertoire.tune(kinds, rates, explore=False)
-    assert repertoire.sizes[repertoire.shares.argmax()] == 4
+    schedule = MoveSchedule(30, from_prior=False)
+    kinds = np.repeat(np.arange(len(schedule.sizes)), 100)
+    rates = np.select([kinds == 0, schedule.sizes[kinds] == 4], [0.08, 0.3])
+    schedule.tune(kinds, rates, explore=False)
+    assert schedule.sizes[schedule.shares.argmax()] == 4
