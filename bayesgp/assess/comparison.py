@@ -174,9 +174,7 @@ class Comparison:
         table = vars(self).get("table", self.evidence_table)  # with leave-one-out, once that has been read
         sections = [f"The evidence integrates {free[0] if free else 't'}.", table, self.verdict]
         if "check" not in vars(self):
-            sections.append(
-                "The evidence only ranks the models offered. Read .check for the leader's predictive check."
-            )
+            sections.append("The evidence only ranks the models offered. The leader's predictive check is in .check.")
         elif len(self.check):
             failed = ", ".join(self.check.index[~self.check["passed"]])
             outcome = f"fails its predictive check ({failed})" if failed else "passes its predictive check"

@@ -14,6 +14,7 @@ from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.errors import InputError
 from bayesgp.noise import SignedNormal
 from bayesgp.program import jaxprs
+from bayesgp.program.handlers import running
 from bayesgp.program.jaxprs import Dependence
 from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.reader import Program, Trace
@@ -82,7 +83,8 @@ def _traced(program: Program) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         return _outline(program.replace(model=eqx.combine(options, static), X=X, y=y), theta, f, facts)
 
     arguments = (options, program.X, program.y, np.zeros(program.size), np.zeros(program.shape))
-    closed, shapes = jax.make_jaxpr(outline, return_shape=True)(*arguments)
+    with running(program.record()):  # another thread would switch NumPyro's validation, and so change the trace
+        closed, shapes = jax.make_jaxpr(outline, return_shape=True)(*arguments)
     given = [Dependence.CONSTANT] * len(jax.tree.leaves(options)) + [Dependence.FREE] * 3 + [Dependence.AFFINE]
     return closed, jax.tree.unflatten(jax.tree.structure(shapes), jaxprs.dependence(closed.jaxpr, given)), facts
 
