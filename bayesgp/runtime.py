@@ -2,11 +2,12 @@
 
 import functools
 import gc
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,6 +23,22 @@ P = ParamSpec("P")
 T = TypeVar("T")
 MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 45_000  # Linux allows 65,530 by default
 _traced = threading.Event()  # whether anything has been compiled since the mappings were counted
+_blas_limited = threading.Lock()
+_filters_saved = threading.Lock()
+
+
+@functools.cache
+def _first_process() -> int:
+    """The id of the process that first used JAX. A forked child inherits the answer."""
+    return os.getpid()
+
+
+def _refuse_fork() -> None:
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "This process was forked after bayesgp had started JAX, which hangs in a forked process. Start workers "
+            "with 'spawn', as in multiprocessing.get_context('spawn').Pool(), or use joblib.Parallel."
+        )
 
 
 def float64(function: Callable[P, T]) -> Callable[P, T]:
@@ -29,6 +46,7 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
+        _refuse_fork()
         with jax.enable_x64(True):
             return function(*args, **kwargs)
 
@@ -102,10 +120,18 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep LAPACK on one thread. Its idle threads spin, and slow small factorisations many times on a busy machine."""
-    with _blas().limit(limits=1, user_api="blas"):
+def _unless_held(lock: threading.Lock, setting: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
+    """Make a setting of the whole process, unless a thread already has. That one would be saved and put back here."""
+    with ExitStack() as stack:
+        if lock.acquire(blocking=False):
+            stack.callback(lock.release)
+            stack.enter_context(setting())
         yield
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    """Keep LAPACK on one thread. Its idle threads spin, and slow small factorisations many times on a busy machine."""
+    return _unless_held(_blas_limited, lambda: _blas().limit(limits=1, user_api="blas"))
 
 
 @contextmanager
@@ -114,14 +140,30 @@ def sharing_cores() -> Iterator[None]:
 
     `catch_warnings`, which ArviZ uses, is not thread-safe. Two that overlap can silence every later warning.
     """
-    with one_blas_thread(), warnings.catch_warnings():
+    with one_blas_thread(), _unless_held(_filters_saved, warnings.catch_warnings):
         yield
+
+
+def n_jobs() -> int:
+    """The `n_jobs` that the caller set with `joblib.parallel_config`, or else -1, which is every core."""
+    _, configured = joblib.parallel.get_active_backend()
+    return -1 if configured is None else configured
+
+
+def thread_count() -> int:
+    """How many threads may work at once in this process."""
+    wanted = n_jobs()
+    if wanted < 0:
+        return max(1, joblib.cpu_count() + 1 + wanted)
+    return min(wanted, joblib.cpu_count())
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Map over the cores. Compiled code releases the GIL. Ctrl-C waits only for the calls in progress."""
-    pool = ThreadPoolExecutor(joblib.cpu_count())
     with sharing_cores():
+        if thread_count() == 1:  # in the caller's thread, which alone sees its joblib configuration
+            return list(map(float64(function), items))
+        pool = ThreadPoolExecutor(thread_count())
         try:
             return list(pool.map(float64(function), items))
         finally:
@@ -132,7 +174,7 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 def meanwhile(preparation: Callable[[], None]) -> Iterator[None]:
     """Use a spare core, if there is one, for work that would otherwise be done later. Its errors are met then."""
     with ThreadPoolExecutor(1) as pool:
-        if joblib.cpu_count() > 1:
+        if thread_count() > 1:
             pool.submit(float64(preparation))
         yield
 

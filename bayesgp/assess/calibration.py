@@ -24,7 +24,7 @@ from bayesgp.errors import InputError
 from bayesgp.posterior import adapter, export, summary
 from bayesgp.program import Program
 from bayesgp.program.binding import prior_draws
-from bayesgp.runtime import Array, compiled, float64, sharing_cores
+from bayesgp.runtime import Array, compiled, float64, n_jobs, sharing_cores
 
 LEVEL = 0.01  # the chance that a correct method fails, over all quantities together
 MOST_DRAWS, LEAST_DRAWS = 99, 19  # among which the truth is ranked
@@ -169,7 +169,7 @@ def calibrate(
         for y, truth in zip(values[program.layout.observed].astype(program.y.dtype), zip(theta, f))
     )
     with sharing_cores():
-        results = joblib.Parallel(n_jobs=-1, prefer="threads", return_as="generator")(tasks)
+        results = joblib.Parallel(n_jobs=n_jobs(), prefer="threads", return_as="generator")(tasks)
         found = [r for r in tqdm(results, "calibrate", simulations, leave=False, disable=not progress) if r is not None]
     if len(found) < simulations / 2:
         raise InputError(f"Only {len(found)} of {simulations} data sets from the prior could be fitted. Narrow it.")

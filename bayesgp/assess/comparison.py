@@ -21,7 +21,7 @@ from bayesgp.assess.widening import widened_evidence
 from bayesgp.covariance.base import check_count
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.posterior import Evidence, Fit, Prediction, adapter
-from bayesgp.runtime import sharing_cores
+from bayesgp.runtime import n_jobs, sharing_cores
 
 GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterior odds; Kass & Raftery (1995)
 NEGLIGIBLE = 1e-9  # a weight that the average leaves out
@@ -218,6 +218,6 @@ def fit_all(
         raise InputError("fit_all needs y.")
     with sharing_cores():
         tasks = (joblib.delayed(_fit)(model, X, y, method, seed) for model in models.values())
-        fits = dict(zip(models, joblib.Parallel(n_jobs=-1, prefer="threads")(tasks)))
+        fits = dict(zip(models, joblib.Parallel(n_jobs=n_jobs(), prefer="threads")(tasks)))
     inference.warn(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts)
     return fits

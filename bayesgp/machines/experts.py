@@ -31,7 +31,7 @@ from bayesgp.posterior.forms import Predictor
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.quadrature import small_root
-from bayesgp.runtime import Array, compiled, float64, sharing_cores
+from bayesgp.runtime import Array, compiled, float64, n_jobs, sharing_cores
 
 ROWS = 500  # for each expert, by default
 
@@ -172,7 +172,7 @@ def committee(
     programs = [on_rows(program, rows).replace(keep=kept) for rows, kept in zip(parts, keep)]
     check_memory(programs[0], "Use more experts.")
     whole = method.surface(program)
-    with sharing_cores(), Parallel(n_jobs=-1, prefer="threads") as parallel:
+    with sharing_cores(), Parallel(n_jobs=n_jobs(), prefer="threads") as parallel:
         surface = _pooled(whole, _Panel([Surface(whole.solver, part, False) for part in programs], parallel))
         top = surface.polish(surface.maxima(method.starts, rng)[0])
     forms = [method.component(part, top._replace(sites=_take(top.sites, k)))[0] for k, part in enumerate(programs)]

@@ -1,9 +1,10 @@
 """What the linear algebra cannot do: matrices too large for memory, and singular ones."""
 
-import os
+import contextlib
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from bayesgp.covariance import Approx, Dense, Vecchia
 from bayesgp.errors import InputError, UnsupportedError
@@ -14,12 +15,23 @@ from bayesgp.runtime import Array, compiled
 MATRICES = 10  # factors and work arrays alive at once, at the peak of a gradient
 
 
-def available_memory() -> float:
-    """Bytes of memory of this machine or container; 16 GB where the system does not say."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16e9
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.is_file() else ""
-    return min(total, int(text)) if text.isdigit() else total
+def available_memory(root: Path = Path("/")) -> float:
+    """Bytes of memory of this machine, or less if a Linux control group limits it, as in a container or a batch job."""
+    limits = [psutil.virtual_memory().total]
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.is_file() else []:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # version 2
+            mount, name = root / "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, name = root / "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in [own, *own.parents]:  # a limit binds every group below it
+            with contextlib.suppress(OSError, ValueError):  # not visible from here, or "max"
+                limits.append(int((mount / folder / name).read_text()))
+    return min(limits)
 
 
 def check_memory(program: Program, remedy: str = "") -> None:
