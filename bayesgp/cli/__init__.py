@@ -1,8 +1,10 @@
 """The `bayesgp` command. Nothing heavy is imported until a command runs."""
 
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Sequence
 
 import click
@@ -11,12 +13,18 @@ import platformdirs
 from bayesgp.cli import terminal
 from bayesgp.cli.commands import bayesgp
 from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.outputs import discard_unfinished
 
 __all__ = ["main"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 2 for bad input, 130 after Ctrl-C."""
+    """Run a command and return its exit status: 2 for bad input, 130 after Ctrl-C.
+
+    Without `arguments` the command is the whole process: they come from `sys.argv`, and Ctrl-C ends it at once.
+    """
+    if arguments is None:
+        _exit_on_interrupt()
     _cache_compilations()
     try:
         with terminal.plain_warnings():
@@ -33,6 +41,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         click.echo("bayesgp: interrupted", err=True)
         return 130
     return 2
+
+
+def _exit_on_interrupt() -> None:
+    """A KeyboardInterrupt is lost if it is raised in a garbage collector's callback, or in some libraries' imports."""
+
+    def stop(*_: object) -> None:
+        try:
+            discard_unfinished()
+            os.write(2, b"\nbayesgp: interrupted\n")  # sys.stderr may be in the middle of a write
+        finally:
+            os._exit(130)
+
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # a background job ignores it
+    if is_default and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, stop)
 
 
 def _cache_compilations() -> None:

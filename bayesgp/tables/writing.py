@@ -1,49 +1,11 @@
-"""Output files that are never half written, and whose text stays text in a spreadsheet."""
+"""CSV files whose text stays text in a spreadsheet."""
 
-import os
 import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from bayesgp.errors import InputError
-
-
-def check_writable(path: str | Path) -> None:
-    """Refuse now a path that `atomic` would refuse later."""
-    with _beside(path):
-        pass
-
-
-@contextmanager
-def atomic(path: str | Path) -> Iterator[Path]:
-    """Yield a temporary path beside `path`. It replaces `path` if the block succeeds, and is removed if not."""
-    with _beside(path) as (temporary, target):
-        yield temporary
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        temporary.replace(target)
-
-
-@contextmanager
-def _beside(path: str | Path) -> Iterator[tuple[Path, Path]]:
-    try:
-        target = Path(os.path.realpath(path))
-        if not target.parent.is_dir():
-            raise InputError(f"Cannot write {path}: there is no folder {Path(path).parent}.")
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
-        temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
-        temporary.touch(exist_ok=False)
-        try:
-            yield temporary, target
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+from bayesgp.outputs import atomic
 
 
 def write_csv(frame: pd.DataFrame, path: str | Path) -> None:

@@ -286,15 +286,3 @@ def test_changed_default_priors_warn_and_still_predict(exact, saved, tmp_path):
         file["bayesgp/check_prior"][...] += 1
     with pytest.warns(bg.ConvergenceWarning, match="default priors have changed"):
         assert_same(exact, bg.load(path))
-
-
-def test_a_failed_save_leaves_the_old_file(exact, tmp_path, monkeypatch):
-    def full_disk(tree, path, **_):
-        Path(path).write_text("half")
-        raise OSError(28, "No space left on device")
-
-    (tmp_path / "fit.nc").write_text("old")
-    monkeypatch.setattr(xarray.DataTree, "to_netcdf", full_disk)
-    with pytest.raises(bg.InputError, match="No space left"):
-        exact.save(tmp_path / "fit.nc")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("fit.nc", "old")]

@@ -1,0 +1,56 @@
+"""Output files that are never half written."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from bayesgp.errors import InputError
+
+_unfinished: set[Path] = set()
+
+
+def check_writable(path: str | Path) -> None:
+    """Refuse now a path that `atomic` would refuse later."""
+    with _beside(path):
+        pass
+
+
+@contextmanager
+def atomic(path: str | Path) -> Iterator[Path]:
+    """Yield a temporary path beside `path`. It replaces `path` if the block succeeds, and is removed if not."""
+    with _beside(path) as (temporary, target):
+        yield temporary
+        with temporary.open("rb+") as stream:
+            os.fsync(stream)  # some file systems admit only now that they are full
+        if target.exists():
+            temporary.chmod(target.stat().st_mode)
+        temporary.replace(target)
+
+
+@contextmanager
+def _beside(path: str | Path) -> Iterator[tuple[Path, Path]]:
+    try:
+        target = Path(os.path.realpath(path))
+        if not target.parent.is_dir():
+            raise InputError(f"Cannot write {path}: there is no folder {Path(path).parent}.")
+        if target.exists() and not target.is_file():
+            raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
+        temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+        _unfinished.add(temporary)
+        try:
+            temporary.touch(exist_ok=False)
+            yield temporary, target
+        finally:
+            temporary.unlink(missing_ok=True)
+            _unfinished.discard(temporary)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def discard_unfinished() -> None:
+    """Remove the temporary files of the writes in progress, before the process ends abruptly."""
+    for temporary in list(_unfinished):
+        with suppress(OSError):
+            temporary.unlink()
