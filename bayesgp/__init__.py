@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that the command line starts at once.
 _HOMES = {
-    "errors": ("ConvergenceWarning", "InputError", "UnsupportedError"),
+    "errors": ("ConvergenceWarning", "DataWarning", "InputError", "UnsupportedError"),
     "covariance": ("Hilbert", "Nystrom", "Vecchia"),
     "process": ("GaussianProcess",),
     "program": ("Model",),

@@ -14,4 +14,4 @@ class ConvergenceWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Part of a file was left out, or a column may not mean what it was read as."""
+    """Part of a file was left out, or a column of a file or a frame may not mean what it was read as."""

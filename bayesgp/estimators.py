@@ -10,6 +10,7 @@ import pandas as pd
 from bayesgp import inference, kernels, machines, models
 from bayesgp.approximate import Laplace, Method
 from bayesgp.covariance import Approx
+from bayesgp.encoding.frames import to_pandas
 from bayesgp.errors import InputError
 from bayesgp.posterior import Fit, Prediction
 from bayesgp.program import Model
@@ -35,6 +36,7 @@ class _Estimator(BaseEstimator):
         raise NotImplementedError
 
     def _checked(self, X: Any, reset: bool) -> Any:
+        X = to_pandas(X, "X")
         if isinstance(X, pd.DataFrame) and any(dtype.kind not in "biuf" for dtype in X.dtypes):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_min_samples=2 if reset else 1)
@@ -43,7 +45,7 @@ class _Estimator(BaseEstimator):
     def _column(self, y: Any) -> np.ndarray:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        return column_or_1d(y, warn=True)
+        return column_or_1d(to_pandas(y, "y"), warn=True)
 
     def _fit(self, model: Callable[..., Any], X: Any, y: Any) -> Self:
         state = self.random_state

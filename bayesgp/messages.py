@@ -1,13 +1,15 @@
-"""Phrases that the errors about data share."""
+"""Phrases that the errors and warnings about data share."""
 
 import difflib
+import inspect
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesgp.errors import InputError
+from bayesgp.errors import DataWarning, InputError
 
 
 def quoted(value: object) -> str:
@@ -43,3 +45,12 @@ def refuse(cells: pd.Series, bad: ArrayLike, problem: str, advice: str = "", val
     """Raise an InputError with the column's name and the first bad rows, if there are any."""
     if np.any(bad):
         raise InputError(f"Column {quoted(cells.name)} {problem} in {bad_rows(cells, bad, values)}. {advice}".strip())
+
+
+def warn(message: str) -> None:
+    """Raise a DataWarning at the user's own call, however deep in the library the data are read."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("bayesgp."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, DataWarning, stacklevel=level)

@@ -64,7 +64,7 @@ def _results() -> list[type]:
 
 def render() -> str:
     """The whole page."""
-    errors = [bg.InputError, bg.UnsupportedError, bg.ConvergenceWarning]
+    errors = [bg.InputError, bg.UnsupportedError, bg.ConvergenceWarning, bg.DataWarning]
     others = [*errors, *_results()]
     names = [name for name in bg.__all__ if callable(getattr(bg, name)) and getattr(bg, name) not in others]
     parts = ["# API reference\n\nBuilt from the docstrings by `python docs/build_reference.py`.\n", *_module(bg, names)]

@@ -106,7 +106,7 @@ def report(flags: Flags) -> None:
 
     X, y, notes = data.X, data.y, data.notes
     if flags["test"] is None:
-        train, held = split(y, flags["holdout"] or HOLDOUT, flags["seed"])
+        train, held = split(y, flags["holdout"] or HOLDOUT, flags["seed"], X)
         X, y, X_test, y_test = X.iloc[train], y.iloc[train], X.iloc[held], y.iloc[held]
         notes.append(f"{len(held):,} of {len(data.y):,} rows are held out, stratified, with seed {flags['seed']}.")
     else:

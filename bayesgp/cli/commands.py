@@ -9,6 +9,7 @@ import click
 from bayesgp import __version__
 
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+DATE_ORDER = click.Choice(["day-first", "month-first", "year-first"], False)
 MODELS = (
     "gaussian, student_t, laplacian, huber, heteroscedastic, probit, logistic, label_noise, discriminant, softmax, "
     "ordinal, poisson or negative_binomial"
@@ -70,7 +71,7 @@ _reading = _all(
     click.option("--encoding", metavar="NAME", help="Of a text file, such as cp1252. UTF-8 if left out."),
     click.option("--separator", metavar="CHARACTER", help="Between cells: one character, tab or space."),
     click.option("--decimal", metavar=".|,", help="The decimal mark."),
-    click.option("--dates", type=click.Choice(["day-first", "month-first"], False), help="How to read 01/02/2024."),
+    click.option("--dates", type=DATE_ORDER, help="How to read 01/02/24."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--header-row", type=click.IntRange(1), metavar="N", help="The row of column names, from 1."),
     click.option("--fold-case", is_flag=True, help="Read yes and Yes as one category."),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from bayesgp.encoding.frames import to_pandas
 from bayesgp.errors import InputError
 from bayesgp.messages import refuse
 
@@ -15,6 +16,7 @@ ISO_DATE = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d.*)?)?"
 
 def as_frame(data: Any, what: str) -> tuple[pd.DataFrame, bool]:
     """The data as a frame that is not empty, and whether they were 1-D. Masked cells become missing."""
+    data = to_pandas(data, what)
     if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
         data = pd.Series(data)
     elif not isinstance(data, pd.DataFrame | pd.Series):
@@ -22,6 +24,11 @@ def as_frame(data: Any, what: str) -> tuple[pd.DataFrame, bool]:
     if 0 in data.shape:
         raise InputError(f"{what} is empty: its shape is {data.shape}.")
     return pd.DataFrame(data), data.ndim == 1
+
+
+def has_names(data: Any) -> bool:
+    """Whether pandas data, or what stands in for them, name their columns."""
+    return isinstance(data, pd.DataFrame) or (isinstance(data, pd.Series) and data.name is not None)
 
 
 def _as_array(data: Any, what: str) -> np.ndarray:

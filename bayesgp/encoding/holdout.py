@@ -34,10 +34,11 @@ def guess_kind(y: Any) -> Literal["binary", "classes", "count", "real"]:
     return "count" if 0 <= values.min() <= 5 and np.median(values) <= 50 else "real"
 
 
-def split(y: Any, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split(y: Any, share: float, seed: int, X: pd.DataFrame | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Sorted positions of the training rows and of the held-out rows, which are about `share` of all.
 
     Each class gives its share and keeps at least one row in training. Numbers are held out evenly over their ranks.
+    Each level of a categorical column of `X` keeps a row in training too, since a fit cannot predict an unseen one.
     """
     if not 0 <= share < 1:
         raise InputError(f"The held-out share must be at least 0 and below 1, not {share}.")
@@ -55,6 +56,10 @@ def split(y: Any, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
         ranked = order[np.argsort(numbers(cells)[order], kind="stable")]
         edges = np.arange(size + 1) * len(cells) // size
         held[ranked[rng.integers(edges[:-1], edges[1:])]] = True
+    if X is not None:
+        for _, column in X.select_dtypes("category").items():
+            unseen = ~column.isin(column[~held])
+            held[(unseen & ~column.duplicated()).to_numpy()] = False
     if share and not held.any():
         raise InputError(f"{len(cells)} rows are too few to hold out a share of {share}. Give test rows with --test.")
     return np.flatnonzero(~held), np.flatnonzero(held)

@@ -11,11 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesgp.encoding.cells import are_dates, as_frame, check_present, days, numbers, text, try_numbers
+from bayesgp.encoding.cells import are_dates, as_frame, check_present, days, has_names, numbers, text, try_numbers
+from bayesgp.encoding.frames import to_pandas
+from bayesgp.encoding.levels import warn_of_misspellings, warn_of_quantities
 from bayesgp.errors import InputError
-from bayesgp.messages import listed, nearest_names, quoted, refuse
+from bayesgp.messages import listed, nearest_names, quoted, refuse, warn
 
 MAX_CATEGORIES = 200
+_DECLARE = "give the column the dtype 'category'"
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,25 @@ class Column:
 
     @classmethod
     def learn(cls, cells: pd.Series) -> Column:
-        """Text is a category, unless half of its cells or more are numbers, or dates."""
+        """Text is a category, unless half of its cells or more are numbers, or dates.
+
+        A declared level without rows is left out: the fit learns nothing about it, so it is as unseen as any other.
+        """
         if cells.dtype.kind in "biufm":
             return cls(cells.name, "number")
         check_present(cells)
-        if isinstance(cells.dtype, pd.CategoricalDtype):
-            levels = list(dict.fromkeys(map(text, cells.cat.categories)))
+        declared = isinstance(cells.dtype, pd.CategoricalDtype)
+        if declared:
+            levels = list(dict.fromkeys(map(text, cells.cat.remove_unused_categories().cat.categories)))
         elif are_dates(cells).mean() >= 0.5:
             return cls(cells.name, "date")
         elif np.isnan(try_numbers(cells)).mean() <= 0.5:
-            numbers(cells, "Correct the cells, or give the column the dtype 'category'.")
+            numbers(cells, f"Correct the cells, or {_DECLARE}.")
+            if words := [cell for cell in cells.unique() if isinstance(cell, str)]:
+                warn(
+                    f"Column {quoted(cells.name)} holds text ({listed(words, 3)}), which is read as one quantity. "
+                    f"If these are labels or ids, {_DECLARE}. If not, convert it to numbers."
+                )
             return cls(cells.name, "number")
         else:
             levels = sorted(set(map(text, cells)))
@@ -46,6 +58,9 @@ class Column:
                 f"Column {quoted(cells.name)} has {len(levels):,} categories ({listed(levels, 3)}); the limit is "
                 f"{MAX_CATEGORIES}. Drop it if it is an identifier, or merge its rare levels."
             )
+        if not declared:
+            warn_of_quantities(cells.name, levels, _DECLARE)
+            warn_of_misspellings(cells.name, map(text, cells), _DECLARE)
         return cls(cells.name, "category", tuple(levels))
 
     @property
@@ -69,21 +84,28 @@ class Inputs:
     """How X becomes a float64 matrix. Nothing is centred or scaled.
 
     `flat` says that X was 1-D, and `named` that it came with column names, by which later frames are matched.
+    `decimal` and `dates` are the decimal mark and the order of dates in the file that X was read from, if it had one
+    of each. They settle what a later file leaves open.
     """
 
     columns: tuple[Column, ...]
     flat: bool = False
     named: bool = False
+    decimal: str | None = None
+    dates: str | None = None
 
     @classmethod
     def learn(cls, X: Any) -> Inputs:
         """Read the columns of a list, an array, a Series or a DataFrame, and check every cell."""
+        X = to_pandas(X, "X")
         frame, flat = as_frame(X, "X")
-        named = _has_names(X)
+        named = has_names(X)
         names = [str(name) if named else f"x{j}" for j, name in enumerate(frame.columns)]
         _check_distinct(names)
         frame = frame.set_axis(names, axis=1)
-        inputs = cls(tuple(Column.learn(cells) for _, cells in frame.items()), flat, named)
+        conventions = X.attrs if named else {}  # left there by `read_table`
+        columns = tuple(Column.learn(cells) for _, cells in frame.items())
+        inputs = cls(columns, flat, named, conventions.get("bayesgp_decimal"), conventions.get("bayesgp_dates"))
         inputs.encode(frame)
         return inputs
 
@@ -116,13 +138,19 @@ class Inputs:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
         columns = [{"name": each.name, "kind": each.kind, "levels": list(each.levels)} for each in self.columns]
-        return {"columns": columns, "flat": self.flat, "named": self.named}
+        return {
+            "columns": columns,
+            "flat": self.flat,
+            "named": self.named,
+            "decimal": self.decimal,
+            "dates": self.dates,
+        }
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Inputs:
         """The inverse of `to_dict`."""
         columns = tuple(Column(each["name"], each["kind"], tuple(each["levels"])) for each in saved["columns"])
-        return cls(columns, saved["flat"], saved["named"])
+        return cls(columns, saved["flat"], saved["named"], saved.get("decimal"), saved.get("dates"))
 
     @property
     def _all_numbers(self) -> bool:
@@ -130,9 +158,10 @@ class Inputs:
 
     def _select(self, X: Any) -> pd.DataFrame:
         """The fit's columns of X, in the fit's order and under its names."""
+        X = to_pandas(X, "X")
         frame, flat = as_frame(X, "X")
         wanted = [column.name for column in self.columns]
-        if _has_names(X) and not (flat and self.flat):
+        if has_names(X) and not (flat and self.flat):
             given = [str(name) for name in frame.columns]
             place = {name: j for j, name in enumerate(given)}
             absent = [name for name in wanted if name not in place]
@@ -154,10 +183,6 @@ def check_lengths(X: np.ndarray, y: np.ndarray) -> None:
     """Refuse an X and a y of different lengths."""
     if len(X) != len(y):
         raise InputError(f"X has {len(X)} rows but y has {len(y)}: their lengths must be the same.")
-
-
-def _has_names(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame) or (isinstance(X, pd.Series) and X.name is not None)
 
 
 def _check_distinct(names: list[str]) -> None:

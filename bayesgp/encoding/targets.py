@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.encoding.cells import as_frame, check_present, numbers
+from bayesgp.encoding.cells import as_frame, check_present, has_names, numbers
+from bayesgp.encoding.frames import to_pandas
+from bayesgp.encoding.levels import warn_of_misspellings
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, nearest_names, quoted, refuse
 
@@ -85,12 +87,12 @@ class Target:
 
 def as_column(y: Any, name: str = "y") -> pd.Series:
     """y as a Series, under its own name if it has one."""
+    y = to_pandas(y, "y")
     frame, _ = as_frame(y, "y")
     if frame.shape[1] != 1:
         raise InputError(f"y must be one column, but its shape is {frame.shape}.")
     cells = frame.iloc[:, 0]
-    named = isinstance(y, pd.DataFrame) or (isinstance(y, pd.Series) and y.name is not None)
-    return cells.rename(str(cells.name) if named else name)
+    return cells.rename(str(cells.name) if has_names(y) else name)
 
 
 def _labels(cells: pd.Series) -> list[Any]:
@@ -125,6 +127,8 @@ def _classes(cells: pd.Series, kind: str, count: int | None) -> tuple[Label, ...
             f"Column {name} has {len(labels):,} classes; the limit is {MAX_CLASSES}. "
             "If it is a measurement, use a regression model such as models.gaussian."
         )
+    if isinstance(labels[0], str) and not isinstance(cells.dtype, pd.CategoricalDtype):
+        warn_of_misspellings(cells.name, cells, "give y the dtype 'category'")
     found = f"Column {name} has {len(labels)} classes ({listed(labels, 6)})"
     if kind in ("binary", "signs") and len(labels) > 2:
         raise InputError(f"{found}, but this model takes two. Use models.softmax.")

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from bayesgp.encoding.cells import text
 from bayesgp.errors import InputError
-from bayesgp.messages import listed, nearest_names
+from bayesgp.messages import listed, nearest_names, warn
 from bayesgp.tables.options import ReadOptions, check_size
 from bayesgp.tables.spelling import is_number, key, tidy
 
@@ -86,7 +87,7 @@ def _records(content: str, separator: str) -> Iterator[list[str]]:
 
 
 def _find_separator(content: str) -> str:
-    """Of the separators that split half of the first rows, the one that leaves the largest share of numbers."""
+    """Of the separators that split all the first rows, or else half, the one that leaves the most numbers."""
     lines = list(islice((line for line in io.StringIO(content[:200_000]) if line.strip()), 200))
     scores = {}
     for separator in "\t;,|":
@@ -97,7 +98,7 @@ def _find_separator(content: str) -> str:
         if rows:
             cells = [cell for row in rows for cell in row[:50] if cell.strip()]
             share = sum(is_number(tidy(cell)) for cell in cells) / max(len(cells), 1)
-            scores[separator] = (2 * len(rows) >= len(lines), share, len(rows))
+            scores[separator] = (len(rows) == len(lines), 2 * len(rows) >= len(lines), share, len(rows))
     return max(scores, key=lambda separator: scores[separator], default=",")
 
 
@@ -146,9 +147,13 @@ def _parquet(path: Path) -> Rows:
         stored = read_metadata(path)
         check_size(rows=stored.num_rows, columns=stored.num_columns, cells=stored.num_rows * stored.num_columns)
         frame = pd.read_parquet(path)
-        if any(name is not None for name in frame.index.names):
-            frame = frame.reset_index()
+        if named := [name for name in frame.index.names if name is not None]:
+            frame = frame.reset_index(named)
+    if not frame.index.equals(pd.RangeIndex(len(frame))):
+        warn(f"The index ({listed(frame.index, 2)}) has no name and is left out. To use it as a column, name it.")
     check_size(rows=len(frame), columns=frame.shape[1], cells=frame.size)
+    for name in frame.select_dtypes("category"):  # codes such as 1 and 2 stay text
+        frame[name] = frame[name].astype(object).map(text, na_action="ignore")
     cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     return _collect([list(map(str, frame.columns)), *([_scalar(cell) for cell in row] for row in cells)], start=0)
 

@@ -2,23 +2,25 @@
 
 import re
 import statistics
-import warnings
 from collections.abc import Iterable
 from itertools import islice
 
 import pandas as pd
 
 from bayesgp.encoding.cells import text
-from bayesgp.errors import DataWarning, InputError
-from bayesgp.messages import listed, quoted
+from bayesgp.errors import InputError
+from bayesgp.messages import listed, quoted, warn
 from bayesgp.tables.files import Rows
 from bayesgp.tables.options import check_size
 from bayesgp.tables.spelling import is_date, is_number, key
+from bayesgp.tables.totals import find_totals
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?")
 
 
-def find_table(rows: Rows, expected: Iterable[str], header_row: int | None, delimited: bool) -> pd.DataFrame:
+def find_table(
+    rows: Rows, expected: Iterable[str], header_row: int | None, delimited: bool, predicting: bool = False
+) -> pd.DataFrame:
     """The cells under the header, indexed by row number. `expected` holds names that help to tell the header."""
     if not rows:
         raise InputError("The file is empty.")
@@ -32,6 +34,8 @@ def find_table(rows: Rows, expected: Iterable[str], header_row: int | None, deli
     body = {place: row for place, row in rows.items() if place > header_row and row != header}
     if header_row and len(_filled(header)) > 1:
         _remove_notes(body)
+    if body and len(_filled(header)) > 1:
+        _remove_totals(body, predicting)
     if not body:
         raise InputError(f"There are no rows under the header, row {header_row}.")
     for place, row in body.items():
@@ -44,7 +48,7 @@ def find_table(rows: Rows, expected: Iterable[str], header_row: int | None, deli
     check_size(cells=len(body) * len(named))
     used = {j for row in body.values() for j, cell in enumerate(row) if cell != ""}
     if unnamed := sorted(used - set(named)):
-        _warn(f"Column {listed(j + 1 for j in unnamed)} (counting from 1) has no name and is left out.")
+        warn(f"Column {listed(j + 1 for j in unnamed)} (counting from 1) has no name and is left out.")
     cells = [[row[j] if j < len(row) else "" for j in named] for row in body.values()]
     return pd.DataFrame(cells, pd.Index(list(body), name="row"), [text(header[j]) for j in named], dtype=object)
 
@@ -79,7 +83,7 @@ def _find_header(rows: Rows, expected: set[str]) -> int:
 
 
 def _remove_notes(body: Rows) -> None:
-    """Take away comment lines, lone text below an empty row at the end, and a last row of totals."""
+    """Take away comment lines, and lone text below an empty row at the end."""
     lone = {place: cells[0] for place, row in body.items() if len(cells := _filled(row)) == 1}
     notes = [place for place, cell in lone.items() if str(cell).startswith("# ")]
     end: list[int] = []
@@ -90,16 +94,28 @@ def _remove_notes(body: Rows) -> None:
         if place - 1 not in body:
             notes += end
             end = []
-    places = sorted(body.keys() - set(notes))
-    if places and _TOTAL.fullmatch(word := key(_filled(body[places[-1]])[0])):
-        others = (key(cell) for place in places[:-1] for cell in body[place])
-        notes += [] if word in others else places[-1:]
     if notes := sorted(set(notes)):
-        start = quoted(_filled(body[notes[0]])[0])
-        _warn(f"Row {listed(notes)} ({start}) looks like a note or a total and is left out.")
+        warn(f"{_rows(body, notes)} looks like a note and is left out.")
     for place in notes:
         del body[place]
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)
+def _remove_totals(body: Rows, predicting: bool) -> None:
+    """Take away the rows that summarise others. Among rows to predict, an unlabelled mean may be a real point."""
+    totals, suspects = find_totals(body, need_label=predicting)
+    *others, last = body
+    word = key(_filled(body[last])[0])
+    if _TOTAL.fullmatch(word) and all(key(cell) != word for place in others for cell in body[place]):
+        totals = sorted({*totals, last})  # it says so itself, though too few rows or other rows make up its numbers
+    if suspects := [place for place in suspects if place not in totals]:
+        warn(
+            f"{_rows(body, suspects)} may be a summary of the rows above, but is read as data. If it is one, delete it."
+        )
+    if totals:
+        warn(f"{_rows(body, totals)} is a total or another summary of the rows above, and is left out.")
+    for place in totals:
+        del body[place]
+
+
+def _rows(body: Rows, places: list[int]) -> str:
+    return f"Row {listed(places)} ({quoted(_filled(body[places[0]])[0])})"

@@ -17,7 +17,7 @@ class ReadOptions:
     encoding: str | None = None  # UTF-8, with or without a byte-order mark
     separator: str | None = None  # one character, "tab" or "space"
     decimal: str | None = None  # "." or ","
-    dates: str | None = None  # "day-first" or "month-first"
+    dates: str | None = None  # "day-first", "month-first" or "year-first"
     sheet: str | None = None
     header_row: int | None = None  # counted from 1
     fold_case: bool = False
@@ -31,8 +31,8 @@ class ReadOptions:
             raise InputError(f"--separator takes one character, 'tab' or 'space', not {self.separator!r}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
-        if self.dates not in (None, "day-first", "month-first"):
-            raise InputError(f"--dates takes day-first or month-first, not {self.dates!r}.")
+        if self.dates not in (None, "day-first", "month-first", "year-first"):
+            raise InputError(f"--dates takes day-first, month-first or year-first, not {self.dates!r}.")
 
 
 def check_size(size: int = 0, rows: int = 0, columns: int = 0, cells: int = 0) -> None:

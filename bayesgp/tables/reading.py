@@ -1,6 +1,5 @@
 """A user's file as a typed frame that `Inputs` and `Target` take as it is."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,14 +10,16 @@ import pandas as pd
 
 from bayesgp.encoding.cells import text
 from bayesgp.encoding.inputs import MAX_CATEGORIES, Inputs
-from bayesgp.encoding.targets import Target
-from bayesgp.errors import DataWarning, InputError
-from bayesgp.messages import bad_rows, listed, nearest_names, quoted, refuse
-from bayesgp.tables.doubts import doubt
+from bayesgp.encoding.targets import MAX_CLASSES, Target
+from bayesgp.errors import InputError
+from bayesgp.messages import bad_rows, listed, nearest_names, quoted, refuse, warn
+from bayesgp.tables.conventions import Conventions
+from bayesgp.tables.dates import read_dates
+from bayesgp.tables.doubts import warn_of_input, warn_of_levels
 from bayesgp.tables.files import read_rows
 from bayesgp.tables.layout import find_table
 from bayesgp.tables.options import ReadOptions
-from bayesgp.tables.parsing import decimal_mark, find_kind, read_categories, read_dates, read_numbers
+from bayesgp.tables.parsing import find_kind, read_categories, read_numbers
 from bayesgp.tables.spelling import key
 
 
@@ -33,8 +34,8 @@ def read_table(
     """Read training data from a CSV, TSV, xlsx or Parquet file. `options` are the fields of `ReadOptions`.
 
     The index holds the file's row numbers. `attrs["target"]` is the target's name as the file spells it, and
-    `attrs["dropped"]` the number of rows that `drop_missing` removed. Text inputs become Categoricals, so that any
-    subset of the rows still knows every level.
+    `attrs["dropped"]` the number of rows that `drop_missing` removed. The file's decimal mark and order of dates are
+    there too, for `Inputs.learn` to keep. Text inputs become Categoricals.
     """
     settings = ReadOptions(**options)
     wanted = [] if target is None else [target]
@@ -52,11 +53,19 @@ def read_table(
             raise InputError("No column is left to predict from.")
         forced = {find_column(name, names) for name in categorical}
         kinds = {name: "category" if name in forced else find_kind(column) for name, column in cells.items()}
-        frame, lost = _parse(cells, kinds, {}, settings, separator)
+        _check_distinct(cells)
+        conventions = Conventions.find(cells, kinds, settings, separator)
+        frame, lost = _parse(cells, kinds, {}, settings, conventions)
         for name, column in frame.items():
             if name != target:
-                _check_input(column, alone=frame.shape[1] == len(wanted) + 1)
-    frame.attrs = {"target": target, "dropped": lost}
+                _check_levels(column)
+            if name in forced:
+                continue
+            if name != target:
+                warn_of_input(column, cells[name], alone=frame.shape[1] == len(wanted) + 1, typed=separator is None)
+            elif kinds[name] == "category" and len(column.cat.categories) <= MAX_CLASSES:
+                warn_of_levels(column)
+    frame.attrs = {"target": target, "dropped": lost, **conventions.shared()}
     return frame
 
 
@@ -73,13 +82,17 @@ def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **
         kinds[target.name] = "category" if target.labels and isinstance(target.labels[0], str) else "number"
     with _naming(path):
         rows, separator = read_rows(Path(path), settings, kinds)
-        cells = find_table(rows, kinds, settings.header_row, separator is not None)
+        cells = find_table(rows, kinds, settings.header_row, separator is not None, predicting=target is None)
         names = cells.columns.tolist()
         exact = set(names)
         found = {name if name in exact else find_column(name, names): name for name in kinds}
         if lacking := sorted(kinds.keys() - set(found.values())):
             raise InputError(f"There is no column {listed(lacking)}.")
-        frame, lost = _parse(cells[list(found)].rename(columns=found), kinds, levels, settings, separator)
+        cells = cells[list(found)].rename(columns=found)
+        _check_distinct(cells)
+        frame, lost = _parse(
+            cells, kinds, levels, settings, Conventions.find(cells, kinds, settings, separator, inputs)
+        )
         if target is not None:
             target.encode(frame[target.name])
     frame.attrs = {"target": None if target is None else target.name, "dropped": lost}
@@ -111,27 +124,28 @@ def _naming(path: str | Path) -> Iterator[None]:
         raise InputError(f"{path}: The file cannot be read: {error.strerror}.") from None
 
 
+def _check_distinct(cells: pd.DataFrame) -> None:
+    if cells.columns.has_duplicates:
+        raise InputError(f"Several columns are named {listed(cells.columns[cells.columns.duplicated()])}. Rename them.")
+
+
 def _parse(
     cells: pd.DataFrame,
     kinds: dict[str, str],
     levels: dict[str, tuple[str, ...]],
     options: ReadOptions,
-    separator: str | None,
+    found: Conventions,
 ) -> tuple[pd.DataFrame, int]:
     """The typed frame, and how many rows were dropped from it."""
-    if cells.columns.has_duplicates:
-        raise InputError(f"Several columns are named {listed(cells.columns[cells.columns.duplicated()])}. Rename them.")
     columns = dict(cells.items())
-    marks = {name: options.decimal or decimal_mark(columns[name].tolist()) for name in kinds if kinds[name] == "number"}
-    file_marks = {mark for mark in marks.values() if mark}
     parsed: dict[str, Any] = {}
     for name, column in columns.items():
         if kinds[name] == "category":
             parsed[name] = read_categories(column, options, levels.get(name))
         elif kinds[name] == "date":
-            parsed[name] = read_dates(column, options.dates)
+            parsed[name] = read_dates(column, found.orders.get(name))
         else:
-            parsed[name] = read_numbers(column, marks.get(name), file_marks, separator)
+            parsed[name] = read_numbers(column, found.marks.get(name, "."))
     keep = _complete_rows(columns, parsed, options.drop_missing)
     typed = {name: _narrow(values[keep], kinds[name]) for name, values in parsed.items()}
     return pd.DataFrame(typed, cells.index[keep]), int((~keep).sum())
@@ -155,7 +169,7 @@ def _complete_rows(columns: dict[str, pd.Series], parsed: dict[str, Any], drop: 
         advice = f"{others}Fill them, or give --drop-missing to leave out {lost.sum():,} of {len(lost):,} rows."
         refuse(first, gaps[holed[0]], "has missing cells", advice + hint, values=False)
     message = f"Left out {lost.sum():,} of {len(lost):,} rows for missing cells in {listed(holed, 5)}"
-    warnings.warn(f"{message}: {bad_rows(first, lost, values=False)}.{hint}", DataWarning, stacklevel=2)
+    warn(f"{message}: {bad_rows(first, lost, values=False)}.{hint}")
     return ~lost
 
 
@@ -170,11 +184,9 @@ def _narrow(values: Any, kind: str) -> Any:
     return values
 
 
-def _check_input(column: pd.Series, alone: bool) -> None:
+def _check_levels(column: pd.Series) -> None:
     if isinstance(column.dtype, pd.CategoricalDtype) and len(levels := column.cat.categories) > MAX_CATEGORIES:
         raise InputError(
             f"Column {quoted(column.name)} has {len(levels):,} categories ({listed(levels, 3)}); the limit is "
             f"{MAX_CATEGORIES}. If it is an identifier, leave it out with --drop {quoted(column.name)}."
         )
-    if message := doubt(column, alone):
-        warnings.warn(message, DataWarning, stacklevel=3)

@@ -3,8 +3,14 @@
 import datetime
 import re
 import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from bayesgp.encoding.cells import ISO_DATE, text
+from bayesgp.messages import quoted
 
 # In lower case. The first set is missing in any column; the second may be a level, as in none/mild/severe or +/-.
 MISSING = frozenset(
@@ -12,6 +18,7 @@ MISSING = frozenset(
     | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 PERHAPS_MISSING = frozenset({"none", "nil", "missing", "-", "--", "–", "—", ".", ".."})
+_ABSENT = MISSING | PERHAPS_MISSING
 TRUTH = {"true": True, "false": False}
 
 UNIT = re.compile(r" ?([%$€£¥₹]) ?")
@@ -26,12 +33,14 @@ _PLAIN = {mark: str.maketrans(mark, ".", other + " '’") for mark, other in (".
 
 _TIME = r"(,? \d\d?:\d\d.*)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
-YEAR_LAST = re.compile(rf"(\d\d?)[/.-] ?(\d\d?)[/.-] ?(\d{{4}}|\d\d){_TIME}")
+_WEEKDAY = r"(?:[a-z]{3,9},? )?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_YEAR = rf"(?P<year>\d{{4}}|\d\d)(?P<time>{_TIME})"
+ALL_DIGITS = re.compile(rf"(\d\d?)[/.-] ?(\d\d?)[/.-] ?(\d{{4}}|\d\d){_TIME}")
+DAY_MONTH = re.compile(rf"{_WEEKDAY}{_DAY}[ /-]?(?P<month>{_MONTH}),?[ /-]?{_YEAR}", re.IGNORECASE)
+MONTH_DAY = re.compile(rf"{_WEEKDAY}(?P<month>{_MONTH})[ -]{_DAY},?[ -]{_YEAR}", re.IGNORECASE)
 _PLAIN_DATE = re.compile(
-    rf"{ISO_DATE}|(?:\d{{4}}[/.-]\d\d?[/.-]\d\d?|(?:[a-z]{{3,9}},? )?"
-    rf"(?:{_DAY}[ -]?{_MONTH},?[ -]?(?:\d\d)?\d\d|{_MONTH} {_DAY},? \d{{4}})|(?:{_MONTH}[ -]|\d\d?/)\d{{4}}){_TIME}",
-    re.IGNORECASE,
+    rf"{ISO_DATE}|(?:\d{{4}}[/.-]\d\d?[/.-]\d\d?|(?:{_MONTH}[ -]|\d\d?/)\d{{4}}){_TIME}", re.IGNORECASE
 )
 
 
@@ -71,17 +80,20 @@ def is_number(cell: object) -> bool:
 def is_date(cell: object) -> bool:
     """Whether the cell has the shape of a date."""
     if isinstance(cell, str):
-        return bool(_PLAIN_DATE.fullmatch(cell) or YEAR_LAST.fullmatch(cell))
+        return any(pattern.fullmatch(cell) for pattern in (_PLAIN_DATE, ALL_DIGITS, DAY_MONTH, MONTH_DAY))
     return isinstance(cell, datetime.date)
 
 
-def year_first(cell: object, order: str) -> str:
-    """A date such as 1/2/24 as 2024-02-01 or 2024-01-02. Two-digit years run from 1969 to 2068."""
-    if not (match := YEAR_LAST.fullmatch(str(cell))):
-        return str(cell)
-    first, second, year, time = match.groups("")
-    day, month = (first, second) if order == "day-first" else (second, first)
-    if int(month) > 12:
-        return ""  # pandas would swap the two
-    century = "" if len(year) == 4 else "19" if year >= "69" else "20"
-    return f"{century}{year}-{month:0>2}-{day:0>2}{time.lstrip(',')}"
+def is_absent(cell: object) -> bool:
+    """Whether the cell stands for a missing number or date."""
+    return isinstance(cell, str) and cell.lower() in _ABSENT
+
+
+def where(cells: pd.Series, test: Callable[[Any], object]) -> np.ndarray:
+    """Which cells pass the test."""
+    return np.array([bool(test(cell)) for cell in cells.tolist()], dtype=bool)
+
+
+def correction(cells: pd.Series) -> str:
+    """The advice for cells that are not of their column's kind."""
+    return f"Correct the cells, or give --categorical {quoted(cells.name)} if the column holds categories."

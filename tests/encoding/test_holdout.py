@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from bayesgp import datasets
@@ -39,3 +40,10 @@ def test_numbers_are_held_out_over_their_range():
 def test_impossible_splits(share, message):
     with pytest.raises(InputError, match=message):
         split(["a", "b"], share, seed=0)
+
+
+def test_every_level_of_an_input_stays_in_training():
+    y = np.arange(20) + 0.5
+    first, second, *others = split(y, 0.25, seed=0)[1].tolist()
+    X = pd.DataFrame({"site": pd.Categorical(np.where(np.isin(range(20), [first, second]), "rare", "usual"))})
+    assert split(y, 0.25, 0, X)[1].tolist() == [second, *others]

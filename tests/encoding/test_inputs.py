@@ -16,7 +16,7 @@ FRAME = pd.DataFrame(
         "site": ["c", "a", "b"],
         "wet": [True, False, True],
         "when": pd.to_datetime(["1970-01-02 00:00", "1970-01-03 12:00", "1969-12-31 00:00"]),
-        7: pd.Series([1, "2.5", 3], dtype=object),
+        7: pd.Series([1, 2.5, 3], dtype=object),
     }
 )
 ENCODED = [[1.5, 1, 0, 0, 1, 1, 1, 1], [2, 0, 1, 0, 0, 0, 2.5, 2.5], [3, 1, 0, 1, 0, 1, -1, 3]]
@@ -74,9 +74,11 @@ def test_dates_are_days(dates):
     assert encode(dates).tolist() == [[31]]
 
 
-def test_a_categorical_keeps_its_levels():
-    inputs = Inputs.learn(pd.Series(pd.Categorical([1, 2], [1, 2, 3]), name="soil"))
-    assert inputs.encode([3.0, 1.0]).tolist() == [[0, 0, 1], [1, 0, 0]]
+def test_a_categorical_keeps_the_order_of_its_levels_but_not_those_without_rows():
+    inputs = Inputs.learn(pd.Series(pd.Categorical([1, 2, 3], [3, 4, 2, 1]), name="soil"))
+    assert inputs.encode([3.0, 1.0]).tolist() == [[1, 0, 0], [0, 0, 1]]
+    with pytest.raises(InputError, match=r"'soil' has a category that the fit did not see in row 0 \(4\)"):
+        inputs.encode(pd.Categorical([4], [3, 4, 2, 1]))
 
 
 @pytest.mark.parametrize(

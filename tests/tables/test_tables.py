@@ -12,15 +12,6 @@ pytestmark = pytest.mark.filterwarnings("error::bayesgp.data.DataWarning")
 TABLE = {"size": [1.5, 1200.25, -3.0], "site": ["Orléans", "Ulm", "Ulm"], "y": [0, 1, 1]}
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="data.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize(
     ("content", "rows"),
     [
@@ -34,7 +25,7 @@ def file(tmp_path):
 def test_ways_to_save_one_table(file, content, rows):
     frame = read_table(file(content), target=" Y")
     assert frame.to_dict("list") == TABLE and frame.index.tolist() == rows
-    assert frame.attrs == {"target": "y", "dropped": 0} and frame["y"].dtype == np.int64
+    assert (frame.attrs["target"], frame.attrs["dropped"]) == ("y", 0) and frame["y"].dtype == np.int64
 
 
 def test_workbooks_and_parquet(tmp_path):

@@ -1,0 +1,36 @@
+"""Polars, Arrow and other data frames as pandas ones, through narwhals."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import pandas as pd
+import pyarrow as pa
+
+from bayesgp.errors import InputError
+
+
+def to_pandas(data: Any, what: str) -> Any:
+    """Another library's frame or series as a pandas one, with its names and types. Anything else is left as it is."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data
+    if isinstance(data, pa.RecordBatch):  # narwhals knows only Arrow's chunked forms
+        data = pa.table(data)
+    elif isinstance(data, pa.Array):
+        data = pa.chunked_array([data])
+    try:
+        wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    except nw.exceptions.DuplicateError:
+        raise InputError(f"{what} has duplicate column names.") from None
+    if isinstance(wrapped, nw.LazyFrame):
+        raise InputError(f"{what} is a lazy frame, whose rows have no fixed order. Collect it first.")
+    if isinstance(wrapped, nw.Series):
+        return _converted(wrapped.to_frame()).iloc[:, 0].rename(wrapped.name or None)
+    return _converted(wrapped) if isinstance(wrapped, nw.DataFrame) else data
+
+
+def _converted(frame: nw.DataFrame[Any]) -> pd.DataFrame:
+    converted = frame.to_pandas()
+    for name, dtype in frame.schema.items():
+        if dtype == nw.Categorical and frame.implementation.is_polars():  # which lists the levels as it met them
+            converted[name] = converted[name].cat.reorder_categories(sorted(converted[name].cat.categories))
+    return converted
