@@ -31,6 +31,8 @@ def to_pandas(data: Any, what: str) -> Any:
 def _converted(frame: nw.DataFrame[Any]) -> pd.DataFrame:
     converted = frame.to_pandas()
     for name, dtype in frame.schema.items():
-        if dtype == nw.Categorical and frame.implementation.is_polars():  # which lists the levels as it met them
+        if dtype == nw.Enum:  # older versions of Polars forget its order
+            converted[name] = converted[name].cat.as_ordered()
+        elif dtype == nw.Categorical and frame.implementation.is_polars():  # which lists the levels as it met them
             converted[name] = converted[name].cat.reorder_categories(sorted(converted[name].cat.categories))
     return converted
