@@ -110,19 +110,28 @@ class _Search:
                 self.is_data[matched] = False
             if together < SUSPECT:
                 return list(chances)
-        return [count - 1] if self._partly_adds_up(count - 1) else []
+        last = count - 1
+        follows_total = not self.is_data[last - 1] and self._label_chance(last, count) < RARE
+        return [last] if follows_total or self._partly_adds_up(last) else []
 
     def _block(self, start: int) -> dict[int, float] | None:
         """The chance of each row from `start` on, as a summary of the rows before. None if one is plainly data."""
-        chances = {}
-        for row in range(start, len(self.values)):
+        if not self.is_data[start]:
+            return None
+        count = len(self.values)
+        label = self._label_chance(start, count)
+        chances = {start: self._number_chance(start, start, label)}
+        if chances[start] > (1 if label < RARE else PRECISE):
+            return None
+        is_sure = chances[start] < CERTAIN / 10
+        for row in range(start + 1, count):
             if not self.is_data[row]:
                 continue
-            label = self._label_chance(row, len(self.values))
+            label = RAREST if is_sure else self._label_chance(row, count)  # its place sets it apart, as a label would
             chances[row] = self._number_chance(row, start, label)
-            if chances[row] > PRECISE and (label >= RARE or (row == start and chances[row] > 1)):
+            if chances[row] > PRECISE and label >= RARE:
                 return None
-        return chances if start in chances else None
+        return chances
 
     def _number_chance(self, row: int, start: int, label: float) -> float:
         """The best match with the rows of data before `start`, or with those of them since the last subtotal."""

@@ -49,6 +49,20 @@ def test_a_table_of_numbers_alone(file, statistics):
         assert len(read_table(path, target="y")) == 24
 
 
+def test_summaries_under_a_column_of_names(file):
+    named = TABLE.assign(g=[f"p{i}" for i in range(24)])
+    path = file(as_text(named, *(summary(each, each) for each in ["mean", "std", "min", "max"])))
+    with pytest.warns(DataWarning, match="Row 26, 27, 28, 29 .* left out"):
+        assert len(read_table(path, target="y", drop=["g"])) == 24
+
+
+@pytest.mark.parametrize("statistic", ["sum", "mean"])
+def test_an_unknown_statistic_after_a_known_one_is_kept_aloud(file, statistic):
+    with pytest.warns(DataWarning) as caught:
+        assert len(read_table(file(as_text(TABLE, summary("z", statistic), summary("Skew", "skew"))))) == 25
+    assert "Row 27 ('Skew') may be a summary" in str(caught[0].message)
+
+
 def test_two_rows_without_labels(file):
     with pytest.warns(DataWarning, match="Row 26, 27 .* left out"):
         assert len(read_table(file(as_text(TABLE, summary("", "mean"), summary("", "std"))), target="y")) == 24
