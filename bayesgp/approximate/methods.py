@@ -171,7 +171,10 @@ class Exact(Solvable):
     def obstacle(self, program: Program) -> str:
         if program.likelihood.conjugate:
             return ""
-        return super().obstacle(program) or "its noise is not shown to be normal about t, with a scale free of t"
+        return (
+            super().obstacle(program)
+            or "its noise is not normal about t with a scale free of t, as far as its trace shows"
+        )
 
 
 class Laplace(Approximation):

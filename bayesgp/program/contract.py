@@ -19,6 +19,7 @@ from bayesgp.program.proof import location_and_scale, some_rows
 from bayesgp.program.reader import Program
 from bayesgp.runtime import compiled
 
+PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
 FAR = 20.0  # a ratio of y's size to the prior's that lies three sds out under the default prior of an amplitude
 _NOT_BY_ROW = "what it does with a row depends on the other rows of X, or on y; compute that before the fit"
 
@@ -74,8 +75,12 @@ def _evaluate(program: Program, thetas: np.ndarray, latents: np.ndarray) -> dict
 
 
 def _halves(n: int) -> np.ndarray:
-    """Sets of rows, shape (P, n), such that for any two rows some set holds the first and not the second."""
-    bits = (np.arange(n) >> np.arange(max(4, (n - 1).bit_length()))[:, None]) % 2 == 1
+    """Sets of rows, shape (P, n), such that for any two rows some set holds the first and not the second.
+
+    For very many rows there are fewer sets, at random, and that holds for most pairs.
+    """
+    count = max(4, min((n - 1).bit_length(), PROBED // n))
+    bits = (np.random.default_rng(0).permutation(n) >> np.arange(count)[:, None]) % 2 == 1
     return np.r_[bits, ~bits]
 
 
