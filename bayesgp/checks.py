@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from scipy.spatial import KDTree
 
+from bayesgp import residuals
 from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance.base import Shortfall
 from bayesgp.errors import Doubt, InputError
@@ -40,31 +39,34 @@ def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> Non
         )
 
 
+_derivatives = compiled(Program.derivatives)
+
+
 @compiled
-def _shortfall(program: Program, theta: Theta, f: Latents, rows: Array) -> tuple[Shortfall, Any, Any]:
-    """How a low-rank prior falls short on some rows; their inputs; and the slopes of their log likelihoods."""
-    slopes, hessians = program.derivatives(theta, f)
-    curvature = jnp.abs(jnp.diagonal(hessians, axis1=1, axis2=2))
-    if not program.likelihood.has_curvature:
-        curvature = jnp.square(slopes)
-    return program.covariance(theta).shortfall(rows, curvature[rows]), program.gp(theta).X[rows], slopes[rows]
+def _shortfall(program: Program, theta: Theta, rows: Array, curvature: Latents) -> Shortfall:
+    return program.covariance(theta).shortfall(rows, curvature[rows])
 
 
-def _neighbour_correlation(X: np.ndarray, residuals: np.ndarray) -> float:
-    """The correlation of residuals at nearest distinct inputs, or 0 if chance could give it."""
-    X, first = np.unique(X - X[0], axis=0, return_index=True)
-    if len(X) < 50:
-        return 0.0
-    X, residuals = X / np.where(X.any(axis=0), X.std(axis=0), 1.0), residuals[first] - residuals[first].mean(axis=0)
-    products = np.sum(residuals * residuals[KDTree(X).query(X, 2)[1][:, 1]], axis=1)
-    return float(products.sum() / np.sum(residuals**2)) if products.sum() > 5 * np.linalg.norm(products) else 0.0
+def _slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
+    slopes, hessians = map(np.asarray, _derivatives(program, theta, f))
+    return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
 
 
-def _rank_doubts(program: Program, theta: Theta, fitted: Latents) -> tuple[list[Doubt], float]:
+def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarray) -> list[Doubt]:
+    approx = program.representation
+    remedy = "Try another term, such as a second RBF() or a Periodic(), a rougher kernel, ard=True, or wider priors."
+    if approx.low_rank:
+        remedy = f"Under {approx!r} the {approx.resolution} is too low, or the kernel too smooth."
+    X = np.reshape(program.X, (len(slopes), -1))
+    return residuals.structure(X, program.layout.names, slopes, curvatures, remedy)
+
+
+def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tuple[list[Doubt], float]:
     """Doubts if the fit is likely to suffer from a low-rank prior, and the share of prior variance that it misses."""
     approx, doubts = program.representation, []
-    rows = np.sort(np.random.default_rng(0).permutation(len(fitted))[:ROWS])
-    shortfall, X, slopes = _shortfall(program, theta, fitted, rows)
+    rows = np.sort(np.random.default_rng(0).permutation(len(curvatures))[:ROWS])
+    shortfall = _shortfall(program, theta, rows, np.abs(curvatures))
     missed, reachable, ratio, determined = map(float, shortfall)
     # Learnt hyperparameters hide a low rank behind more noise and a longer length-scale. Then every weight is in use.
     if ratio > (0.05 if determined > 0.87 else 0.25):
@@ -73,12 +75,6 @@ def _rank_doubts(program: Program, theta: Theta, fitted: Latents) -> tuple[list[
             f"The {approx.resolution} is too low: raise it."
         )
         doubts.append(Doubt("rank_too_low", message, missed=reachable, against_noise=ratio))
-    elif (correlation := _neighbour_correlation(X, slopes)) > 0.3:  # the fit has taken fine detail for noise
-        message = (
-            f"Under {approx!r} the residuals of neighbouring rows have correlation {correlation:.2f}. "
-            f"The {approx.resolution} is too low, or the kernel too smooth."
-        )
-        doubts.append(Doubt("residual_structure", message, correlation=correlation))
     if (walls := missed - reachable) > 0.25:
         message = f"The walls of {approx!r} take {walls:.0%} of the prior variance. Raise boundary."
         doubts.append(Doubt("domain_too_small", message, missed=walls))
@@ -86,9 +82,10 @@ def _rank_doubts(program: Program, theta: Theta, fitted: Latents) -> tuple[list[
 
 
 def _posterior_points(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """Some values of θ from the posterior, each with an f near its own posterior. The first is the heaviest."""
+    """Some values of θ from the posterior, each with an f near its own posterior. The first is typical."""
     mixture = outcome.mixture
-    chosen = np.r_[np.argmax(mixture.weights), mixture.stratified(POINTS - 1)]
+    densest = outcome.stats.get("lp", mixture.weights).argmax()
+    chosen = np.r_[densest, mixture.stratified(POINTS - 1)]
     if outcome.latent is not None:
         return mixture.theta[chosen], outcome.latent[chosen]
     fitted = _mean(mixture.program, *mixture.take(chosen[0])) if outcome.fitted is None else outcome.fitted
@@ -102,8 +99,11 @@ def checked(outcome: Outcome) -> Outcome:
     if program.likelihood.noise_free:
         _check_interpolation(program, thetas[0], latents[0])
     doubts = [*outcome.diagnostics.doubts, *audit(program, thetas, latents)]
-    if program.representation.low_rank:
-        found, missed = _rank_doubts(program, thetas[0], latents[0])
-        doubts, facts = doubts + found, facts | {"missed_variance": missed}
+    if program.likelihood.factorises and not program.likelihood.noise_free:
+        slopes, curvatures = _slopes_and_curvatures(program, thetas[0], latents[0])
+        if program.representation.low_rank:
+            found, missed = _rank_doubts(program, thetas[0], curvatures)
+            doubts, facts = doubts + found, facts | {"missed_variance": missed}
+        doubts += _residual_doubts(program, slopes, curvatures)
     diagnostics = dataclasses.replace(outcome.diagnostics, doubts=tuple(doubts))
     return dataclasses.replace(outcome, diagnostics=diagnostics, facts=facts)

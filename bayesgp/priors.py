@@ -185,6 +185,18 @@ class Units(NamedTuple):
 LOGIT, PROBIT = Units(0.0, 2.0), Units(0.0, 1.25)
 
 
+def period_prior(x: Array, typical: Scalar, key: str) -> dist.Distribution:
+    """`around(typical)`, cut off below twice the least gap between values of x. On a grid, those are aliases."""
+
+    def compute() -> Array:
+        gaps = jnp.diff(jnp.sort(x), append=jnp.inf)
+        return 2 * jnp.min(jnp.where(gaps > 0, gaps, jnp.inf))
+
+    shortest = jnp.clip(settled(f"{key} period", compute), 1e-9 * typical, typical)
+    logarithm = dist.TruncatedNormal(jnp.log(typical), 1.0, low=jnp.log(shortest))
+    return dist.TransformedDistribution(logarithm, transforms.ExpTransform(domain=logarithm.support))
+
+
 def degrees_of_freedom() -> dist.Distribution:
     """2 + LogNormal(log 3, 1), which keeps the variance of y finite."""
     shift = transforms.AffineTransform(2.0, 1.0, domain=dist.constraints.positive)

@@ -1,13 +1,16 @@
 """The integral of an approximation over θ: a grid in up to three dimensions, importance sampling beyond."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.special import logsumexp, softmax
 
-from bayesgp.approximate.outer import Evaluation, Objective
-from bayesgp.approximate.student import StudentT
+from bayesgp.approximate.modes import basins, proposal
+from bayesgp.approximate.objective import Evaluation, Objective
+from bayesgp.approximate.student import StudentMixture, StudentT
+from bayesgp.arrays import Array
 from bayesgp.errors import Doubt
 from bayesgp.posterior import adapter
 from bayesgp.posterior.results import Rule
@@ -33,12 +36,37 @@ def _values(points: list[Evaluation]) -> np.ndarray:
     return np.array([point.value for point in points])
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Share(Objective):
+    """An objective times one basin's share of a mixture. Over all basins these add up to the objective."""
+
+    mixture: StudentMixture
+    basin: int
+
+    def at(self, theta: Array, near: Evaluation | None = None) -> Evaluation:
+        point = super().at(theta, near)
+        return point._replace(value=point.value + float(self.mixture.log_share(point.theta, self.basin)))
+
+
 def over_hyperparameters(objective: Objective, modes: list[Evaluation], rng: np.random.Generator) -> Integral:
-    """The integral over θ, from its modes, the best first."""
-    covariance = objective.covariance(modes[0])
-    if len(covariance) in STEPS:
-        return grid(objective, modes, covariance)
-    return importance(objective, modes, covariance, rng)
+    """The integral over θ: the sum of those over its basins, each by a rule that suits its shape."""
+    found, parts = basins(objective, modes), []
+    for k, basin in enumerate(found):
+        share = _Share(objective.solver, objective.program, objective.prior, mixture=proposal(found), basin=k)
+        if objective.program.size in STEPS:
+            parts.append(grid(share, basin.modes, basin.covariance))
+        else:
+            parts.append(importance(share, basin.modes, basin.covariance, rng))
+    values = np.array([part.value for part in parts])
+    masses = softmax(values)
+    return Integral(
+        points=[point for part in parts for point in part.points],
+        weights=np.concatenate([mass * part.weights for mass, part in zip(masses, parts)]),
+        value=logsumexp(values),
+        se=float(np.linalg.norm(masses * [part.se for part in parts])),
+        rule=parts[0].rule,
+        doubts=[doubt for mass, part in zip(masses, parts) if mass > 0.05 for doubt in part.doubts][:1],
+    )
 
 
 def grid(objective: Objective, modes: list[Evaluation], covariance: np.ndarray) -> Integral:
@@ -86,7 +114,7 @@ def importance(
     for _ in range(10):
         points += in_threads(at, proposals[-1].sample(rng, 200))
         theta = np.array([point.theta for point in points])
-        mixed = logsumexp([proposal.log_density(theta) for proposal in proposals], axis=0) - np.log(len(proposals))
+        mixed = logsumexp([each.log_density(theta) for each in proposals], axis=0) - np.log(len(proposals))
         log_weights = _values(points) - mixed
         smoothed, k = adapter.pareto_smooth(log_weights)
         weights = softmax(smoothed)

@@ -12,7 +12,8 @@ from bayesgp.approximate.dual import dual_mode
 from bayesgp.approximate.ep import EPSolver
 from bayesgp.approximate.iterative import by_conjugate_gradients
 from bayesgp.approximate.laplace import LaplaceSolver
-from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.approximate.objective import Evaluation, Objective
+from bayesgp.approximate.search import Search
 from bayesgp.approximate.solution import Solver, exact
 from bayesgp.approximate.subset import clustered_subset
 from bayesgp.approximate.variational import VariationalSolver
@@ -97,13 +98,14 @@ class Approximation(Method):
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         objective, name = self.objective(program), self.evidence_name(program)
-        modes = objective.maxima(self.starts, rng, PRECISE[self.hyper])
+        search = Search(objective, self.starts, PRECISE[self.hyper])
+        modes = search.modes(rng)
         if self.hyper == "integrate" and program.size:
             found = integrate.over_hyperparameters(objective, modes, rng)
             name, integrates = f"{name} with {found.rule}", "t and hyperparameters"
         else:
-            mode, integrates = objective.polish(modes[0]), "t"
-            found = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", objective.doubts(mode))
+            mode, integrates = search.polish(modes[0]), "t"
+            found = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", search.doubts(mode))
 
         kept = np.flatnonzero(found.weights > 1e-9)
         points, doubts = [found.points[i] for i in kept], list(found.doubts)
@@ -171,10 +173,7 @@ class Exact(Solvable):
     def obstacle(self, program: Program) -> str:
         if program.likelihood.conjugate:
             return ""
-        return (
-            super().obstacle(program)
-            or "its noise is not normal about t with a scale free of t, as far as its trace shows"
-        )
+        return super().obstacle(program) or "its noise is not normal about t, with a scale free of t"
 
 
 class Laplace(Approximation):

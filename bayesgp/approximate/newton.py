@@ -77,7 +77,8 @@ class Newton:
         along, bend = xp.sum(step.weights * point.dual), xp.sum(step.weights * step.dual)
         decrement = xp.abs(xp.sum(step.f * slope) - along)
 
-        lengths = xp.asarray(self.lengths)
+        short = xp.minimum(1.0, 1 / (xp.max(xp.abs(step.f)) + 1e-300))  # where W is nearly 0, the step is astronomical
+        lengths = xp.concatenate([xp.asarray(self.lengths), short * xp.asarray([1.0, 8.0])])
         gains = problem.log_liks(point.f, step.f, lengths) - lengths * along - 0.5 * lengths**2 * bend
         exact = ~failed & state.exact
         near = exact & (decrement < 1e-6)  # the gains differ by less than their rounding

@@ -2,23 +2,31 @@
 
 import numpy as np
 
+from bayesgp.arrays import Array
 from bayesgp.program import Program
 
 ROWS = 1000  # in the subset
 CLUSTERS = 10
+LEAST = 15  # rows in a cluster
 
 
-def clustered_subset(program: Program, rng: np.random.Generator) -> Program:
-    """The program on at most `ROWS` rows: half in tight clusters, which show short length-scales, and half at random.
+def clustered_rows(X: Array, count: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `count` rows: half in tight clusters, which show short length-scales, and half at random.
 
     The choice looks at X alone, so the likelihood of the subset is a valid one.
     """
-    n = program.shape[0]
-    if n <= ROWS:
-        return program.on_rows(np.arange(n))
-    X = np.reshape(program.X, (n, -1))
+    n = len(X)
+    if n <= count:
+        return np.arange(n)
+    X = np.reshape(X, (n, -1))
     X = (X - X[0]) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
-    size, order = ROWS // (2 * CLUSTERS), rng.permutation(n)
-    clusters = [np.argpartition(np.sum((X - X[i]) ** 2, axis=1), size)[:size] for i in order[:CLUSTERS]]
-    near = np.unique(clusters)
-    return program.on_rows(np.r_[near, order[~np.isin(order, near)]][:ROWS])
+    order = rng.permutation(n)
+    size = max(count // (2 * CLUSTERS), min(LEAST, count // 2))
+    centres = order[: count // (2 * size)]
+    near = np.unique([np.argpartition(np.sum((X - X[i]) ** 2, axis=1), size)[:size] for i in centres])
+    return np.r_[near, order[~np.isin(order, near)]][:count]
+
+
+def clustered_subset(program: Program, rng: np.random.Generator) -> Program:
+    """The program on at most `ROWS` of its rows."""
+    return program.on_rows(clustered_rows(program.X, ROWS, rng))

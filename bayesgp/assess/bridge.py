@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from bayesgp.approximate.student import StudentT
+from bayesgp.approximate.student import StudentMixture
 from bayesgp.arrays import Array
 from bayesgp.errors import Doubt
 from bayesgp.posterior import Evidence, Outcome, adapter
@@ -41,11 +41,13 @@ def _shrunk(estimates: np.ndarray, variance: float) -> np.ndarray:
     return estimates * signal / (signal + variance)
 
 
-def _fit_proposal(start: StudentT, theta: np.ndarray, z: np.ndarray) -> tuple[StudentT, np.ndarray, np.ndarray]:
-    """A Student-t for θ, and the means and sds of a normal for z, from draws of shape (chains, draws, ...)."""
+def _fit_proposal(
+    start: StudentMixture, theta: np.ndarray, z: np.ndarray
+) -> tuple[StudentMixture, np.ndarray, np.ndarray]:
+    """Student-ts for θ, and the means and sds of a normal for z, from draws of shape (chains, draws, ...)."""
     count = theta.shape[0] * theta.shape[1]
     ess = min(count, np.nan_to_num(adapter.ess(theta, "mean"), nan=1.0).min()) if theta.size else count
-    student = start.refitted(theta.reshape(count, -1), np.full(count, 1 / count), ess)
+    student = start.refitted(theta.reshape(count, -1), ess)
     z = z.reshape(count, -1)
     return student, _shrunk(z.mean(axis=0), 1 / count), np.exp(_shrunk(np.log(z.std(axis=0) + 1e-3), 1 / count))
 
@@ -98,7 +100,7 @@ def bridge(outcome: Outcome, rng: np.random.Generator) -> Evidence:
         return student.log_density(theta) - 0.5 * np.sum(((z - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2), axis=-1)
 
     fresh = (
-        student.sample(rng, log_densities[1].size),
+        student.sample(rng, log_densities[1].size)[0],
         mean + sd * rng.standard_normal((log_densities[1].size, target.size)),
     )
     at_draws = np.maximum(log_densities[1] - log_proposal(theta[1], z[1]), -1e300)

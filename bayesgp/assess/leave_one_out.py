@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from bayesgp.approximate import Approximation
-from bayesgp.approximate.outer import Evaluation
+from bayesgp.approximate.objective import Evaluation
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.assess import shifting

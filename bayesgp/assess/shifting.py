@@ -14,6 +14,7 @@ import numpy as np
 from bayesgp.arrays import Array
 from bayesgp.program import Program
 from bayesgp.runtime import compiled, in_batches
+from bayesgp.sampling.field import nearest_sites
 from bayesgp.sampling.pilot import pilot
 from bayesgp.sampling.whitening import WhitenedPosterior
 
@@ -23,12 +24,11 @@ CHUNK = 8  # rows moved at once
 
 @compiled
 def _moved(target: WhitenedPosterior, chunks: Array, count: Array, wider: Array, batch: tuple[Array, Array]) -> Array:
-    program, field = target.program, target.field
-    assert field is not None
+    program, field = target.program, target.fields[0]
     axes = field.rotation[:, : field.active]
 
     def draw(theta: Array, weights: Array) -> Array:
-        covariance, sites = program.covariance(theta), field.at(theta)
+        covariance, sites = program.covariance(theta), nearest_sites(target.fields, theta)
         posterior, point = covariance.condition(sites), covariance.latent(weights)
         f, means = point.f, posterior.mean @ axes
         log_lik = program.log_lik(theta, f)

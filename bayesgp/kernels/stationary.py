@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import Columns, Leaf
-from bayesgp.priors import Hyper, around, current_record, hyperparameter
+from bayesgp.priors import Hyper, around, current_record, hyperparameter, period_prior
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
 
@@ -173,5 +173,8 @@ class Periodic(Stationary):
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         name, width = prefix + "lengthscale", X.shape[1]
         lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
-        period = draw_length(prefix + "period", self.period, False, X, key)
+        if self.period is None and width == 1 and not current_record().encoded_positions:
+            period = hyperparameter(prefix + "period", None, period_prior(X[:, 0], Columns.of(X, key).spread[0], key))
+        else:
+            period = draw_length(prefix + "period", self.period, False, X, key)
         return self.changed(lengthscale=per_column(name, lengthscale, width), period=period)

@@ -17,7 +17,8 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from bayesgp.approximate import EP, Approximation, Exact, Laplace, Variational
-from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.approximate.objective import Evaluation, Objective
+from bayesgp.approximate.search import Search
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.covariance import Conditional, Functional, Sites
@@ -179,10 +180,11 @@ def committee(
     whole = method.objective(program)
     with sharing_cores(), Parallel(n_jobs=n_jobs(), prefer="threads") as parallel:
         objective = _pooled(whole, _Panel([Objective(whole.solver, part, False) for part in programs], parallel))
-        mode = objective.polish(objective.maxima(method.starts, rng)[0])
+        search = Search(objective, method.starts, data_led=False)
+        mode = search.polish(search.modes(rng)[0])
     forms = [method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)]
     form = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *forms), bool(robust))
-    doubts = objective.doubts(mode)
+    doubts = search.doubts(mode)
     if not mode.converged:
         doubts.append(Doubt("latent_not_converged", "An expert did not converge for t. Try another method."))
     warn(doubts)

@@ -10,9 +10,7 @@ from bayesgp.approximate.newton import Newton
 from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import LatentPoint, Sites
 
-NEWTON = Newton(
-    lengths=(1.0, 0.0, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 1e-7), tolerance=1e-9
-)  # the problem is concave, so a few serve
+NEWTON = Newton(lengths=(1.0, 0.0, 0.4, 0.1, 1e-2, 1e-4), tolerance=1e-9)  # the problem is concave, so a few serve
 
 
 class Logit(NamedTuple):

@@ -40,17 +40,19 @@ class Chains:
         n, d, size = program.shape[0], program.size, self.target.size
         keeps_all = n <= max(2 * PLAN.watched_rows, program.rank)
         self.watched = np.linspace(0, n - 1, n if keeps_all else PLAN.watched_rows).astype(int)
-        self.schedule = MoveSchedule(d, from_prior=n <= PLAN.few_rows and d > 0)
-        moves = MAX_MOVES if self.schedule.from_prior else min(d, 2 + d // 3, MAX_MOVES)
+        self.schedule = MoveSchedule(d, from_prior=n <= PLAN.few_rows and d > 0, jumps=not start.proposal.is_single)
+        moves = MAX_MOVES if self.schedule.is_shared else min(d, 2 + d // 3, MAX_MOVES)
         self.tuning = Tuning(start.proposal, np.ones(size), np.array(moves), np.array(accept), np.array(True))
         self.sweeps = 1
         if d >= PLAN.many_hyperparameters and scheme != "joint":
             self.sweeps = min(d // 6, PLAN.max_sweeps)
         self.discarded = Counter[str]()  # restarts, and the draws and divergences of the runs that they threw away
         self.step = (size + d + 1) ** -0.25
-        modes = start.proposal.whiten(np.array(start.modes))
-        places = [(modes[k % len(modes)] + rng.uniform(-2.5, 2.5, d), rng.standard_normal(size)) for k in range(count)]
-        self.chains = [Chain.start(s, z, self.step) for s, z in places]
+        self.chains = []
+        for k in range(count):
+            basin, theta = map(np.array, start.modes[k % len(start.modes)])
+            s = start.proposal.whiten(theta, basin) + rng.uniform(-2.5, 2.5, d)
+            self.chains.append(Chain.start(basin, s, rng.standard_normal(size), self.step))
 
     def _chunk(self) -> int:
         """Draws that take about a second."""
@@ -62,7 +64,7 @@ class Chains:
         """Move chain k by `count` sweeps. With 0 this only compiles."""
         rng, size = self.rngs[k], self.target.program.size + self.target.size
         chosen, normal = self.schedule.choose(rng, CHUNK), rng.standard_normal((CHUNK, size))
-        kinds, move_noise = self.schedule.draw(rng, chosen)
+        kinds, move_noise = self.schedule.draw(rng, chosen, self.tuning.proposal)
         noise = ChunkNoise(move_noise, normal, random_key(rng, CHUNK, SLICES))
         arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
         self.chains[k], records = advance(self.scheme, *arguments)
@@ -71,11 +73,11 @@ class Chains:
     def _advance(self, k: int, count: int) -> Records:
         records = self.sweep(k, count * self.sweeps)
         self.bar.update(count)
-        records["theta"] = self.tuning.proposal.colour(records.pop("s"))
+        records["theta"] = self.tuning.proposal.colour(records.pop("s"), records["basin"])
         if not self.tuning.adapting:
             rates = records.pop("rates")[:, 1:]
             records["stats"]["hyper_acceptance_rate"] = rates.sum(axis=1) / max(1, self.tuning.moves)
-            del records["z"], records["kinds"]
+            del records["z"], records["kinds"], records["basin"]
         diverged = records["stats"]["diverging"][: count * self.sweeps].reshape(count, -1).any(axis=1)
         records = jax.tree.map(lambda leaf: leaf[self.sweeps - 1 :: self.sweeps][:count], records)
         records["stats"]["diverging"] = diverged
@@ -102,7 +104,7 @@ class Chains:
     def sample(self, draws: int) -> Records:
         """The draws to keep. A divergence turns those so far into warm-up, and they start again with shorter steps."""
         while not (records := self.run(draws, until_divergence=self.discarded["restarts"] < PLAN.restarts)):
-            self.chains = [Chain.start(chain.s, chain.z, 0.55 * chain.step) for chain in self.chains]
+            self.chains = [chain.restarted(0.55 * chain.step) for chain in self.chains]
         return records
 
     def warm_up(self, draws: int) -> None:
@@ -115,7 +117,7 @@ class Chains:
             if window == 0:
                 lost = ~(records["stats"]["lp"][:, -1] > -1e10)  # a start where the density overflows
                 self.chains = [
-                    Chain.start(0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)
+                    Chain.start(c.basin, 0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)
                 ]
                 continue
             pooled.append(records)
@@ -124,7 +126,7 @@ class Chains:
                 jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pooled), window == len(PLAN.windows) - 2
             )
         step = np.exp(np.mean([np.log(chain.step) for chain in self.chains]))
-        self.chains = [Chain.start(chain.s, chain.z, step) for chain in self.chains]
+        self.chains = [chain.restarted(step) for chain in self.chains]
         self.tuning = self.tuning._replace(adapting=np.array(False))
 
     def _tune_moves(self, records: Records, explore: bool) -> None:
@@ -134,27 +136,28 @@ class Chains:
             return
         moves = self.schedule.tune(records["kinds"][..., made], records["rates"][..., made], explore)
         if records["theta"].shape[1] >= 10:
-            self.schedule.favour_slow(self.tuning.proposal.whiten(records["theta"]))
+            self.schedule.favour_slow(self.tuning.proposal.whiten(records["theta"], records["basin"]))
         self.sweeps = int(np.ceil(moves / MAX_MOVES))
         self.tuning = self.tuning._replace(moves=np.array(int(np.ceil(moves / self.sweeps))))
 
     def _tune_shape(self, records: Records, last: bool) -> None:
         """Refit the proposal of θ and the variance of z to the draws."""
         old, total = self.tuning.proposal, records["stats"]["lp"].size
-        s, z = old.whiten(records["theta"]), records["z"].reshape(total, -1)
+        s, z = old.whiten(records["theta"], records["basin"]), records["z"].reshape(total, -1)
         if total < 40:
             return
         forgotten = np.mean(np.diff(s, axis=1) ** 2) / (2 * np.var(s) + 1e-300) if s.size else 1.0
         ess = total * min(1.0, forgotten / (2 - min(forgotten, 1.0)))
-        new = old.refitted(records["theta"].reshape(total, -1), np.full(total, 1 / total), ess)
-        self.chains = [chain._replace(s=new.whiten(old.colour(chain.s))) for chain in self.chains]
+        new = old.refitted(records["theta"].reshape(total, -1), ess)
+        self.chains = [c._replace(s=new.whiten(old.colour(c.s, c.basin), c.basin)) for c in self.chains]
         self.tuning = self.tuning._replace(proposal=new)
         if last:  # the step size would have no time to follow
             return
-        if s.shape[-1] >= PLAN.many_hyperparameters and self.target.field and self.target.field.active:
+        fields = self.target.fields
+        if s.shape[-1] >= PLAN.many_hyperparameters and len(fields) == 1 and fields[0].active:
             objective = pilot_objective(self.target.program)
-            field = self.target.field.refitted(objective, new, records["theta"].reshape(total, -1))
-            self.target = dataclasses.replace(self.target, field=field)
+            field = fields[0].refitted(objective, new.components[0], records["theta"].reshape(total, -1))
+            self.target = dataclasses.replace(self.target, fields=(field,))
         else:
             self.tuning = self.tuning._replace(variance=(total * z.var(axis=0) + 20) / (total + 20))
-        self.chains = [Chain.start(chain.s, chain.z, chain.step) for chain in self.chains]
+        self.chains = [chain.restarted(chain.step) for chain in self.chains]

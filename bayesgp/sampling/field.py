@@ -1,13 +1,15 @@
 """Gaussian sites as a smooth function of θ. They affect only a sampler's speed."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.approximate.outer import Evaluation, Objective
+from bayesgp.approximate.modes import Basin
+from bayesgp.approximate.objective import Evaluation, Objective
 from bayesgp.approximate.student import StudentT
 from bayesgp.arrays import Array, Theta
 from bayesgp.covariance import AxisSites
@@ -40,10 +42,10 @@ class SiteField(eqx.Module):
         return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), active)
 
     @classmethod
-    def around(cls, objective: Objective, mode: Evaluation, covariance: np.ndarray) -> "SiteField":
-        """From the approximation at a mode, and on both sides of it along each principal axis."""
-        rotation, active = _rotation(objective.program, mode)
-        values, vectors = np.linalg.eigh(covariance)
+    def around(cls, objective: Objective, basin: Basin, heaviest: Basin) -> "SiteField":
+        """From the approximation at a basin's mode, and on both sides of it along each principal axis."""
+        mode, (rotation, active) = basin.modes[0], _rotation(objective.program, heaviest.modes[0])
+        values, vectors = np.linalg.eigh(basin.covariance)
         axes = PLAN.probe * vectors * np.sqrt(values)
         probes = in_threads(lambda step: objective.at(mode.theta + step, mode), [*axes.T, *-axes.T])
         middle, ahead, behind = np.split(_features([mode, *probes], rotation), [1, 1 + len(axes)])
@@ -76,6 +78,14 @@ class SiteField(eqx.Module):
         log_precision, mean, slope = jnp.tensordot(self.basis(theta), self.table, 1).mT[:, : self.active]
         precision = jnp.exp(log_precision)
         return AxisSites(tuple(precision), tuple(slope + precision * mean), self.rotation)
+
+
+def nearest_sites(fields: Sequence[SiteField], theta: Theta) -> AxisSites:
+    """The sites of the field whose mode is nearest to θ, in its own standard deviations."""
+    if len(fields) == 1:
+        return fields[0].at(theta)
+    nearest = jnp.argmin(jnp.stack([jnp.sum((field.inverse @ (theta - field.origin)) ** 2) for field in fields]))
+    return jax.tree.map(lambda *parts: jnp.stack(parts)[nearest], *(field.at(theta) for field in fields))
 
 
 @compiled

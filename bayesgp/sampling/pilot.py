@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.approximate.ep import POSITIVE, EPSolver
-from bayesgp.approximate.outer import Objective
+from bayesgp.approximate.modes import basins, proposal
+from bayesgp.approximate.objective import Objective
+from bayesgp.approximate.search import Search
 from bayesgp.approximate.solution import exact
-from bayesgp.approximate.student import StudentT
+from bayesgp.approximate.student import StudentMixture, StudentT
 from bayesgp.approximate.variational import VariationalSolver
 from bayesgp.program import Program
 from bayesgp.sampling.field import SiteField
@@ -19,9 +21,9 @@ from bayesgp.sampling.whitening import WhitenedPosterior
 class Pilot(NamedTuple):
     """It holds no reference to its program, so that it can be kept for just as long as that lives."""
 
-    field: SiteField | None
-    proposal: StudentT
-    modes: list[np.ndarray]  # the maxima over θ that could hold some of the mass, best first
+    fields: tuple[SiteField, ...]
+    proposal: StudentMixture
+    modes: list[tuple[int, np.ndarray]]  # the basin and θ of each mode, the heaviest basin's first
 
     def target(self, program: Program) -> WhitenedPosterior:
         """The density that the samplers draw from."""
@@ -29,7 +31,7 @@ class Pilot(NamedTuple):
         few = n <= PLAN.few_rows and likelihood.factorises and not likelihood.conjugate
         swept = few and C == 1 and likelihood.continuous
         nested = few and likelihood.normal_location and len(program.approx) > 1
-        return WhitenedPosterior(program, self.field, sweeps=2 if swept else 0, nested=nested)
+        return WhitenedPosterior(program, self.fields, sweeps=2 if swept else 0, nested=nested)
 
 
 _KEPT: dict[int, Pilot] = {}
@@ -44,10 +46,10 @@ def pilot(program: Program) -> Pilot:
 
 
 def stand_in(program: Program) -> Pilot:
-    """A pilot that has learnt nothing. For one output it has the shapes of the real one."""
+    """A pilot that has learnt nothing. For one output and one basin it has the shapes of the real one."""
     d, likelihood = program.size, program.likelihood
-    field = None if likelihood.conjugate else SiteField.flat(program, active=int(likelihood.factorises))
-    return Pilot(field, StudentT.of(np.zeros(d), np.eye(d)), [np.zeros(d)])
+    fields = () if likelihood.conjugate else (SiteField.flat(program, active=int(likelihood.factorises)),)
+    return Pilot(fields, StudentMixture.of([StudentT.of(np.zeros(d), np.eye(d))], np.ones(1)), [(0, np.zeros(d))])
 
 
 def pilot_objective(program: Program) -> Objective:
@@ -60,8 +62,7 @@ def pilot_objective(program: Program) -> Objective:
 def _search(program: Program) -> Pilot:
     """It depends on no seed."""
     objective = pilot_objective(program)
-    modes = objective.maxima(None, np.random.default_rng(0), tolerance=0.1)
-    covariance = objective.covariance(modes[0])
-    field = None if program.likelihood.conjugate else SiteField.around(objective, modes[0], covariance)
-    heavy = [mode.theta for mode in modes if mode.value > modes[0].value - 6]
-    return Pilot(field, StudentT.of(modes[0].theta, covariance), heavy)
+    found = basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
+    fields = [] if program.likelihood.conjugate else [SiteField.around(objective, basin, found[0]) for basin in found]
+    modes = [(k, mode.theta) for k, basin in enumerate(found) for mode in basin.modes]
+    return Pilot(tuple(fields), proposal(found), modes)

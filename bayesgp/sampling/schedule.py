@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesgp.approximate.student import StudentMixture
 from bayesgp.sampling.moves import FROM_PRIOR, MAX_MOVES, MoveNoise
 from bayesgp.sampling.plan import PLAN
 
@@ -9,29 +10,39 @@ from bayesgp.sampling.plan import PLAN
 class MoveSchedule:
     """Each kind of move has a β and a number of coordinates. The choice never depends on where a chain is."""
 
-    def __init__(self, d: int, from_prior: bool) -> None:
+    def __init__(self, d: int, from_prior: bool, jumps: bool = False) -> None:
         blocks = [size for size in PLAN.block_sizes if size < d] if d >= PLAN.many_hyperparameters else []
         self.step_sizes = np.r_[PLAN.step_sizes, np.ones(len(blocks))]
         self.sizes = np.array([d] * len(PLAN.step_sizes) + blocks)
         self.shares = np.full(len(self.sizes), 1 / len(self.sizes))
         self.emphasis = np.ones(d)  # the odds that each coordinate is picked for a block
-        self.from_prior = from_prior
+        self.from_prior = from_prior  # whether the odd moves are draws from the prior
+        self.jumps = jumps  # whether move 2 may change the basin
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether some of a sweep's moves are set aside for those purposes, so that it must make all."""
+        return self.from_prior or self.jumps
 
     def choose(self, rng: np.random.Generator, sweeps: int) -> np.ndarray:
         """The kind of each move."""
         return rng.choice(len(self.shares), (sweeps, MAX_MOVES + 1), p=self.shares)
 
-    def draw(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, MoveNoise]:
-        """The chosen kinds, with -1 for each that is replaced by a draw from the prior, and their random numbers."""
+    def draw(
+        self, rng: np.random.Generator, chosen: np.ndarray, proposal: StudentMixture
+    ) -> tuple[np.ndarray, MoveNoise]:
+        """The chosen kinds, with -1 for each move that is set aside, and their random numbers."""
         kinds, d = chosen.copy(), len(self.emphasis)
         moving = np.ones((*kinds.shape, d), dtype=bool)
         if d >= PLAN.many_hyperparameters:
             race = rng.exponential(size=moving.shape) / self.emphasis
             moving = race.argsort().argsort() < self.sizes[kinds, None]
-        move_noise = MoveNoise.draw(rng, self.step_sizes[kinds], moving)
+        step_sizes, basins = self.step_sizes[kinds], np.full(kinds.shape, -1)
         if self.from_prior:
-            kinds[:, 1::2], move_noise.step_size[:, 1::2] = -1, FROM_PRIOR
-        return kinds, move_noise
+            kinds[:, 1::2], step_sizes[:, 1::2] = -1, FROM_PRIOR
+        if self.jumps:
+            kinds[:, 2], basins[:, 2] = -1, proposal.choose(rng, (len(kinds),))
+        return kinds, MoveNoise.draw(rng, step_sizes, moving, basins)
 
     def tune(self, kinds: np.ndarray, rates: np.ndarray, explore: bool) -> float:
         """Favour the kind that carries θ farthest. Returns the number of moves in which θ forgets where it was."""
@@ -47,7 +58,7 @@ class MoveSchedule:
         self.shares[min(best + 2, len(PLAN.step_sizes) - 1)] += 0.08  # local moves, so that no chain sticks in a tail
         self.shares[best] += 1 - self.shares.sum()
         moves = np.ceil(1 / (self.shares @ gain))
-        return min(MAX_MOVES * np.ceil(moves / 2) if self.from_prior else moves, MAX_MOVES * PLAN.max_sweeps)
+        return min(MAX_MOVES * np.ceil(moves / 2) if self.is_shared else moves, MAX_MOVES * PLAN.max_sweeps)
 
     def favour_slow(self, s: np.ndarray) -> None:
         """Pick a coordinate more often if the draws, shape (chain, draw, d), show that it forgets slowly."""

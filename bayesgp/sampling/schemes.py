@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc_util import dual_averaging
 
-from bayesgp.approximate.student import StudentT
+from bayesgp.approximate.student import StudentMixture
 from bayesgp.arrays import Array
 from bayesgp.runtime import compiled
 from bayesgp.sampling.moves import MAX_MOVES, MoveNoise, Position, hyper_moves, nuts_move, slice_moves
@@ -21,14 +21,19 @@ SLICES = 12  # moves of z in one draw of Gibbs
 class Chain(NamedTuple):
     """What a chain carries from one run to the next."""
 
+    basin: Array
     s: Array
     z: Array
     averaging: tuple[Array, ...]  # NumPyro's dual averaging of the log step size
 
     @classmethod
-    def start(cls, s: Array, z: Array, step: float) -> "Chain":
+    def start(cls, basin: Array, s: Array, z: Array, step: float) -> "Chain":
         log_step = np.array(np.log(step))
-        return cls(s, z, (log_step, log_step, np.array(0.0), np.array(0), np.array(log_step + 0.5)))
+        return cls(basin, s, z, (log_step, log_step, np.array(0.0), np.array(0), np.array(log_step + 0.5)))
+
+    def restarted(self, step: float) -> "Chain":
+        """In the same place, with the adaptation of the step size begun anew."""
+        return self.start(self.basin, self.s, self.z, step)
 
     @property
     def step(self) -> float:
@@ -38,7 +43,7 @@ class Chain(NamedTuple):
 class Tuning(NamedTuple):
     """What warm-up learns. All chains share it."""
 
-    proposal: StudentT
+    proposal: StudentMixture
     variance: Array  # of z
     moves: Array  # of θ, between two updates of z
     accept: Array  # the acceptance rate that the step size aims at
@@ -85,20 +90,24 @@ def _blocked(
 
 
 def _joint(target: WhitenedPosterior, tuning: Tuning, position: Position, averaging: Any, noise: ChunkNoise) -> Any:
-    """NUTS on θ and z together."""
-    d = len(position.s)
+    """NUTS on θ and z together, within one basin. If there are several, Metropolis-Hastings moves come first."""
+    d, proposal = len(position.s), tuning.proposal
+    if not proposal.is_single:
+        position = hyper_moves(target, proposal, position, noise.move_noise, (0, 1 + tuning.moves))[0]
+    student = proposal.component(position.basin)
 
     def density(x: Array) -> Array:
-        return target.log_density(target.factorise(tuning.proposal.colour(x[:d])), x[d:])
+        overlap = 0.0 if proposal.is_single else proposal.log_overlap(x[:d], position.basin)
+        return target.log_density(target.factorise(student.colour(x[:d])), x[d:]) + overlap
 
     x, variance = jnp.concatenate([position.s, position.z]), jnp.concatenate([jnp.ones(d), tuning.variance])
     x, stats, averaging = _nuts(density, x, variance, averaging, tuning, noise)
-    factorised = target.factorise(tuning.proposal.colour(x[:d])) if target.size else position.factorised
-    return Position(x[:d], x[d:], factorised, stats["lp"]), averaging, stats, jnp.zeros(MAX_MOVES + 1)
+    factorised = target.factorise(student.colour(x[:d])) if target.size else position.factorised
+    return Position(position.basin, x[:d], x[d:], factorised, stats["lp"]), averaging, stats, jnp.zeros(MAX_MOVES + 1)
 
 
 def _record(target: WhitenedPosterior, position: Position, watched: Array) -> dict[str, Array]:
-    record = {"s": position.s, "z": position.z}
+    record = {"basin": position.basin, "s": position.s, "z": position.z}
     if target.size:
         point = target.transform(position.factorised, position.z)
         f, mean = point.f[watched], target.program.gp(position.factorised.theta).loc[watched]
@@ -117,7 +126,7 @@ def advance(
     watched: Array,
 ) -> Any:
     """`count` draws by "blocked", "joint" or "gibbs". Returns the chain, and records of length `CHUNK`."""
-    position = Position.unfactorised(target, chain.s, chain.z)
+    position = Position.unfactorised(target, chain.basin, chain.s, chain.z)
     stats = {"lp": 0.0, "diverging": False}
     if scheme == "joint" or (scheme == "blocked" and target.size):
         stats |= {"energy": 0.0, "acceptance_rate": 0.0, "n_steps": 0, "tree_depth": 0, "step_size": 0.0}
@@ -139,4 +148,4 @@ def advance(
 
     records = jax.tree.map(lambda leaf: jnp.zeros((CHUNK, *leaf.shape), leaf.dtype), shapes)
     position, averaging, records = jax.lax.fori_loop(0, count, draw, (position, chain.averaging, records))
-    return Chain(position.s, position.z, averaging), records
+    return Chain(position.basin, position.s, position.z, averaging), records

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from tqdm import tqdm
 
-from bayesgp.approximate.student import StudentT
+from bayesgp.approximate.student import StudentMixture, StudentT
 from bayesgp.arrays import Array
 from bayesgp.runtime import compiled, in_batches, random_key
 from bayesgp.sampling.moves import MoveNoise, Position, hyper_moves, slice_moves
@@ -37,9 +37,9 @@ class Particles(NamedTuple):
 
 @compiled
 def _rejuvenate(
-    target: WhitenedPosterior, proposal: StudentT, inverse_temperature: Array, rounds: Array, batch: Any
+    target: WhitenedPosterior, proposal: StudentMixture, inverse_temperature: Array, rounds: Array, batch: Any
 ) -> dict[str, Array]:
-    def particle(s: Array, z: Array, move_noise: MoveNoise, keys: Array) -> dict[str, Array]:
+    def particle(basin: Array, s: Array, z: Array, move_noise: MoveNoise, keys: Array) -> dict[str, Array]:
         def round_(k: Array, state: tuple[Position, Array]) -> tuple[Position, Array]:
             position, rates = hyper_moves(target, proposal, state[0], move_noise, (k, k + 1), inverse_temperature)
             if target.size:
@@ -50,13 +50,14 @@ def _rejuvenate(
                 )
             return position, state[1] + rates[k] * (k > 0)
 
-        position, rate = jax.lax.fori_loop(0, rounds + 1, round_, (Position.unfactorised(target, s, z), 0.0))
+        position, rate = jax.lax.fori_loop(0, rounds + 1, round_, (Position.unfactorised(target, basin, s, z), 0.0))
         weights = target.transform(position.factorised, position.z).weights if target.size else None
         return {
+            "basin": position.basin,
             "s": position.s,
             "z": position.z,
             "weights": weights,
-            "excess": position.excess,
+            "excess": position.excess(proposal),
             "rate": rate / jnp.maximum(rounds, 1),
         }
 
@@ -77,40 +78,36 @@ def _next_stage(excess: Array, room: Array, keys: Array) -> tuple[Array, Array]:
 
 
 def temper(
-    target: WhitenedPosterior, start: StudentT, particles: int, rounds: int, rng: np.random.Generator, bar: tqdm
+    target: WhitenedPosterior, start: StudentMixture, particles: int, rounds: int, rng: np.random.Generator, bar: tqdm
 ) -> Particles:
     """Run to λ = 1, with `rounds` moves of θ for each particle at each stage."""
     size, d = particles // ISLANDS, target.program.size
-    proposal = StudentT(start.centre, (1 + max(d, 1) ** -0.5) * start.root)  # wide, to cover shoulders
-    total, constant = size * ISLANDS, proposal.log_density(proposal.centre)
+    total, wider = size * ISLANDS, 1 + max(d, 1) ** -0.5  # to cover shoulders
+    proposal = start._replace(components=tuple(StudentT(centre, wider * root) for centre, root in start.components))
 
-    def rejuvenate(
-        s: Array, z: Array, inverse_temperature: float, step_size: float, count: int
-    ) -> dict[str, np.ndarray]:
-        step_sizes = np.minimum(step_size * rng.uniform(0.6, 1.4, (total, rounds + 1)), 1.0)
-        move_noise = MoveNoise.draw(rng, step_sizes, np.ones((*step_sizes.shape, d), dtype=bool))
-        batch = (s, z, move_noise, random_key(rng, total, rounds + 1, SLICES))
-        return in_batches(
-            lambda part: _rejuvenate(target, proposal, np.array(inverse_temperature), np.array(count), part), batch, 50
-        )
+    def rejuvenate(places: list[np.ndarray], power: float, step_size: float, count: int) -> dict[str, np.ndarray]:
+        shape = (total, rounds + 1)
+        step_sizes = np.minimum(step_size * rng.uniform(0.6, 1.4, shape), 1.0)
+        basins = np.where(np.arange(rounds + 1) == 1, proposal.choose(rng, shape), -1)
+        noise = MoveNoise.draw(rng, step_sizes, np.ones((*shape, d), dtype=bool), basins)
+        batch = (*places, noise, random_key(rng, *shape, SLICES))
+        return in_batches(lambda part: _rejuvenate(target, proposal, np.array(power), np.array(count), part), batch, 50)
 
-    inverse_temperature, step_size, log_evidence, stages = 0.0, 1.0, np.zeros(ISLANDS), 0
-    state = rejuvenate(
-        proposal.whiten(proposal.sample(rng, total)), rng.standard_normal((total, target.size)), 0.0, 0.0, 0
-    )
-    while inverse_temperature < 1 and stages < MAX_STAGES:
-        excess = np.maximum(np.nan_to_num(state["excess"] - constant, nan=-np.inf), -1e300).reshape(ISLANDS, size)
-        step, chosen = _next_stage(excess, np.array(min(1 - inverse_temperature, MAX_STEP)), random_key(rng, ISLANDS))
+    theta, basin = proposal.sample(rng, total)
+    state = rejuvenate([basin, proposal.whiten(theta, basin), rng.standard_normal((total, target.size))], 0.0, 0.0, 0)
+    power, step_size = 0.0, 1.0  # λ, and the β of the moves
+    log_evidence, stages = np.zeros(ISLANDS), 0
+    while power < 1 and stages < MAX_STAGES:
+        excess = np.maximum(np.nan_to_num(state["excess"], nan=-np.inf), -1e300).reshape(ISLANDS, size)
+        step, chosen = _next_stage(excess, np.array(min(1 - power, MAX_STEP)), random_key(rng, ISLANDS))
         log_evidence += logsumexp(step * excess, axis=1) - np.log(size)
-        inverse_temperature = 1.0 if inverse_temperature + step > 1 - 1e-12 else inverse_temperature + float(step)
+        power = 1.0 if power + step > 1 - 1e-12 else power + float(step)
         stages += 1
         chosen = (chosen + size * np.arange(ISLANDS)[:, None]).ravel()
-        state = rejuvenate(state["s"][chosen], state["z"][chosen], inverse_temperature, step_size, rounds)
+        state = rejuvenate([state[name][chosen] for name in ("basin", "s", "z")], power, step_size, rounds)
         step_size = float(np.clip(step_size * np.exp(2 * (state["rate"].mean() - 0.35)), 0.02, 1.5))
-        bar.update(inverse_temperature - bar.n)
-    return Particles(
-        np.asarray(proposal.colour(state["s"])), state["weights"], log_evidence, stages, inverse_temperature == 1
-    )
+        bar.update(power - bar.n)
+    return Particles(proposal.colour(state["s"], state["basin"]), state["weights"], log_evidence, stages, power == 1)
 
 
 def pool(log_evidence: np.ndarray) -> tuple[float, float, np.ndarray]:

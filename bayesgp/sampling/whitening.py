@@ -20,7 +20,7 @@ from bayesgp.covariance import AxisSites, Covariance, LatentPoint, SitePosterior
 from bayesgp.covariance.algebra import LOG_2PI
 from bayesgp.program import Program
 from bayesgp.runtime import select
-from bayesgp.sampling.field import SiteField
+from bayesgp.sampling.field import SiteField, nearest_sites
 
 
 class Factorisation(NamedTuple):
@@ -41,20 +41,20 @@ class WhitenedPosterior(eqx.Module):
     """log p(y, θ, z), with every normalising constant."""
 
     program: Program
-    field: SiteField | None  # None under normal noise
+    fields: tuple[SiteField, ...]  # one for each basin of θ; none under normal noise
     sweeps: int = eqx.field(static=True, default=0)  # of EP at each θ, after the field; they have no gradient
     nested: bool = eqx.field(static=True, default=False)  # whether the first output's sites follow the other outputs
 
     @property
     def size(self) -> int:
         """The length of z."""
-        return 0 if self.field is None else self.program.shape[1] * self.program.rank
+        return self.program.shape[1] * self.program.rank if self.fields else 0
 
     def factorise(self, theta: Theta) -> Factorisation:
         log_prior = self.program.log_prior(theta)
-        if self.field is None:
+        if not self.fields:
             return Factorisation(theta, log_prior + self.program.exact_posterior(theta).log_normaliser)
-        covariance, sites = self.program.covariance(theta), self.field.at(theta)
+        covariance, sites = self.program.covariance(theta), nearest_sites(self.fields, theta)
         posterior = covariance.condition(self._swept(theta, covariance, sites) if self.sweeps else sites)
         return Factorisation(theta, log_prior - posterior.half_log_det - 0.5 * self.size * LOG_2PI, posterior)
 
@@ -74,9 +74,9 @@ class WhitenedPosterior(eqx.Module):
         This opens the funnel where the noise nears 0. The map from z to f stays triangular, so only the determinant
         changes.
         """
-        assert self.field is not None and at.posterior is not None
+        assert at.posterior is not None
         trace = self.program.trace(at.theta, jnp.asarray(f).at[:, 0].set(0.0))
-        noise, sites = trace.observation.distribution, self.field.at(at.theta)
+        noise, sites = trace.observation.distribution, nearest_sites(self.fields, at.theta)
         rounding = 1e-13 * jnp.sum(trace.gp.variance[:, 0])  # the least variance that a factorisation survives
         precision = self.program.keep / (noise.scale**2 + rounding)
         shift = precision * (self.program.y - noise.loc)

@@ -1,0 +1,226 @@
+"""The search for the modes of the evidence over θ: from the prior, and then from starts that the data propose."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayesgp.approximate import starts as proposals
+from bayesgp.approximate.objective import Evaluation, Objective
+from bayesgp.approximate.subset import clustered_rows
+from bayesgp.approximate.surrogate import Surrogate
+from bayesgp.errors import Doubt, InputError
+
+
+@dataclass(frozen=True)
+class Search:
+    """`starts` local searches from the prior; 1 is the plain search from its centre, which proposes nothing."""
+
+    objective: Objective
+    starts: int | None = None
+    tolerance: float = 1e-3  # the gradient at which a local search stops
+    data_led: bool = True
+    large_work: float = 1e9  # n r² C³ beyond which one evaluation is dear enough to be rationed
+    subset: int = 400  # rows on which the search for a large dense fit begins, and the most in a surrogate
+    surrogate_rows: int = 150  # up to here a surrogate sees every row; beyond, half, at an eighth of the cost
+    margin: float = 10.0  # nats behind the best mode from which a start, its other lengths untuned, can still win
+    searches: int = 4  # from proposed starts, in each round
+    rounds: int = 5  # of proposals; each can add one relevant column or one term's scale
+    conflict: float = 4.0  # prior standard deviations: a mode so far out may have rivals as far out
+    steep: float = 0.3  # a gradient, in nats for each prior standard deviation, that no mode has
+
+    @property
+    def is_large(self) -> bool:
+        (n, C), r = self.objective.program.shape, self.objective.program.rank
+        return n * r**2 * C**3 > self.large_work or n > 10_000
+
+    def modes(self, rng: np.random.Generator) -> list[Evaluation]:
+        """Distinct local maxima, best first."""
+        program, found = self.objective.program, list[Evaluation]()
+        thinnable = program.representation.exact and not (program.likelihood.no_new_y or program.likelihood.noise_free)
+        if program.size and self.is_large and thinnable and program.shape[0] >= 2 * self.subset:
+            found.append(self._from_subset(rng))
+        else:
+            for start in self._from_prior(rng):
+                self._explore(start, found)
+        if program.size and self.starts != 1:
+            self._follow_data(found)
+            self._follow_conflict(found)
+        return sorted(found, key=lambda mode: mode.merit, reverse=True)
+
+    def _explore(self, start: Evaluation, found: list[Evaluation]) -> None:
+        """Search from a start, and add the mode to `found` if it is new."""
+        if start.value > -np.inf:
+            mode = self.maximise(start, found) if len(start.theta) else start
+            if not any(self._joins(mode, other) for other in found):
+                found[:] = [other for other in found if not self._joins(other, mode)] + [mode]
+
+    def _joins(self, point: Evaluation, mode: Evaluation) -> bool:
+        """Whether a point lies on the top of a mode's hill."""
+        distance = np.max(np.abs(point.theta - mode.theta) / self.objective.units(mode.theta), initial=0)
+        return point.value <= mode.value + 1e-3 and bool(distance < 0.15)
+
+    def _from_prior(self, rng: np.random.Generator) -> list[Evaluation]:
+        """The prior's centre, and the best of a wide screen around it."""
+        d, count = self.objective.program.size, self.starts or (1 if self.is_large else 2)
+        points = [self.objective.at(np.zeros(d))]
+        if d and self.starts != 1:
+            screen = rng.permuted(np.tile(np.linspace(-3.5, 2, 4 * count), (d, 1)), axis=1).T / max(1, d / 4) ** 0.5
+            screened = [self.objective.at(theta, points[0]) for theta in screen]
+            points += sorted(screened, key=lambda point: point.merit, reverse=True)
+        if self.is_large:
+            points.sort(key=lambda point: point.merit, reverse=True)
+        points = [point for point in points if point.value > -np.inf]
+        if not points:
+            raise InputError(
+                "The evidence is not finite at any hyperparameters tried. Check that fixed values and priors are in "
+                "the units of the data, and that the kernel is positive definite."
+            )
+        return points[:count]
+
+    def _follow_data(self, found: list[Evaluation]) -> None:
+        """Search from the starts that a surrogate ranks highest, and again from each better mode."""
+        coordinates, X = self.objective.roles
+        kernels = {each.kernel for each in coordinates if each.role in ("lengthscale", "period") and self.data_led}
+        count = min(max(self.surrogate_rows, len(X) // 2), self.subset)
+        rows, best = clustered_rows(X, count, np.random.default_rng(0)), max(found, key=lambda mode: mode.merit)
+        surrogates = [Surrogate.of(self.objective, kernel, rows, best) for kernel in sorted(kernels)]
+        for _ in range(self.rounds):
+            for surrogate in filter(None, surrogates):
+                tried = list[np.ndarray]()
+                for theta in self._ranked(surrogate, best.theta):
+                    known = tried + [mode.theta for mode in found]
+                    if len(tried) < self.searches and not any(self._alike(theta, other) for other in known):
+                        tried.append(theta)
+                        self._explore(self.objective.at(theta), found)
+            before, best = best, max(found, key=lambda mode: mode.merit)
+            if best.value < before.value + 0.5:
+                return
+
+    def _ranked(self, surrogate: Surrogate, best: np.ndarray) -> list[np.ndarray]:
+        """The peaks of each line of starts that come near enough to the best mode, highest first."""
+        least = surrogate.refitted(best)[0] - (0.0 if self.is_large else self.margin)
+        peaks = []
+        for line in proposals.lines(surrogate, best):
+            scored = [surrogate.refitted(theta) for theta in line]
+            scores = [-np.inf, *(score for score, _ in scored), -np.inf]
+            peaks += [pair for k, pair in enumerate(scored) if pair[0] > least and pair[0] >= max(scores[k : k + 3])]
+        return [theta for _, theta in sorted(peaks, key=lambda pair: -pair[0])]
+
+    def _alike(self, theta: np.ndarray, other: np.ndarray) -> bool:
+        """Whether two values of θ have their length-scales within a step of the grid, and the same periods."""
+        units, close = self.objective.units(other), []
+        for each in self.objective.roles[0]:
+            if each.role == "lengthscale":
+                close.append(abs(each.log_value(theta) - each.log_value(other)) < np.log(proposals.RATIO))
+            elif each.role == "period":
+                close.append(abs(theta - other)[each.place] < 3 * units[each.place])
+        return all(close)
+
+    def _follow_conflict(self, found: list[Evaluation]) -> None:
+        """Where the data pull one of a few hyperparameters far into its prior's tail, try each other there."""
+        best = max(found, key=lambda mode: mode.merit).theta
+        farthest = np.abs(best).max()
+        if not self.is_large and 1 < len(best) <= 6 and self.conflict < farthest < self.objective.bound.min():
+            for theta in farthest * np.eye(len(best)):
+                self._explore(self.objective.at(theta), found)
+
+    def maximise(self, start: Evaluation, known: list[Evaluation]) -> Evaluation:
+        """The nearest maximum, by L-BFGS. The search ends early if it joins one that is `known`."""
+        best, units = start, self.objective.units(start.theta)
+        shrink = max(1.0, float(np.linalg.norm(start.gradient * units))) ** -0.5  # the first step is a unit at most
+        scale = shrink * units
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best
+            seen = np.allclose(x * scale, best.theta, rtol=0, atol=1e-13)
+            point = best if seen else self.objective.at(x * scale, best)
+            best = max(best, point, key=lambda point: point.merit)
+            if point.value == -np.inf:  # a wall that the line search can back away from
+                step = x - best.theta / scale
+                return 10 + abs(step @ (best.gradient * scale)) - best.value, 20 * step / (step @ step + 1e-300)
+            return -point.value, -point.gradient * scale
+
+        def stop_if_known(_: np.ndarray) -> None:
+            if any(self._joins(best, other) for other in known):
+                raise StopIteration
+
+        bounds = np.outer(self.objective.bound / scale, [-1, 1])
+        options = {"ftol": 1e-6 * self.tolerance / max(1, len(start.mean)), "gtol": self.tolerance * shrink}
+        options |= {"maxiter": 300, "maxls": 8, "maxcor": 30}
+        minimize(
+            loss,
+            start.theta / scale,
+            jac=True,
+            bounds=bounds,
+            method="L-BFGS-B",
+            options=options,
+            callback=stop_if_known,
+        )
+        return best
+
+    def _from_subset(self, rng: np.random.Generator) -> Evaluation:
+        """A mode, by BFGS from the mode and the curvature on part of the rows, where steps are cheap."""
+        program, bound = self.objective.program, self.objective.bound
+        rows = np.random.default_rng(0).permutation(program.shape[0])[: self.subset]
+        part = dataclasses.replace(self.objective, program=program.on_rows(rows))
+        guesses = dataclasses.replace(self, objective=part, tolerance=0.05, data_led=False).modes(rng)
+        tried = [(self.objective.at(guess.theta), guess) for guess in guesses[:2]]
+        best, guess = max(tried, key=lambda pair: pair[0].merit)
+        if best.value == -np.inf:
+            best = self._from_prior(rng)[0]
+        values, vectors = np.linalg.eigh(part.covariance(guess))
+        # The curvature grows as n for a noise scale and hardly at all for an amplitude, so take √n.
+        root, origin = vectors * np.sqrt(values * (self.subset / program.shape[0]) ** 0.5), best.theta
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best
+            point = self.objective.at(np.clip(origin + root @ x, -bound, bound), best) if x.any() else best
+            best = max(best, point, key=lambda point: point.merit)
+            return min(-point.value, 1e300), -point.gradient @ root
+
+        options = {"gtol": max(self.tolerance, 5e-3), "maxiter": 300, "xrtol": 1e-4}
+        minimize(loss, 0 * origin, jac=True, method="BFGS", options=options)
+        return best
+
+    def _slope(self, point: Evaluation) -> float:
+        """The steepest gradient that no bound holds back."""
+        if not len(point.theta):
+            return 0.0
+        inside = np.abs(point.theta) < 0.999 * self.objective.bound
+        return float(np.max(np.abs(point.gradient) * self.objective.units(point.theta), initial=0, where=inside))
+
+    def polish(self, mode: Evaluation) -> Evaluation:
+        """Where gradients fail, as when Huber's curvature jumps, finish by Nelder and Mead's simplex."""
+        d, best = len(mode.theta), mode
+        if self._slope(mode) < self.steep or d > 8 or self.is_large:
+            return mode
+
+        def loss(theta: np.ndarray) -> float:
+            nonlocal best
+            point = self.objective.at(theta, best)
+            best = max(best, point, key=lambda point: point.merit)
+            return min(-point.value, 1e300)
+
+        simplex = mode.theta + np.r_[np.zeros((1, d)), 0.1 * np.diag(self.objective.units(mode.theta))]
+        options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 0.02, "maxfev": 100 * d}
+        found = minimize(loss, mode.theta, method="Nelder-Mead", options=options)
+        settled = found.success and -found.fun < best.value + 0.02  # and not at a point that did not converge
+        return best._replace(gradient=0 * best.gradient) if settled else best
+
+    def doubts(self, mode: Evaluation) -> list[Doubt]:
+        """Why a mode should not be trusted, if so."""
+        program, bound, found = self.objective.program, self.objective.bound, []
+        limit, remedy = 0.999 * bound, "Use hyper='integrate' or bg.NUTS(), or fix it."
+        if not self.objective.prior:
+            limit, remedy = np.minimum(bound / 2, 6 / program.scale), "Use hyper='map'."
+        for name, where in program.layout.slices.items():
+            if (np.abs(mode.theta) > limit)[where].any():
+                message = f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}"
+                found.append(Doubt("boundary", message))
+        slope = self._slope(mode)
+        if slope > self.steep * max(1, program.shape[0] / 100) and not program.likelihood.noise_free:
+            message = "The search for the hyperparameters stopped short of a maximum. Try more starts, or bg.NUTS()."
+            found.append(Doubt("search_not_converged", message, gradient=slope))
+        return found

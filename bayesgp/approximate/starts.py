@@ -1,0 +1,108 @@
+"""The starts that the data propose, for explanations that lie far from the centre of the prior."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from bayesgp.approximate.coordinates import Coordinate
+from bayesgp.approximate.surrogate import Surrogate
+
+Line = list[np.ndarray]  # values of θ in a row, among which only the local peaks are worth a search
+
+RATIO = 2.2  # between neighbouring length-scales; a mode's basin is wider than that
+SHORT = (0.12, 0.35, 1.0)  # under ARD, the length-scales tried for a column, in its standard deviations
+LONG = 2.0  # prior standard deviations out, where a column is all but switched off
+MOST_COLUMNS = 40  # under ARD, that are tried; those along which the data are smoothest come first
+PEAKS = 4  # of each periodogram
+HARMONICS = (2, 3)
+OVERSAMPLING = 10  # frequencies to the width of a peak
+MOST_TERMS = 1e7  # rows times frequencies in a periodogram
+
+
+def lines(surrogate: Surrogate, best: np.ndarray) -> Iterator[Line]:
+    """Changes of one length-scale or period at a time, from the best θ so far."""
+    X, coordinates = surrogate.objective.roles[1], surrogate.coordinates
+    lengths = [each for each in coordinates if each.role == "lengthscale"]
+    for term in dict.fromkeys(each.term for each in lengths):
+        own = [each for each in lengths if each.term == term]
+        if len(own) > 1:
+            yield from _relevance_lines(own, X, surrogate.values, best)
+        yield _length_line(own, X, best)
+    for period in (each for each in coordinates if each.role == "period"):
+        plain = np.array(best)
+        plain[[each.place for each in coordinates]] = 0.0
+        for log_period in _log_periods(period, X, surrogate.values, best):
+            yield [period.set(base, log_period) for base in (best, plain)]
+    yield from _swaps(coordinates, best)
+
+
+def _length_line(lengths: list[Coordinate], X: np.ndarray, best: np.ndarray) -> Line:
+    """A term's length-scales together on a log grid, from the usual gap between neighbours to the range."""
+    centre = np.zeros(len(best))
+    columns = [j for each in lengths for j in each.columns]
+    logs = np.concatenate([each.logs[np.argmin(np.abs(each.thetas))] for each in lengths])
+    points = np.unique((X[:, columns] - X[0, columns]) / np.exp(logs), axis=0)
+    if len(points) < 2:
+        return []
+    gap = np.median(KDTree(points).query(points[:: 1 + len(points) // 200], 2)[0][:, 1])
+    span, line = np.log(np.linalg.norm(np.ptp(points, axis=0)) / gap), []
+    for shift in np.log(gap) + np.linspace(0, span, int(np.clip(span / np.log(RATIO), 1, 20)) + 2):
+        theta = best
+        for each in lengths:
+            theta = each.set(theta, each.log_value(centre) + shift)
+        line.append(theta)
+    return line
+
+
+def _relevance_lines(lengths: list[Coordinate], X: np.ndarray, values: np.ndarray, best: np.ndarray) -> Iterator[Line]:
+    """Each column in turn short: with the others long, and with the others as they are."""
+
+    def roughness(length: Coordinate) -> float:
+        return float(np.sum(np.diff(values[np.argsort(X[:, length.columns[0]])], axis=0) ** 2))
+
+    long = np.array(best)
+    long[[each.place for each in lengths]] = LONG
+    varying = [each for each in lengths if np.ptp(X[:, each.columns[0]]) > 0]
+    for length in sorted(varying, key=roughness)[:MOST_COLUMNS]:
+        spread = np.std(X[:, length.columns[0]])
+        for base in (long, best):
+            yield [length.set(base, np.log(share * spread)) for share in SHORT]
+
+
+def _log_periods(period: Coordinate, X: np.ndarray, values: np.ndarray, best: np.ndarray) -> list[float]:
+    """The peaks of Lomb-Scargle periodograms, and multiples and fractions of the highest and of the best so far."""
+    from scipy.signal import find_peaks, lombscargle  # slow to import
+
+    order = np.argsort(X[:, period.columns[0]])
+    x, y = X[order, period.columns[0]], values[order, np.argmax(values.var(axis=0))]
+    x, distinct = x - x[0], np.unique(x)
+    if len(distinct) < 6:
+        return []
+    step, highest = 1 / (OVERSAMPLING * x[-1]), 1 / max(2 * np.min(np.diff(distinct)), np.median(np.diff(distinct)))
+    frequencies = step * np.arange(OVERSAMPLING // 2, min(highest / step + 1, MOST_TERMS / len(x)))
+    detrended = y - np.polynomial.Polynomial.fit(x, y, 2)(x)
+    power = lombscargle(x, detrended, 2 * np.pi * frequencies)
+    peaks = find_peaks(np.r_[power, 0.0])[0]
+    found = []
+    for heights in (
+        power[peaks],
+        power[peaks] * frequencies[peaks] ** 2,
+    ):  # the second discounts what is left of a trend
+        found += np.log(1 / frequencies[peaks[np.argsort(-heights)[:PEAKS]]]).tolist()
+    multiples = [log_period + np.log(k) for log_period in [*found[:1], period.log_value(best)] for k in HARMONICS]
+    fractions = [period.log_value(best) - np.log(k) for k in HARMONICS]
+    return [each for each in dict.fromkeys(found + multiples + fractions) if each >= -np.log(highest + step)]
+
+
+def _swaps(coordinates: list[Coordinate], best: np.ndarray) -> Iterator[Line]:
+    """Two terms with parameters of the same kinds, on the same columns, in each other's place."""
+    terms = [[each for each in coordinates if each.term == term] for term in {each.term for each in coordinates}]
+    for first, second in combinations(terms, 2):
+        kinds = [[(each.role, each.columns) for each in term] for term in (first, second)]
+        if kinds[0] == kinds[1] and len(first) > 1:
+            theta = best
+            for one, other in zip(first, second):
+                theta = other.set(one.set(theta, other.log_value(best)), one.log_value(best))
+            yield [theta]
