@@ -20,6 +20,14 @@ from bayesgp.sampling.schemes import CHUNK, SLICES, Chain, ChunkNoise, Tuning, a
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 
 
+def _thinned(records: Records, step: int) -> Records:
+    """Every `step`-th draw. It counts as divergent if any that it stands for was."""
+    kept, diverging = jax.tree.map(lambda leaf: leaf[:, step - 1 :: step], records), records["stats"]["diverging"]
+    starts = np.arange(diverging.shape[1] // step) * step
+    kept["stats"]["diverging"] = np.logical_or.reduceat(diverging, starts, axis=1)
+    return kept
+
+
 class Chains:
     """Each chain has its own random numbers and they meet at fixed draws, so the cores' number changes nothing."""
 
@@ -78,10 +86,7 @@ class Chains:
             rates = records.pop("rates")[:, 1:]
             records["stats"]["hyper_acceptance_rate"] = rates.sum(axis=1) / max(1, self.tuning.moves)
             del records["z"], records["kinds"], records["basin"]
-        diverged = records["stats"]["diverging"][: count * self.sweeps].reshape(count, -1).any(axis=1)
-        records = jax.tree.map(lambda leaf: leaf[self.sweeps - 1 :: self.sweeps][:count], records)
-        records["stats"]["diverging"] = diverged
-        return records
+        return _thinned(jax.tree.map(lambda leaf: leaf[None, : count * self.sweeps], records), self.sweeps)
 
     def run(self, draws: int, until_divergence: bool = False) -> Records:
         """The next `draws` of every chain, or nothing if they are cut short."""
@@ -95,10 +100,10 @@ class Chains:
                 self.bar.total += lost
                 return {}
             if not records:
-                records = jax.tree.map(lambda a: np.empty((len(self.chains), draws, *a.shape[1:]), a.dtype), parts[0])
+                records = jax.tree.map(lambda a: np.empty((len(self.chains), draws, *a.shape[2:]), a.dtype), parts[0])
             for k, part in enumerate(parts):
                 for kept, new in zip(jax.tree.leaves(records), jax.tree.leaves(part)):
-                    kept[k, start : start + count] = new
+                    kept[k, start : start + count] = new[0]
         return records
 
     def sample(self, draws: int) -> Records:
@@ -106,6 +111,13 @@ class Chains:
         while not (records := self.run(draws, until_divergence=self.discarded["restarts"] < PLAN.restarts)):
             self.chains = [chain.restarted(0.55 * chain.step) for chain in self.chains]
         return records
+
+    def doubled(self, records: Records, thinning: int) -> Records:
+        """As many records as before, from a run twice as long: every second old one, then new ones at this thinning."""
+        parts, draws = [_thinned(records, 2)], records["theta"].shape[1]
+        for piece in np.array_split(np.arange(draws - draws // 2), thinning):  # in pieces, so that memory stays flat
+            parts.append(_thinned(self.run(len(piece) * thinning), thinning))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
 
     def warm_up(self, draws: int) -> None:
         """Tune, and then hold the tuning fixed."""

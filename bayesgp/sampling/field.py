@@ -31,7 +31,7 @@ class SiteField(eqx.Module):
 
     origin: Theta
     inverse: Array  # maps θ - origin to s, in which the probes lie at ±1 on each axis, (d, d)
-    table: Array  # the coefficients of 1, s and soft |s| in log W, the mean of f, and K⁻¹ times that, (1 + 2d, 3, n, C)
+    table: Array  # the coefficients of 1, s and soft |s| in each of the `_features`, (1 + 2d, 5, n, C)
     rotation: Array  # (C, C)
     active: int = eqx.field(static=True)
 
@@ -39,7 +39,7 @@ class SiteField(eqx.Module):
     def flat(cls, program: Program, active: int) -> "SiteField":
         """Sites that do not depend on θ."""
         (n, C), d = program.shape, program.size
-        return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 3, n, C)), np.eye(C), active)
+        return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 5, n, C)), np.eye(C), active)
 
     @classmethod
     def around(cls, objective: Objective, basin: Basin, heaviest: Basin) -> "SiteField":
@@ -75,8 +75,9 @@ class SiteField(eqx.Module):
 
     def at(self, theta: Theta) -> AxisSites:
         """The sites of the active axes."""
-        log_precision, mean, slope = jnp.tensordot(self.basis(theta), self.table, 1).mT[:, : self.active]
-        precision = jnp.exp(log_precision)
+        features = jnp.tensordot(self.basis(theta), self.table, 1).mT[:, : self.active]
+        precision, mean_size, slope_size = jnp.exp(features[:3])
+        mean, slope = features[3] * mean_size, features[4] * slope_size
         return AxisSites(tuple(precision), tuple(slope + precision * mean), self.rotation)
 
 
@@ -107,14 +108,21 @@ def _rotation(program: Program, mode: Evaluation) -> tuple[np.ndarray, int]:
 
 
 def _features(points: list[Evaluation], rotation: Array) -> np.ndarray:
-    """What a field interpolates, shape (points, 3, n, C). The first point stands in for any that failed."""
+    """What a field interpolates, shape (points, 5, n, C). The first point stands in for any that failed.
+
+    These are log W; the log sizes of the mean of f and of K⁻¹ times it, which follow the amplitude exponentially; and
+    those two vectors at unit size.
+    """
 
     def precision(point: Evaluation) -> np.ndarray:
         return np.maximum(np.einsum("ac,nab,bc->nc", rotation, point.sites.precision, rotation), 0.0)
 
     first = precision(points[0])
     floor = 1e-3 * np.median(first, axis=0) + 1e-4 * np.mean(first, axis=0) + 1e-100
-    sound = [point if point.value > -np.inf else points[0] for point in points]
-    return np.array(
-        [[np.log(precision(p) + floor), p.mean @ rotation, p.sites.slope(p.mean) @ rotation] for p in sound]
-    )
+
+    def features(point: Evaluation) -> np.ndarray:
+        vectors = np.stack([point.mean, point.sites.slope(point.mean)]) @ rotation
+        sizes = np.full(vectors.shape, 1e-100) + np.sqrt(np.mean(vectors**2, axis=(1, 2), keepdims=True))
+        return np.concatenate([[np.log(precision(point) + floor)], np.log(sizes), vectors / sizes])
+
+    return np.array([features(point if point.value > -np.inf else points[0]) for point in points])

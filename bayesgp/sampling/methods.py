@@ -14,7 +14,7 @@ from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentDraw, Mixt
 from bayesgp.program import Program
 from bayesgp.runtime import meanwhile
 from bayesgp.sampling import tempering
-from bayesgp.sampling.chains import Chains
+from bayesgp.sampling.chains import Chains, Records
 from bayesgp.sampling.diagnosis import diagnose
 from bayesgp.sampling.pilot import pilot, stand_in
 from bayesgp.sampling.plan import PLAN
@@ -38,12 +38,16 @@ def _compile(scheme: str, program: Program, bar: tqdm) -> None:
         Chains(scheme, program, stand_in(program), 1, 0.5, np.random.default_rng(0), bar).sweep(0, 0)
 
 
+class AsNeeded(int):
+    """A number of draws that was left out: so many are kept, from a run as long as convergence needs."""
+
+
 class Markov(Sampler):
     """Chains, which run side by side on the cores there are."""
 
     chains: int = 4
     warmup: int = 200
-    draws: int = 1000
+    draws: int = AsNeeded(1000)
 
     def __check_init__(self) -> None:
         for name, least in (("chains", 1), ("warmup", 0), ("draws", 1)):
@@ -56,39 +60,44 @@ class Markov(Sampler):
         facts: dict[str, Any] = {} if scheme == "gibbs" else {"scheme": scheme}
         if program.likelihood.conjugate and not program.size:  # the draws of t are exact and independent
             stats = {"diverging": np.zeros((self.chains, self.draws), dtype=bool)}
-            return Outcome(
-                Mixture.single(program, np.zeros(0), Conjugate()),
-                Diagnostics(True),
-                None,
-                self.chains,
-                stats,
-                facts,
-                rule="chains",
-            )
+            mixture = Mixture.single(program, np.zeros(0), Conjugate())
+            return Outcome(mixture, Diagnostics(True), None, self.chains, stats, facts, rule="chains")
 
         with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
             with meanwhile(lambda: _compile(scheme, program, bar)):
                 start = pilot(program)
             chains = Chains(scheme, program, start, self.chains, accept, rng, bar)
             chains.warm_up(self.warmup)
-            records = chains.sample(self.draws)
+            records, diagnostics, thinning = self._draw(chains)
         stats = records.pop("stats")
         facts |= chains.discarded
+        if thinning > 1:
+            facts["thinning"] = thinning
+        if not start.proposal.is_single:
+            facts["modes"] = len(start.proposal.components)
         if scheme == "joint" or not program.size:
             del stats["hyper_acceptance_rate"]
         else:
             facts |= {"sweeps": chains.sweeps, "hyper_moves": int(chains.tuning.moves)}
-        watched = [records[name].reshape(self.chains, self.draws, -1) for name in ("theta", "t") if name in records]
-        diagnostics = diagnose(np.concatenate(watched, axis=2), int(stats["diverging"].sum()))
         flat = {name: values.reshape(total, *values.shape[2:]) for name, values in records.items()}
-        mixture = Mixture(
-            program,
-            flat["theta"],
-            np.full(total, 1 / total),
-            LatentDraw(flat["weights"]) if "weights" in flat else Conjugate(),
-        )
+        components = LatentDraw(flat["weights"]) if "weights" in flat else Conjugate()
+        mixture = Mixture(program, flat["theta"], np.full(total, 1 / total), components)
         latent = flat.get("f") if len(chains.watched) == n else None
         return Outcome(mixture, diagnostics, None, self.chains, stats, facts, latent, rule="chains")
+
+    def _draw(self, chains: Chains) -> tuple[Records, Diagnostics, int]:
+        """The draws, their diagnostics and their thinning. If `draws` was left out, the run doubles until it mixes."""
+        records, thinning = chains.sample(self.draws), 1
+        while True:
+            watched = [records[name].reshape(self.chains, self.draws, -1) for name in ("theta", "t") if name in records]
+            found = diagnose(np.concatenate(watched, axis=2), int(records["stats"]["diverging"].sum()))
+            mixed = all(doubt.kind == "divergences" for doubt in found.doubts)
+            if mixed or not isinstance(self.draws, AsNeeded) or thinning >= PLAN.max_thinning:
+                return records, found, thinning
+            chains.bar.total += self.chains * self.draws * thinning
+            thinning *= 2
+            chains.bar.set_postfix_str(f"R-hat {found.max_rhat:.3f}, ESS {found.min_ess_bulk:.0f}: run × {thinning}")
+            records = chains.doubled(records, thinning)
 
 
 class NUTS(Markov):

@@ -22,6 +22,7 @@ class Plan:
     windows: tuple[float, ...] = (0, 0.1, 0.35, 0.75, 1.0)  # of warm-up; the tuning is renewed between them
     watched_rows: int = 500  # whose t is kept and diagnosed, where a low-rank prior has too many to keep all
     restarts: int = 3  # the most times that divergences shorten the steps; more would hide a real funnel
+    max_thinning: int = 16  # how many times as long a run may become, when `draws` is left out
     probe: float = 1.5  # posterior sds from the mode, at which the sites are found; most draws lie nearer
 
 

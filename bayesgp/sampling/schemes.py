@@ -9,7 +9,7 @@ import numpy as np
 from numpyro.infer.hmc_util import dual_averaging
 
 from bayesgp.approximate.student import StudentMixture
-from bayesgp.arrays import Array
+from bayesgp.arrays import Array, Scalar
 from bayesgp.runtime import compiled
 from bayesgp.sampling.moves import MAX_MOVES, MoveNoise, Position, hyper_moves, nuts_move, slice_moves
 from bayesgp.sampling.whitening import WhitenedPosterior
@@ -59,9 +59,15 @@ class ChunkNoise(NamedTuple):
 
 
 def _nuts(
-    log_density: Callable[[Array], Array], x: Array, variance: Array, averaging: Any, tuning: Tuning, noise: ChunkNoise
+    log_density: Callable[[Array], Array],
+    x: Array,
+    variance: Array,
+    averaging: Any,
+    tuning: Tuning,
+    noise: ChunkNoise,
+    stiffness: Scalar = 1.0,
 ) -> Any:
-    step = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1]))
+    step = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1])) / stiffness
     x, stats = nuts_move(log_density, x, variance, step, noise.normal[: len(x)], noise.keys[0])
     updated = dual_averaging(gamma=0.15)[1](tuning.accept - stats["acceptance_rate"], averaging)
     return x, stats, jax.tree.map(lambda new, old: jnp.where(tuning.adapting, new, old), updated, averaging)
@@ -84,7 +90,8 @@ def _blocked(
         stats["lp"] = position.log_density
     elif target.size:
         density = lambda z: target.log_density(position.factorised, z)  # noqa: E731
-        z, stats, averaging = _nuts(density, position.z, tuning.variance, averaging, tuning, noise)
+        stiffness = target.stiffness(position.factorised)
+        z, stats, averaging = _nuts(density, position.z, tuning.variance, averaging, tuning, noise, stiffness)
         position = position._replace(z=z, log_density=stats["lp"])
     return position, averaging, stats, rates
 

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesgp.approximate.ep import POSITIVE, sweep_rows
-from bayesgp.arrays import Array, Latents, Theta
+from bayesgp.arrays import Array, Latents, Scalar, Theta
 from bayesgp.covariance import AxisSites, Covariance, LatentPoint, SitePosterior, Sites
 from bayesgp.covariance.algebra import LOG_2PI
 from bayesgp.program import Program
@@ -98,6 +99,18 @@ class WhitenedPosterior(eqx.Module):
         if self.nested:
             at = self._given_rest(at, at.gaussian.covariance.latent(weights).f)
         return at.gaussian.whiten(weights)
+
+    def stiffness(self, at: Factorisation) -> Scalar:
+        """By how much the density of z is sharper than a standard normal, up to a constant factor.
+
+        The likelihood of a label or of a zero count is a wall about one unit of t thick, which the sites smooth over.
+        In z it grows thinner as the posterior sd of t grows, so a step size that suits one amplitude sticks at another.
+        """
+        if self.program.likelihood.continuous:
+            return 1.0
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], self.size)
+        deviation = at.gaussian.transform(signs).f - at.gaussian.mean
+        return jnp.sqrt(1 + jnp.mean(deviation**2))
 
     def log_density(self, at: Factorisation, z: Array) -> Array:
         """-inf where it cannot be computed."""

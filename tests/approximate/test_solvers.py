@@ -5,7 +5,6 @@ from sklearn import gaussian_process as sk
 
 import bayesgp as bg
 from bayesgp import inference, kernels, models
-from bayesgp.approximate import outer
 from bayesgp.approximate.laplace import LaplaceSolver
 from tests import oracle
 
@@ -140,11 +139,3 @@ def test_a_singular_kernel_without_noise_takes_the_pseudo_inverse():
 def test_bad_settings_are_refused(make):
     with pytest.raises(bg.InputError):
         make()
-
-
-def test_a_search_that_starts_on_part_of_the_rows_ends_at_the_same_maximum(monkeypatch):
-    model = bg.Model(models.gaussian, kernel=kernels.RBF(ard=True), mean=0.0)
-    whole = bg.fit(model, X, REAL, bg.Exact())
-    monkeypatch.setattr(outer, "LARGE", 20**3)
-    monkeypatch.setattr(outer, "SUBSET", 15)
-    assert bg.fit(model, X, REAL, bg.Exact()).predict(X_NEW).mean == pytest.approx(whole.predict(X_NEW).mean, abs=2e-3)

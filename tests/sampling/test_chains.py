@@ -10,7 +10,7 @@ import bayesgp as bg
 from bayesgp import datasets, inference, kernels, models
 from bayesgp.posterior import adapter
 from bayesgp.runtime import compiled
-from bayesgp.sampling import chains, diagnosis, schemes
+from bayesgp.sampling import chains, diagnosis, methods, schemes
 from bayesgp.sampling.pilot import pilot
 from tests import oracle
 
@@ -80,6 +80,39 @@ def test_a_short_run_warns_and_shows_progress(capsys):
     assert "NUTS" in capsys.readouterr().err
 
 
+def test_a_run_that_is_thrown_away_is_counted(monkeypatch):
+    advance, spoilt = chains.advance, []
+
+    def diverging_once(scheme, target, tuning, *rest):
+        chain, records = advance(scheme, target, tuning, *rest)
+        if not tuning.adapting and not spoilt:
+            spoilt.append(1)
+            records["stats"]["diverging"] = np.arange(schemes.CHUNK) < 3
+        return chain, records
+
+    monkeypatch.setattr(chains, "advance", diverging_once)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
+    fit = bg.fit(MODEL, X, Y)
+    assert fit.diagnostics.divergences == 0
+    assert [fit.info[key] for key in ("restarts", "discarded_draws", "discarded_divergences")] == [1, 200, 3]
+
+
+@pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
+def test_without_draws_a_run_goes_on_until_it_converges_or_meets_its_cap(monkeypatch, capsys):
+    short = bg.NUTS(draws=methods.AsNeeded(60), progress=True)
+    fit = bg.fit(MODEL, X, Y, short)
+    posterior = fit.to_arviz().posterior["t"].values
+    assert posterior.shape == (4, 60, 5) and len(np.unique(posterior[..., 0])) > 235
+    assert fit.info["thinning"] == 16 and not fit.diagnostics.converged  # 240 draws cannot have an ESS of 400
+    assert "run × 16" in capsys.readouterr().err
+
+    monkeypatch.setattr(diagnosis, "MIN_ESS", 3500)
+    fit = bg.fit(MODEL, X, Y)
+    assert fit.diagnostics.converged and 1 < fit.info["thinning"] < 16
+    with pytest.warns(bg.ConvergenceWarning, match="too short"):
+        assert "thinning" not in bg.fit(MODEL, X, Y, bg.NUTS(draws=1000)).info
+
+
 def test_chains_in_two_modes_and_divergences_are_reported():
     apart = np.random.default_rng(0).normal(size=(4, 500, 1)) + np.array([0, 0, 0, 3])[:, None, None]
     doubts = diagnosis.diagnose(apart, 2).doubts
@@ -129,10 +162,13 @@ def test_pareto_k_has_the_right_sign():
 def test_defaults_converge_on_real_data(table, target, model):
     data = datasets.load(table).drop(columns="index", errors="ignore")
     with warnings.catch_warnings(action="error", category=bg.ConvergenceWarning):
-        found = bg.fit(model, data.drop(columns=target), data[target]).diagnostics
+        fit = bg.fit(model, data.drop(columns=target), data[target])
+    found = fit.diagnostics
     assert found.max_rhat < 1.01
     assert found.min_ess_bulk > 400
-    assert found.divergences == 0
+    # Of over 4,000 transitions, counting those of the runs that were thrown away.
+    assert found.divergences == 0 and fit.info.get("discarded_divergences", 0) <= 4
+    assert fit.info.get("restarts", 0) <= 1
 
 
 def test_the_joint_gradient_is_right_where_products_go_by_blocks():

@@ -64,7 +64,7 @@ def test_a_slow_coordinate_is_picked_more_often():
     s = rng.normal(size=(4, 200, D))
     s[..., 3] = s[..., 3].cumsum(axis=1)
     schedule.favour_slow(s)
-    kinds, move_noise = schedule.draw(rng, schedule.choose(rng, 2000))
+    kinds, move_noise = schedule.draw(rng, schedule.choose(rng, 2000), None)
     assert np.array_equal(move_noise.moving.sum(axis=-1), schedule.sizes[kinds])
     picked = move_noise.moving[schedule.sizes[kinds] == 2].mean(axis=0)
     assert picked[3] > 2.5 * np.delete(picked, 3).max()
