@@ -18,7 +18,6 @@ CASES = {  # the title, the table, its target, and a table of test rows if it ha
     "mcycle": ("Acceleration in a motorcycle crash", "mcycle", "accel", None),
     "coal": ("Coal-mining disasters by year", "coal_yearly", "disasters", None),
 }
-LONGER = {"fgl": 3000}  # draws in each chain, on tables where the default is too few
 OTHERS = {
     "rvm-tables.md": "the relevance vector machine beside its published results",
     "kuss-rasmussen.md": "Laplace and EP beside the table of Kuss and Rasmussen",
@@ -36,8 +35,7 @@ def run(title: str, table: str, target: str, test_table: str | None) -> Report:
         train, test = (frame.iloc[rows] for rows in split(frame[target], HELD_OUT, SEED))
         note = f"{len(test)} of {len(frame)} rows are held out, stratified, with seed {SEED}."
     halves = [part for half in (train, test) for part in (half.drop(columns=target), half[target])]
-    sampler = bg.NUTS(draws=LONGER[table]) if table in LONGER else None
-    return analyse(*halves, sampler=sampler, seed=SEED, title=title, notes=[note])
+    return analyse(*halves, seed=SEED, title=title, notes=[note])
 
 
 def table(head: list[str], rows: list[list[Any]]) -> str:
@@ -95,8 +93,8 @@ def index(results: Results) -> str:
                 figures.append([name, method, distance(found), changed, score, "yes" if found["enough"] else "no"])
     parts = [
         "# Reports",
-        "MAP, Laplace and EP against the whole posterior (NUTS) on five classic tables, at default settings, "
-        f"except that glass needs {LONGER['fgl']:,} draws a chain. GitHub does not render HTML, so download a page to "
+        "MAP, Laplace and EP against the whole posterior (NUTS) on five classic tables, at default settings. "
+        "GitHub does not render HTML, so download a page to "
         "read it. `python reports/build.py` rebuilds the pages, their JSON and this index.",
         table(
             [

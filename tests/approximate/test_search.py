@@ -95,7 +95,7 @@ def test_mauna_loa_has_a_period_of_one_year(method, shared):
 
 STEPS = np.arange(60.0)
 WAVE = np.sin(2 * np.pi * STEPS / 7) + 0.6 * np.random.default_rng(0).normal(size=60)
-SEASON = kernels.Periodic(1.0, 1.0, period=dist.LogNormal(np.log(17.0), 0.5))
+SEASON = kernels.Periodic(1.0, 1.0, period=dist.LogNormal(np.log(12.0), 0.5))
 
 
 def weighted(X, y=None):
@@ -111,7 +111,7 @@ def periods():
     logs, lags = np.linspace(np.log(3), np.log(80), 4001), np.subtract.outer(STEPS, STEPS)
     matrices = (np.exp(-2 * np.sin(np.pi * lags / np.exp(each)) ** 2) + 0.36 * np.eye(60) for each in logs)
     heights = [-0.5 * (WAVE @ np.linalg.solve(K, WAVE) + np.linalg.slogdet(2 * np.pi * K)[1]) for K in matrices]
-    heights += stats.norm.logpdf(logs, np.log(17.0), 0.5) + np.log(logs[1] - logs[0])
+    heights += stats.norm.logpdf(logs, np.log(12.0), 0.5) + np.log(logs[1] - logs[0])
     return special.logsumexp(heights), special.softmax(heights) @ (logs > np.log(10))
 
 

@@ -106,11 +106,13 @@ def test_without_draws_a_run_goes_on_until_it_converges_or_meets_its_cap(monkeyp
     assert fit.info["thinning"] == 16 and not fit.diagnostics.converged  # 240 draws cannot have an ESS of 400
     assert "run × 16" in capsys.readouterr().err
 
-    monkeypatch.setattr(diagnosis, "MIN_ESS", 3500)
+    lengths = iter([8, 8, 1000, 8])  # of the chains that are diagnosed
+    monkeypatch.setattr(methods, "diagnose", lambda draws, count: diagnosis.diagnose(draws[:, : next(lengths)], count))
     fit = bg.fit(MODEL, X, Y)
-    assert fit.diagnostics.converged and 1 < fit.info["thinning"] < 16
-    with pytest.warns(bg.ConvergenceWarning, match="too short"):
-        assert "thinning" not in bg.fit(MODEL, X, Y, bg.NUTS(draws=1000)).info
+    assert fit.diagnostics.converged and fit.info["thinning"] == 4
+    fixed = bg.fit(MODEL, X, Y, bg.NUTS(draws=1000))
+    assert not fixed.diagnostics.converged and "thinning" not in fixed.info
+    np.testing.assert_array_equal(fit.state.mixture.theta[:250], fixed.state.mixture.theta[3:1000:4])
 
 
 def test_chains_in_two_modes_and_divergences_are_reported():
