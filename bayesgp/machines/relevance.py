@@ -71,6 +71,9 @@ class RelevanceFit(Machine):
         """One row for each weight that is kept: its posterior mean and sd, and the sd 1/√α of its prior."""
         return self._weights.copy()
 
+    def _printed_summary(self) -> pd.DataFrame:
+        return self.summary()
+
 
 @float64
 def rvm(

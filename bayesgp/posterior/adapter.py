@@ -1,5 +1,6 @@
 """The one place that calls ArviZ, which is imported only when needed."""
 
+import functools
 import inspect
 import warnings
 from typing import Any
@@ -70,6 +71,31 @@ def data_tree(groups: dict[str, dict[str, np.ndarray]], dims: dict[str, list[str
         return from_dict(groups, dims=dims, coords=flat(coords))
 
 
+@functools.cache
+def _elpd_class() -> type:
+    """ArviZ's `ELPDData`, made to print how it was found. Pickle cannot name this class, and calls `_restored_elpd`."""
+    from arviz_stats import utils
+
+    base: Any = getattr(utils, "ELPDDataLOO", utils.ELPDData)
+
+    class ELPDData(base):
+        def __str__(self) -> str:
+            return f"{super().__str__().rstrip()}\n\nBy {self.method}. Hyperparameters: {self.hyperparameters}."
+
+        __repr__ = __str__
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _restored_elpd, (dict(vars(self)),)
+
+    return ELPDData
+
+
+def _restored_elpd(attributes: dict[str, Any]) -> Any:
+    result: Any = object.__new__(_elpd_class())
+    vars(result).update(attributes)
+    return result
+
+
 def elpd_data(terms: np.ndarray, k: np.ndarray | None, good_k: float, p: float, draws: int, notes: dict) -> Any:
     """ArviZ's `ELPDData` for leave-one-out terms, with `notes` as further attributes. It prints how it was found."""
     from arviz_stats import utils
@@ -78,16 +104,12 @@ def elpd_data(terms: np.ndarray, k: np.ndarray | None, good_k: float, p: float, 
     def by_row(values: np.ndarray) -> Any:
         return DataArray(values, dims="row", coords={"row": np.arange(len(values))}, name="y")
 
-    def text(self: Any) -> str:
-        return f"{base.__str__(self).rstrip()}\n\nBy {self.method}. Hyperparameters: {self.hyperparameters}."
-
-    base: Any = getattr(utils, "ELPDDataLOO", utils.ELPDData)  # before ArviZ 1.0 the kind is an argument
     with np.errstate(invalid="ignore"):
         fields = {"elpd": float(terms.sum()), "se": float(np.sqrt(len(terms) * terms.var())), "p": p, "scale": "log"}
     fields |= {"n_samples": draws, "n_data_points": len(terms), "warning": bool(notes["doubts"]), "good_k": good_k}
     fields |= {"elpd_i": by_row(terms), "pareto_k": None if k is None else by_row(np.where(k > -np.inf, k, 0.0))}
-    fields |= {"kind": "loo"} if base is utils.ELPDData else {}
-    result = type("ELPDData", (base,), {"__str__": text, "__repr__": text})(**fields)
+    fields |= {} if hasattr(utils, "ELPDDataLOO") else {"kind": "loo"}  # before ArviZ 1.0 the kind is an argument
+    result = _elpd_class()(**fields)
     vars(result).update(notes)
     return result
 

@@ -10,6 +10,8 @@ from bayesgp.encoding import Target
 from bayesgp.posterior import adapter, draws, summary
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program
+from bayesgp.program.limits import check_memory
+from bayesgp.program.simulation import prior_draws
 from bayesgp.runtime import compiled, in_batches, random_key
 
 
@@ -48,7 +50,9 @@ def _sites(program: Program, batch: tuple[Array, Array, Array], predictive: bool
     return jax.vmap(draw)(*batch)
 
 
-def to_tree(outcome: Outcome, target: Target, seed: int, predictive: bool, count: int, latent: bool = True) -> Any:
+def to_tree(
+    outcome: Outcome, target: Target, seed: int, predictive: bool, count: int, latent: bool = True, prior: bool = False
+) -> Any:
     """The groups of `Fit.to_arviz`. Without `latent`, the posterior holds the hyperparameters alone."""
     program, (theta, f) = outcome.mixture.program, training_draws(outcome, seed, count, latent)
     layout, n = program.layout, program.shape[0]
@@ -57,9 +61,14 @@ def to_tree(outcome: Outcome, target: Target, seed: int, predictive: bool, count
         batch = (theta, f, random_key(np.random.default_rng([seed, 1]), len(f)))
         found = in_batches(lambda batch: _sites(program, batch, predictive), batch, 100)
         groups = found | {"posterior": groups["posterior"] | found["posterior"]}
+    if not outcome.chains:  # ArviZ would weigh an approximation's draws as if they were the posterior's
+        groups.pop("log_likelihood", None)
     chains = outcome.chains or 1
     groups = {g: {k: v.reshape(chains, -1, *v.shape[1:]) for k, v in sites.items()} for g, sites in groups.items()}
-    groups |= {"observed_data": {layout.observed: np.array(program.y)}, "sample_stats": outcome.stats}
+    y = np.array(program.y, dtype=int if target.kind == "count" else None)
+    groups |= {"observed_data": {layout.observed: y}, "sample_stats": outcome.stats}
+    if prior:
+        groups |= _prior_groups(program, seed, count)
 
     dims = {layout.observed: ["row"], layout.latent: ["row", "output"][: 1 + len(layout.latent_shape)]}
     dims |= {name: ["row"] for name in layout.derived if f is not None and groups["posterior"][name].shape[2:] == (n,)}
@@ -70,3 +79,30 @@ def to_tree(outcome: Outcome, target: Target, seed: int, predictive: bool, count
         axis = "column" if columns == tuple(range(len(layout.names))) else f"{name}_column"
         dims[name], coords[axis] = [axis], [layout.names[j] for j in columns]
     return adapter.data_tree({name: sites for name, sites in groups.items() if sites}, dims, coords)
+
+
+def _prior_groups(program: Program, seed: int, count: int) -> dict[str, dict[str, np.ndarray]]:
+    """Draws of every site from the priors that the fit settled on, as one chain."""
+    check_memory(program, "Leave out prior=True.")
+    _, _, values = prior_draws(program, count, np.random.default_rng([seed, 2]))
+    sites = {name: value[None] for name, value in values.items()}
+    y = sites.pop(program.layout.observed)
+    return {"prior": sites, "prior_predictive": {program.layout.observed: y}}
+
+
+@compiled
+def _log_priors(program: Program, theta: Array) -> dict[str, Array]:
+    return jax.vmap(lambda theta: program.trace(theta).log_priors)(theta)
+
+
+def with_context(tree: Any, outcome: Outcome, log_prior: bool) -> Any:
+    """The tree with the groups that a saved file omits: X, and for chains each hyperparameter's log prior density."""
+    program = outcome.mixture.program
+    groups = {"constant_data": {"X": np.array(program.X).reshape(len(program.X), -1)}}
+    if log_prior and outcome.chains and program.size:
+        found = in_batches(lambda batch: _log_priors(program, batch), outcome.mixture.theta, 1024)
+        groups["log_prior"] = {name: values.reshape(outcome.chains, -1) for name, values in found.items()}
+    coords = {"row": np.arange(len(program.X)), "column": list(program.layout.names)}
+    for name, group in adapter.data_tree(groups, {"X": ["row", "column"]}, coords).children.items():
+        tree[name] = group.to_dataset()
+    return tree

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgp.posterior import export, relevance, storage, summary, views
+from bayesgp.posterior import derived, export, relevance, storage, summary, views
 from bayesgp.posterior.prediction import Prediction
 from bayesgp.posterior.results import Diagnostics
 from bayesgp.posterior.state import FitState
@@ -44,7 +44,11 @@ class Fit:
 
     def summary(self) -> pd.DataFrame:
         """One row for each hyperparameter: its estimate or posterior, and its prior. Chains add ESS and R-hat."""
-        return summary.table(self.state.outcome)
+        return derived.appended(summary.table(self.state.outcome), self.state.outcome, self.seed, draw_t=True)
+
+    def _printed_summary(self) -> pd.DataFrame:
+        """The summary, less the figures that need draws of t."""
+        return derived.appended(summary.table(self.state.outcome), self.state.outcome, self.seed, draw_t=False)
 
     def relevance(self) -> relevance.Relevance:
         """The inputs of a kernel with `ard=True`, most relevant first, as a data frame with a `plot` method.
@@ -64,13 +68,14 @@ class Fit:
         """
         return views.plot(self.state, ax, columns)
 
-    def to_arviz(self, *, predictive: bool = True, draws: int = 1000) -> Any:
+    def to_arviz(self, *, predictive: bool = True, draws: int = 1000, prior: bool = False) -> Any:
         """ArviZ's `DataTree`, whose posterior has the program's own sites.
 
         `predictive` adds posterior predictive draws and the pointwise log likelihood. A method without chains gives
         about `draws` independent draws as one chain. Labels appear as their codes.
         """
-        return export.to_tree(self.state.outcome, self.state.target, self.seed, predictive, draws)
+        tree = export.to_tree(self.state.outcome, self.state.target, self.seed, predictive, draws, prior=prior)
+        return export.with_context(tree, self.state.outcome, log_prior=predictive)
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file, with the training data, which `bayesgp.load` reads and ArviZ opens as it is."""
@@ -82,9 +87,9 @@ class Fit:
         return f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
 
     def __repr__(self) -> str:
-        table = self.summary().to_string(float_format="{:.4g}".format, na_rep="")
+        table = self._printed_summary().to_string(float_format="{:.4g}".format, na_rep="")
         return f"{self._title()}\n{table}\n{self.diagnostics!r}"
 
     def _repr_html_(self) -> str:
-        table = self.summary().to_html(float_format="{:.4g}".format, na_rep="")
+        table = self._printed_summary().to_html(float_format="{:.4g}".format, na_rep="")
         return f"<p>{html.escape(self._title())}</p>{table}<p>{html.escape(repr(self.diagnostics))}</p>"

@@ -102,20 +102,25 @@ def priors(program: Program) -> dict[str, str]:
     return words
 
 
-def table(outcome: Outcome) -> pd.DataFrame:
-    """The table of `Fit.summary`."""
-    mixture = outcome.mixture
-    values, weights = flat_values(mixture.program, mixture.theta), mixture.weights
-    draws = values.to_numpy(dtype=float)
+def statistics(draws: np.ndarray, weights: np.ndarray, chains: int) -> dict[str, np.ndarray]:
+    """The columns of a summary, from weighted draws of shape (S, k)."""
     columns = {"estimate": draws[0]}
-    if len(mixture) > 1:
+    if len(draws) > 1:
         mean = weights @ draws
         ends = np.reshape([weighted_quantiles(column, weights, LEVELS) for column in draws.T], (-1, len(LEVELS)))
         columns = {"mean": mean, "sd": np.sqrt(weights @ (draws - mean) ** 2)}
         columns |= {f"{level:.0%}": end for level, end in zip(LEVELS, ends.T)}
-    if outcome.chains and draws.size:
-        rhat, bulk, tail = adapter.mixing(draws.reshape(outcome.chains, -1, draws.shape[1]))
+    if chains and draws.size:
+        rhat, bulk, tail = adapter.mixing(draws.reshape(chains, -1, draws.shape[1]))
         columns |= {"ess_bulk": bulk.round(), "ess_tail": tail.round(), "r_hat": rhat}
+    return columns
+
+
+def table(outcome: Outcome) -> pd.DataFrame:
+    """The table of `Fit.summary`."""
+    mixture = outcome.mixture
+    values = flat_values(mixture.program, mixture.theta)
+    columns = statistics(values.to_numpy(dtype=float), mixture.weights, outcome.chains)
     words = priors(mixture.program)
     frame = pd.DataFrame(columns, index=values.columns).reindex(list(words))
     for name, value in _settled(mixture.program)["fixed"].items():

@@ -143,7 +143,7 @@ def predictive_check(study: Study) -> list[Picture]:
 def traces(study: Study, ess: Any) -> list[Picture]:
     """The chains of the hyperparameters with the least `ess`, a series by name."""
     draws, pictures = _draws(study.fit), []
-    for site in ess.dropna().nsmallest(MOST_TRACES).index:
+    for site in ess.filter(items=draws.columns).dropna().nsmallest(MOST_TRACES).index:
         checks.traces(ax := _axes(3.4, 2.0), draws[site].to_numpy().reshape(study.fit.state.outcome.chains, -1))
         pictures.append(_picture(f"Chains of {site}", style.finish(ax, "draw")))
     return pictures
