@@ -58,3 +58,12 @@ def test_a_released_file_opens_whole(path):
     assert found["words"] == saved["words"]
     for name, values in saved["numbers"].items():
         np.testing.assert_allclose(found["numbers"][name], values, rtol=1e-6, atol=1e-7, err_msg=name)
+
+
+def test_a_format_1_file_saved_again_predicts_the_same(tmp_path):
+    """Its integer `columns=` counts encoded columns, which the new file must remember."""
+    folder, name = Path(__file__).parent / "format-1", "conjugate-dense-positions"
+    bg.load(folder / f"{name}.nc").save(tmp_path / "again.nc")
+    found = record.answers(bg.load(tmp_path / "again.nc"), name)
+    for key, values in json.loads((folder / "answers.json").read_text())[name]["numbers"].items():
+        np.testing.assert_allclose(found["numbers"][key], values, rtol=1e-6, atol=1e-7, err_msg=key)
