@@ -20,9 +20,23 @@ __all__ = ["alignment", "margin", "pac_bayes"]
 
 
 def alignment(kernel: Kernel, X: Any, y: Any) -> float:
-    """Kernel-target alignment yᵀKy / (‖y‖² ‖K‖), between 0 and 1. Larger is better. Cristianini et al. (2001).
+    """Kernel-target alignment yᵀKy / (‖y‖² ‖K‖). Cristianini et al. (2001).
 
-    The kernel's hyperparameters must be numbers. Two labels count as ±1, and other numbers are centred.
+    Args:
+        kernel: one whose hyperparameters are numbers.
+        X: the inputs, as for `bayesgp.fit`.
+        y: n values. Two labels count as ±1, and other numbers are centred.
+
+    Returns:
+        A number between 0 and 1. Larger is better.
+
+    Raises:
+        InputError: the data are wrong, or the kernel has a free hyperparameter or is 0 on these rows.
+
+    Example:
+        >>> from bayesgp import criteria, kernels
+        >>> round(criteria.alignment(kernels.Linear(1.0), [-1, -1, 1, 1], ["a", "a", "b", "b"]), 2)
+        1.0
     """
     if not isinstance(kernel, Kernel):
         raise InputError(f"kernel must come from bayesgp.kernels, and is a {type(kernel).__name__}.")
@@ -37,7 +51,25 @@ def alignment(kernel: Kernel, X: Any, y: Any) -> float:
 
 
 def margin(fit: Fit) -> float:
-    """αᵀKα, where the fitted t is mean + Kα. Smaller is better: the geometric margin is 1 / √(αᵀKα)."""
+    """αᵀKα, where the fitted t is mean + Kα.
+
+    Args:
+        fit: one with a single Gaussian over t, such as by `Laplace()` or `EP()`.
+
+    Returns:
+        A number. Smaller is better: the geometric margin is 1 / √(αᵀKα).
+
+    Raises:
+        InputError: `fit` is not a fit.
+        UnsupportedError: it is sampled or integrated, has no noise, or uses `Vecchia`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> round(bg.criteria.margin(bg.fit(model, x, labels, bg.Laplace())), 1)
+        1.4
+    """
     return float(_gaussian(fit, "margin")[0])
 
 
@@ -46,6 +78,24 @@ def pac_bayes(fit: Fit, delta: float = 0.05) -> float:
 
     With probability 1 - delta, kl(training error ‖ error) ≤ (KL(q ‖ prior) + log((n + 1) / delta)) / n. Seeger (2002).
     This holds for a prior chosen before the labels were seen. For the best of m kernels, divide delta by m.
+
+    Args:
+        fit: of two classes, and as for `margin`.
+        delta: the probability with which the bound may fail.
+
+    Returns:
+        The bound, at most 1.
+
+    Raises:
+        InputError: `fit` is not a fit, or `delta` is not strictly between 0 and 1.
+        UnsupportedError: the fit is not of two classes, or has no single Gaussian over t.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> round(bg.criteria.pac_bayes(bg.fit(model, x, labels, bg.Laplace())), 1)  # six rows prove little
+        0.8
     """
     if not 0 < delta < 1:
         raise InputError(f"delta must lie between 0 and 1, and is {delta}.")

@@ -61,21 +61,76 @@ class _Estimator(BaseEstimator):
 
 class _Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit, and keep the result in `fit_`."""
+        """Fit, and keep the result in `fit_`.
+
+        Args:
+            X: an array of shape (n, d), or a data frame.
+            y: n numbers.
+
+        Returns:
+            The estimator.
+
+        Raises:
+            ValueError: the data or an option is wrong, or the model is one of classes.
+
+        Example:
+            >>> from bayesgp.estimators import GPRegressor
+            >>> X, y = [[0], [1], [2], [3], [4], [5]], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> regressor = GPRegressor().fit(X, y)
+            >>> regressor.fit_.method
+            'Laplace'
+        """
         self._fit(DEFAULTS["real"].for_machines, self._checked(X, reset=True), self._column(y))
         if self.fit_.state.target.labels:
             raise InputError(f"{self.fit_.model.name} is a model of classes. Use GPClassifier.")
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predictive mean of y. `return_std` adds its standard deviation, which includes the noise."""
+        """The predictive mean of y.
+
+        Args:
+            X: m new rows, with the columns of the fit.
+            return_std: add the standard deviation, which includes the noise.
+
+        Returns:
+            The mean, shape (m,), or the pair of it and the standard deviation.
+
+        Raises:
+            ValueError: the estimator is not fitted, or X has other columns.
+
+        Example:
+            >>> from bayesgp.estimators import GPRegressor
+            >>> X, y = [[0], [1], [2], [3], [4], [5]], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> regressor = GPRegressor().fit(X, y)
+            >>> mean, sd = regressor.predict([[1.5], [4.5]], return_std=True)
+            >>> print(mean.round(1), sd.shape)
+            [ 1.  -0.9] (2,)
+        """
         prediction = self._prediction(X)
         return (prediction.mean, prediction.sd) if return_std else prediction.mean
 
 
 class _Classifier(ClassifierMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit, and keep the result in `fit_`."""
+        """Fit, and keep the result in `fit_`.
+
+        Args:
+            X: an array of shape (n, d), or a data frame.
+            y: n labels.
+
+        Returns:
+            The estimator, with the sorted labels in `classes_`.
+
+        Raises:
+            ValueError: the data or an option is wrong, or the model is not one of these classes.
+
+        Example:
+            >>> from bayesgp import kernels
+            >>> from bayesgp.estimators import GPClassifier
+            >>> classifier = GPClassifier(kernels.RBF(2.0, 2.0)).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+            >>> classifier.classes_.tolist()
+            ['a', 'b']
+        """
         X, labels = self._checked(X, reset=True), self._column(y)
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
@@ -85,11 +140,45 @@ class _Classifier(ClassifierMixin, _Estimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`, shape (m, classes)."""
+        """The probability of each of `classes_`.
+
+        Args:
+            X: m new rows, with the columns of the fit.
+
+        Returns:
+            Shape (m, classes).
+
+        Raises:
+            ValueError: the estimator is not fitted, or X has other columns.
+
+        Example:
+            >>> from bayesgp import kernels
+            >>> from bayesgp.estimators import GPClassifier
+            >>> classifier = GPClassifier(kernels.RBF(2.0, 2.0)).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+            >>> classifier.predict_proba([[1.5]]).round(2).tolist()
+            [[0.5, 0.5]]
+        """
         return np.asarray(self._prediction(X).probs)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class."""
+        """The most probable class.
+
+        Args:
+            X: m new rows, with the columns of the fit.
+
+        Returns:
+            m labels.
+
+        Raises:
+            ValueError: the estimator is not fitted, or X has other columns.
+
+        Example:
+            >>> from bayesgp import kernels
+            >>> from bayesgp.estimators import GPClassifier
+            >>> classifier = GPClassifier(kernels.RBF(2.0, 2.0)).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+            >>> classifier.predict([[0], [3]]).tolist()
+            ['a', 'b']
+        """
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
@@ -135,13 +224,29 @@ class GPRegressor(_GP, _Regressor):
         method: `Laplace()` if left out, which is exact for normal noise.
         approx: `Nystrom`, `Hilbert` or `Vecchia`, for many rows.
         random_state: the seed.
+
+    Example:
+        >>> from bayesgp.estimators import GPRegressor
+        >>> X, y = [[0], [1], [2], [3], [4], [5]], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> regressor = GPRegressor().fit(X, y)
+        >>> print(regressor.predict([[1.5], [4.5]]).round(1))
+        [ 1.  -0.9]
     """
 
 
 class GPClassifier(_GP, _Classifier):
-    """Gaussian-process classification, with the arguments of `GPRegressor`.
+    """Gaussian-process classification. After `fit`, `fit_` is the `bayesgp.Fit`.
 
-    The model is `models.logistic` for two classes and `models.softmax` for more, unless `model` gives another.
+    Args:
+        model: by default `models.logistic` for two classes, and `models.softmax` for more.
+        kernel, method, approx, random_state: as for `GPRegressor`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> from bayesgp.estimators import GPClassifier
+        >>> classifier = GPClassifier(kernels.RBF(2.0, 2.0)).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+        >>> classifier.predict([[0], [3]]).tolist()
+        ['a', 'b']
     """
 
 
@@ -152,8 +257,24 @@ class RVMRegressor(_RVM, _Regressor):
         kernel: `kernels.RBF()` if left out.
         basis: "kernel" selects training rows, and "features" selects columns of X.
         random_state: the seed.
+
+    Example:
+        >>> from bayesgp.estimators import RVMRegressor
+        >>> X, y = [[0, 1], [1, 0], [2, 0], [3, 1], [4, 1], [5, 0]], [0.0, 2.1, 3.9, 6.1, 7.9, 10.0]
+        >>> RVMRegressor(basis="features").fit(X, y).relevance_vectors_.tolist()
+        [0]
     """
 
 
 class RVMClassifier(_RVM, _Classifier):
-    """The relevance vector machine for two or more classes, with the arguments of `RVMRegressor`."""
+    """The relevance vector machine for two or more classes.
+
+    Args:
+        kernel, basis, random_state: as for `RVMRegressor`.
+
+    Example:
+        >>> from bayesgp.estimators import RVMClassifier
+        >>> X, y = [[-3], [-2], [-1], [1], [2], [3]], ["a", "a", "a", "b", "b", "b"]
+        >>> RVMClassifier(basis="features").fit(X, y).predict([[-2], [2]]).tolist()
+        ['a', 'b']
+    """

@@ -25,6 +25,8 @@ METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace,
 def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None, *, seed: int = 0) -> Fit:
     """The posterior of a GP model.
 
+    A doubtful fit warns with `ConvergenceWarning`, and keeps the reasons in `fit.diagnostics.doubts`.
+
     Args:
         model: a NumPyro program such as `models.probit`, or a `Model` that sets its options.
         X: an array of shape (n, d) or (n,), or a data frame, whose text columns are categories.
@@ -32,7 +34,19 @@ def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None,
         method: `NUTS()` if left out; or `Exact`, `MAP`, `Laplace`, `EP`, `Variational`, `Gibbs` or `SMC`.
         seed: the same seed gives the same fit.
 
-    A doubtful fit warns with `ConvergenceWarning`, and keeps the reasons in `fit.diagnostics.doubts`.
+    Returns:
+        A `Fit`: p(t, θ | y) ∝ p(y | t, θ) p(t | θ) p(θ), as the method represents it.
+
+    Raises:
+        InputError: the data, the program or an option is wrong.
+        UnsupportedError: the method cannot serve this model.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> print(fit.predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
     method = checked_method(method)
     check_count("seed", seed, least=0)
@@ -91,10 +105,26 @@ def warn(doubts: Iterable[str]) -> None:
 def simulate(
     model: Callable[..., Any], X: Any, count: int = 1, *, y: Any = None, seed: int = 0
 ) -> dict[str, np.ndarray]:
-    """Draws of every site from the prior, t and y among them, each with a first axis of length `count`.
+    """Draws of every site from the prior, t and y among them.
 
-    Default priors follow the units of `y` if it is given, as in a fit, and else those of a unit-scale y. Labels come
-    as their codes.
+    Args:
+        model, X: as for `fit`.
+        count: the number of draws.
+        y: default priors follow its units, as in a fit. If it is left out they are those of a unit-scale y.
+        seed: the same seed gives the same draws.
+
+    Returns:
+        Arrays by site name, each with a first axis of length `count`. Labels come as their codes.
+
+    Raises:
+        InputError: the data, the program or an option is wrong.
+        UnsupportedError: a prior is improper, or the covariance is `Vecchia`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> draws = bg.simulate(bg.models.gaussian, [0, 1, 2, 3, 4, 5], 10)
+        >>> draws["noise"].shape, draws["y"].shape
+        ((10,), (10, 6))
     """
     check_count("count", count)
     return prior_draws(prepare(model, X, y)[0], count, np.random.default_rng(seed))[2]

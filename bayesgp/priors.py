@@ -141,14 +141,39 @@ def spread_of(values: Array) -> Array:
 
 
 class Units(NamedTuple):
-    """Where t lies and how far it varies, on the scale of the link. The default priors follow it."""
+    """Where t lies and how far it varies, on the scale of the link. The default priors follow it.
+
+    Give it to `GaussianProcess` in a program of your own, where t is not of unit scale.
+
+    Args:
+        centre: the typical value of t.
+        spread: its typical distance from that.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> bg.Units(centre=100.0, spread=15.0).spread
+        15.0
+    """
 
     centre: Scalar = 0.0
     spread: Scalar = 1.0
 
     @classmethod
     def of(cls, y: Array | None) -> "Units":
-        """For real y: its mean and standard deviation."""
+        """For real y: its mean and standard deviation.
+
+        Args:
+            y: shape (n,). None gives 0 and 1, except that a fit keeps the units of its training y for new rows.
+
+        Returns:
+            The units. A constant y has spread 1.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> units = bg.Units.of([8.0, 12.0])
+            >>> float(units.centre), float(units.spread)
+            (10.0, 2.0)
+        """
 
         def compute() -> Array:
             if y is None:
@@ -160,7 +185,22 @@ class Units(NamedTuple):
 
     @classmethod
     def of_counts(cls, y: Array | None, exposure: Array) -> "Units":
-        """For counts: the log of the overall rate, and the spread of the log rates with their Poisson error."""
+        """For counts: the log of the overall rate, and the spread of the log rates with their Poisson error.
+
+        Args:
+            y: the counts, shape (n,), or None as for `of`.
+            exposure: what multiplies each row's rate, shape (n,).
+
+        Returns:
+            The units of the log rate, whose centre is log((Σ y + ½) / Σ exposure).
+
+        Example:
+            >>> import numpy as np
+            >>> import bayesgp as bg
+            >>> units = bg.Units.of_counts([4, 6], np.ones(2))
+            >>> round(float(np.exp(units.centre)), 2)
+            5.25
+        """
 
         def compute() -> Array:
             if y is None:

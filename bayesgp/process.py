@@ -36,6 +36,19 @@ class GaussianProcess(dist.Distribution):
         approx: `Nystrom`, `Hilbert` or `Vecchia`, for large n. Only `bayesgp.fit` reads it.
         units: the centre and spread that default priors follow, or a list of them.
         skip: a column of X that kernels leave out unless they name it.
+
+    Raises:
+        InputError: X has more than two axes, `kernel` or `approx` is of another type, or the lists disagree.
+
+    Example:
+        >>> import numpyro
+        >>> import numpyro.distributions as dist
+        >>> import bayesgp as bg
+        >>> def program(X, y=None):
+        ...     t = numpyro.sample("t", bg.GaussianProcess(bg.kernels.RBF(1.0, 1.0), X))
+        ...     numpyro.sample("y", dist.Normal(t, 1.0), obs=y)
+        >>> print(bg.fit(program, [0.0, 10.0], [2.0, -4.0], bg.Exact()).predict([0.0, 10.0]).mean.round(2))
+        [ 1. -2.]
     """
 
     pytree_data_fields = ("kernels", "X", "loc", "approx")

@@ -3,81 +3,129 @@
 import dataclasses
 import functools
 import inspect
+import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import bayesgp as bg
 from bayesgp import criteria, datasets, estimators, kernels, machines, models
+from bayesgp.assess.comparison import Average
+from bayesgp.errors import Doubt
+from bayesgp.posterior import Diagnostics
+from bayesgp.posterior.prediction import Latent
 
-HIDDEN = {"subset", "box", "earlier", "scale", "centre"}  # arguments that a fit fills in
+FILLED_IN = {"subset", "box", "earlier", "scale", "centre"}  # arguments of kernels and covariances that a fit sets
+INTERNAL = {"Fit.state", "Prediction.pages", "Doubt.about"}
+HEADING = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
 
 
-def _signature(function: Any) -> str:
-    """The arguments and their defaults, without annotations."""
-    if inspect.isclass(function):
-        function = function.__init__
-    parameters = [
+class Entry(NamedTuple):
+    """A public name. `called` says that users call it, unlike a property, a result or an error."""
+
+    name: str
+    thing: Any
+    called: bool = True
+
+
+def is_property(thing: Any) -> bool:
+    return isinstance(thing, property | functools.cached_property)
+
+
+def parameters(thing: Any) -> list[inspect.Parameter]:
+    """The arguments that users give, without annotations."""
+    hidden = FILLED_IN if dataclasses.is_dataclass(thing) else set()
+    function = thing.__init__ if inspect.isclass(thing) and not issubclass(thing, tuple) else thing
+    return [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
-        if parameter.name != "self" and parameter.name not in HIDDEN
+        if parameter.name != "self" and parameter.name not in hidden
     ]
-    return str(inspect.Signature(parameters))
 
 
-def _entry(name: str, thing: Any, level: int = 3, called: bool = True) -> str:
-    text = inspect.cleandoc(thing.__doc__ or "")
-    prose, _, arguments = text.partition("\nArgs:\n")
-    listed = f"\n```text\n{arguments}\n```" if arguments else ""
-    call = f"`{name}{_signature(thing)}`\n\n" if called else ""
-    return f"{'#' * level} {name}\n\n{call}{prose}{listed}\n"
+def sections(thing: Any) -> tuple[str, dict[str, str]]:
+    """A docstring's prose, and its sections by heading."""
+    prose, *rest = HEADING.split(inspect.cleandoc(thing.__doc__ or ""))
+    return prose.strip(), {heading: textwrap.dedent(text).strip() for heading, text in zip(rest[::2], rest[1::2])}
 
 
-def _result(kind: type) -> Iterator[str]:
-    """A class that functions return: its fields, properties and methods."""
-    yield _entry(kind.__name__, kind, called=False)
-    if dataclasses.is_dataclass(kind):
-        yield f"Fields: {', '.join(f'`{f.name}`' for f in dataclasses.fields(kind) if f.name[0] != '_')}.\n"
-    for name, member in vars(kind).items():
-        is_property = isinstance(member, property | functools.cached_property)
-        if name[0] != "_" and (is_property or inspect.isfunction(member)) and member.__doc__:
-            yield _entry(f"{kind.__name__}.{name}", member, 4, called=not is_property)
+def items(section: str) -> Iterator[tuple[list[str], str]]:
+    """The names and the words of each item of a section such as Args."""
+    for line in re.sub(r"\n +", " ", section).splitlines():
+        names, _, words = line.partition(": ")
+        yield names.split(", "), words
 
 
-def _module(module: Any, names: Any = None) -> Iterator[str]:
-    yield f"## {module.__name__}\n\n{inspect.cleandoc(module.__doc__)}\n"
-    for name in names or module.__all__:
-        yield _entry(name, getattr(module, name))
+def _section(heading: str, text: str) -> str:
+    if heading == "Example":
+        return f"```pycon\n{text}\n```"
+    if heading == "Returns":
+        return f"**Returns:** {text}"
+    listed = [f"- `{'`, `'.join(names)}`: {words}" for names, words in items(text)]
+    return "\n".join([f"**{heading}:**", "", *listed])
+
+
+def _markdown(entry: Entry) -> str:
+    prose, found = sections(entry.thing)
+    parts = [f"{'####' if '.' in entry.name else '###'} {entry.name}"]
+    if entry.called:
+        parts.append(f"`{entry.name}{inspect.Signature(parameters(entry.thing))}`")
+    parts += [prose, *(_section(heading, text) for heading, text in found.items())]
+    return "\n\n".join(parts) + "\n"
+
+
+def _with_members(kind: type, called: bool = False) -> Iterator[Entry]:
+    """A class, then the properties and methods that bayesgp gives it."""
+    yield Entry(kind.__name__, kind, called)
+    own = [base for base in kind.__mro__ if base.__module__.startswith("bayesgp")]
+    for name in dict.fromkeys(name for base in own for name in vars(base)):
+        path, member = f"{kind.__name__}.{name}", getattr(kind, name, None)
+        if name[0] == "_" or path in INTERNAL:
+            continue
+        if is_property(member):
+            yield Entry(path, member, called=False)
+        elif inspect.isroutine(member) and member.__module__.startswith("bayesgp"):
+            if inspect.isfunction(member) or called:  # the class methods of a result are for bayesgp's own use
+                yield Entry(path, member)
 
 
 def _results() -> list[type]:
     """The classes that the public functions and a fit return."""
-    from bayesgp.posterior import Diagnostics
-    from bayesgp.posterior.prediction import Latent
+    functions = (bg.contrast, bg.evidence, bg.calibrate, bg.report, bg.compare)
+    returned = [inspect.get_annotations(function, eval_str=True)["return"] for function in functions]
+    return [bg.Fit, bg.Prediction, Latent, Diagnostics, Doubt, *returned, Average]
 
-    returned = [
-        inspect.get_annotations(f, eval_str=True)["return"]
-        for f in (bg.contrast, bg.evidence, bg.compare, bg.calibrate, bg.report)
+
+def _chapter(module: Any, names: list[str]) -> tuple[str, list[Entry]]:
+    entries: list[Entry] = []
+    for name in names:
+        thing = getattr(module, name)
+        has_methods = thing is bg.Units or module is estimators
+        entries += _with_members(thing, called=True) if has_methods else [Entry(name, thing)]
+    return f"{module.__name__}\n\n{inspect.cleandoc(module.__doc__)}", entries
+
+
+def chapters() -> list[tuple[str, list[Entry]]]:
+    """Every public name, under the headings of the page."""
+    errors = [bg.InputError, bg.UnsupportedError, bg.ConvergenceWarning, bg.DataWarning]
+    others = [*errors, *_results()]
+    names = [name for name in bg.__all__ if callable(getattr(bg, name)) and getattr(bg, name) not in others]
+    return [
+        _chapter(bg, names),
+        ("Results", [entry for kind in _results() for entry in _with_members(kind)]),
+        ("Errors and warnings", [Entry(kind.__name__, kind, called=False) for kind in errors]),
+        _chapter(kernels, [name for name in kernels.__all__ if name != "Kernel"]),
+        *(_chapter(module, module.__all__) for module in (models, machines, criteria, estimators)),
+        _chapter(datasets, ["load"]),
     ]
-    return [bg.Fit, bg.Prediction, Latent, Diagnostics, *returned]
 
 
 def render() -> str:
     """The whole page."""
-    errors = [bg.InputError, bg.UnsupportedError, bg.ConvergenceWarning, bg.DataWarning]
-    others = [*errors, *_results()]
-    names = [name for name in bg.__all__ if callable(getattr(bg, name)) and getattr(bg, name) not in others]
-    parts = ["# API reference\n\nBuilt from the docstrings by `python docs/build_reference.py`.\n", *_module(bg, names)]
-    parts += ["## Results\n", *(part for kind in _results() for part in _result(kind))]
-    parts += ["## Errors and warnings\n", *(_entry(kind.__name__, kind, called=False) for kind in errors)]
-    parts += _module(kernels, [name for name in kernels.__all__ if name != "Kernel"])
-    parts += [
-        *_module(models),
-        *_module(machines),
-        *_module(criteria),
-        *_module(estimators),
-        *_module(datasets, ["load"]),
-    ]
+    parts = ["# API reference\n\nBuilt from the docstrings by `python docs/build_reference.py`.\n"]
+    for heading, entries in chapters():
+        parts += [f"## {heading}\n", *map(_markdown, entries)]
     return "\n".join(parts)
 
 

@@ -22,6 +22,15 @@ def discriminant(
 
     Fisher's discriminant in kernel form. Class probabilities weigh the predictive density at -1 against that at 1.
     Its evidence is a density, and cannot be compared with a classifier's.
+
+    Args:
+        X, y, kernel, mean, noise, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.discriminant, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.5)
+        >>> print(bg.fit(model, [0, 1, 2, 3], ["a", "a", "b", "b"], bg.Exact()).predict([0, 3]).decide())
+        ['a' 'b']
     """
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=Units()))
     noise = hyperparameter("noise", noise, around(0.5))

@@ -21,6 +21,17 @@ def gaussian(
     """p(y | t) = N(y; t, noise²).
 
     The first choice for a real y. t integrates out exactly. `noise=0` interpolates.
+
+    Args:
+        X, y: the inputs, shape (n, d) or (n,), and the n observations; None draws them.
+        kernel, mean, approx: as for `GaussianProcess`.
+        noise: a number, a prior, or None for the default prior.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.Exact()).predict([0, 3]).mean.round(1))
+        [0.1 0.2]
     """
     units = Units.of(y)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))

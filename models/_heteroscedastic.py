@@ -20,7 +20,14 @@ def heteroscedastic(
 ) -> None:
     """p(y | t) = N(y; t₁, exp(2 t₂)): one GP for the signal, and one for the log of the noise.
 
-    `kernel` and `mean` are those of the signal, or a pair for the two.
+    Args:
+        kernel, mean: those of the signal, or a pair for the two.
+        X, y, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> bg.simulate(bg.models.heteroscedastic, [0, 1, 2, 3], 10)["t"].shape
+        (10, 4, 2)
     """
     units = Units.of(y)
     kernels, means = (given if isinstance(given, list | tuple) else [given, None] for given in (kernel, mean))

@@ -22,6 +22,16 @@ def huber(
     """p(y | t) ∝ exp(-ρ(u)), u = (y - t) / noise; ρ = u²/2 up to |u| = threshold, and linear beyond.
 
     Normal in the middle and Laplacian in the tails, for mild outliers.
+
+    Args:
+        threshold: a number or a prior, in units of `noise`.
+        X, y, kernel, mean, noise, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.huber, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.Laplace()).predict([0, 3]).mean.round(1))
+        [0.1 0.2]
     """
     units = Units.of(y)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))

@@ -22,6 +22,16 @@ def label_noise(
     """p(y | t) = flip + (1 - 2 flip) p₀(y | t), with p₀ logistic or probit.
 
     For labels that are sometimes wrong. The site `flipped` is each row's probability of a wrong label.
+
+    Args:
+        flip, link: the chance of a wrong label, as a number or a prior; "logistic" or "probit".
+        X, y, kernel, mean, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.label_noise, kernel=bg.kernels.RBF(2.0, 1.0), flip=0.05)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [0, 0, 1, 1], bg.Laplace()).predict([0, 3]).decide())
+        [0 1]
     """
     t = numpyro.sample(
         "t", GaussianProcess(kernel, X, mean, approx=approx, units=PROBIT if link == "probit" else LOGIT)

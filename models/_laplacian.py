@@ -21,6 +21,15 @@ def laplacian(
     """p(y | t) = exp(-|y - t| / noise) / (2 noise).
 
     Median regression: a far point pulls no harder than a near one.
+
+    Args:
+        X, y, kernel, mean, noise, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.laplacian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.EP()).predict([0, 3]).mean.round(1))
+        [0.2 0.3]
     """
     units = Units.of(y)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))

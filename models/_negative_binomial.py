@@ -23,6 +23,16 @@ def negative_binomial(
     """y has mean μ = exposure · exp(t) and variance μ + dispersion · μ².
 
     A Poisson count whose rate has gamma noise.
+
+    Args:
+        dispersion: a number, a prior, or None for the default prior.
+        X, y, kernel, mean, exposure, approx: as for `poisson`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.negative_binomial, kernel=bg.kernels.RBF(2.0, 1.0), dispersion=0.1)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [1, 2, 5, 9], bg.Laplace()).predict([0, 3]).quantile(0.5))
+        [2. 7.]
     """
     size = exposure_of(X, exposure)
     units = Units.of_counts(y, size)

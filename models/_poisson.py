@@ -21,7 +21,17 @@ def poisson(
 ) -> None:
     """p(y | t) = Poisson(y; exposure · exp(t)).
 
-    The first choice for counts. `exposure` is a column of X, such as time at risk, which the kernel skips.
+    The first choice for counts.
+
+    Args:
+        exposure: the name or position of a column of X, such as time at risk, which the kernel skips.
+        X, y, kernel, mean, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.poisson, kernel=bg.kernels.RBF(2.0, 1.0))
+        >>> print(bg.fit(model, [0, 1, 2, 3], [1, 2, 5, 9], bg.Laplace()).predict([0, 3]).quantile(0.5))
+        [2. 8.]
     """
     size = exposure_of(X, exposure)
     units = Units.of_counts(y, size)

@@ -16,6 +16,15 @@ def probit(
     """p(y = 1 | t) = Φ(t).
 
     y is the sign of t plus standard normal noise. Its tails are lighter than the logistic's.
+
+    Args:
+        X, y, kernel, mean, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 1.0))
+        >>> print(bg.fit(model, [0, 1, 2, 3], [0, 0, 1, 1], bg.Laplace()).predict([0, 3]).decide())
+        [0 1]
     """
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=PROBIT))
     numpyro.sample("y", Binary(t, "probit"), obs=y)

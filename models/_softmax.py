@@ -21,6 +21,16 @@ def softmax(
     """p(y = c | t) = exp(t_c) / Σ exp(t_k).
 
     For unordered classes: one GP for each, with one shared kernel.
+
+    Args:
+        classes: how many; by default as many as y has.
+        X, y, kernel, mean, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.softmax, kernel=bg.kernels.RBF(2.0, 1.0))
+        >>> print(bg.fit(model, [0, 1, 2, 3], ["a", "a", "b", "c"], bg.Laplace()).predict([0, 3]).probs.shape)
+        (2, 3)
     """
     classes = count_classes(y, classes)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, outputs=classes, approx=approx, units=LOGIT))

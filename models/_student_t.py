@@ -22,6 +22,16 @@ def student_t(
     """p(y | t) ∝ (1 + (y - t)² / (df noise²))^(-(df + 1)/2).
 
     For gross outliers: the farther a point, the less it pulls.
+
+    Args:
+        df: the degrees of freedom: a number, a prior, or None for the default prior.
+        X, y, kernel, mean, noise, approx: as for `gaussian`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.student_t, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1, df=4.0)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.Laplace()).predict([0, 3]).mean.round(1))
+        [0.1 0.2]
     """
     units = Units.of(y)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))

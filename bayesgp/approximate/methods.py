@@ -163,9 +163,27 @@ class Solvable(Approximation):
 
 
 class Exact(Solvable):
-    """The closed form for normal noise. It takes `hyper` and `starts`, as every approximation does.
+    """The closed form for normal noise.
 
-    With `solver="cg"` the mean is exact, and the variance is an upper bound that tightens as `rank` grows.
+    At new rows the mean is k(x, X) (K + σ²I)⁻¹ y, for a prior mean of 0. Rasmussen & Williams (2006), chapter 2. With
+    `solver="cg"` the mean is exact, and the variance is an upper bound that tightens as `rank` grows.
+
+    Args:
+        hyper, starts: as for `Laplace`.
+        solver: "direct" factorises K. "cg" only multiplies by it, gives no evidence, and takes free hyperparameters
+            from a direct fit to at most 1,000 rows.
+        iterations: the most that "cg" may use.
+        rank: of its preconditioner, and of the bound that stands for the variance.
+
+    Raises:
+        InputError: an argument is out of range, or "cg" is asked to integrate the hyperparameters.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> print(fit.predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
 
     def obstacle(self, program: Program) -> str:
@@ -178,7 +196,25 @@ class Exact(Solvable):
 
 
 class Laplace(Approximation):
-    """The Gaussian with the mode and the curvature of the posterior of t."""
+    """The Gaussian with the mode and the curvature of the posterior of t.
+
+    q(t) = N(mode, (K⁻¹ + W)⁻¹), where W is minus the Hessian of log p(y | t). Rasmussen & Williams (2006), section 3.4.
+
+    Args:
+        hyper: "map" maximises evidence times prior over the hyperparameters, on their unconstrained scale; "ml"
+            maximises the evidence alone; "integrate" averages over them.
+        starts: the number of local searches for that maximum.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> print(bg.fit(model, x, labels, bg.Laplace()).predict([0, 5]).mean.round(1))
+        [0.2 0.8]
+    """
 
     label = "Laplace"
 
@@ -194,6 +230,20 @@ class MAP(Solvable):
 
     The hyperparameters and the evidence are those of `Laplace`, or of `EP` where the noise has no curvature.
     `solver="cg"` finds the mode by conjugate gradients.
+
+    Args:
+        hyper, starts: as for `Laplace`.
+        solver, iterations, rank: as for `Exact`.
+
+    Raises:
+        InputError: an argument is out of range, or "cg" is asked to integrate the hyperparameters.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> print(bg.fit(model, x, labels, bg.MAP()).predict([0, 5]).latent.sd)
+        [0. 0.]
     """
 
     def obstacle(self, program: Program) -> str:
@@ -218,7 +268,23 @@ class MAP(Solvable):
 
 
 class EP(Approximation):
-    """Expectation propagation: the Gaussian that matches each row's mean and variance. For one latent value a row."""
+    """Expectation propagation: the Gaussian that matches each row's mean and variance. For one latent value a row.
+
+    q(t) ∝ p(t) Π_i site_i(t_i), with Gaussian sites. Minka (2001); Rasmussen & Williams (2006), section 3.6.
+
+    Args:
+        hyper, starts: as for `Laplace`.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> print(bg.fit(model, x, labels, bg.EP()).predict([0, 5]).mean.round(1))
+        [0.1 0.9]
+    """
 
     label = "EP"
 
@@ -235,7 +301,21 @@ class EP(Approximation):
 class Variational(Approximation):
     """The Gaussian that maximises the ELBO, a lower bound on the log evidence.
 
-    With `mean_field` it is a product over the whitened values u, where t = mean + chol(K) u.
+    ELBO = E_q log p(y | t) - KL(q ‖ prior). Opper & Archambeau (2009).
+
+    Args:
+        hyper, starts: as for `Laplace`.
+        mean_field: make q a product over the whitened values u, where t = mean + chol(K) u.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> bg.evidence(bg.fit(model, x, labels, bg.Variational())).bound
+        True
     """
 
     mean_field: bool = eqx.field(default=False, kw_only=True)

@@ -33,7 +33,21 @@ MOST_DRAWS, LEAST_DRAWS = 99, 19  # among which the truth is ranked
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """The result of `calibrate`."""
+    """The result of `calibrate`.
+
+    Attributes:
+        title: names the method and the model.
+        ranks: one row a simulation and one column a quantity, spread evenly over (0, 1).
+        doubtful: the number of fits that would have warned. Their ranks count.
+        refused: the number of simulated data sets that could not be fitted.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> result = bg.calibrate(model, [0, 1, 2, 3], bg.Exact(), simulations=20)
+        >>> result.title, len(result.ranks)
+        ('Exact on gaussian', 20)
+    """
 
     title: str
     ranks: pd.DataFrame  # one row a simulation and one column a quantity, spread evenly over (0, 1)
@@ -59,7 +73,20 @@ class Calibration:
         return self.p_value > LEVEL
 
     def plot(self, columns: int = 3) -> Any:
-        """A Matplotlib figure of each quantity's rank ECDF less the uniform one, by ArviZ."""
+        """Draw each quantity's rank ECDF less the uniform one, by ArviZ. Säilynoja, Bürkner & Vehtari (2022).
+
+        Args:
+            columns: the number of panels in a row.
+
+        Returns:
+            The Matplotlib figure.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+            >>> result = bg.calibrate(model, [0, 1, 2, 3], bg.Exact(), simulations=20)
+            >>> result.plot().savefig("ranks.png")
+        """
         return adapter.plot_rank_ecdf({str(name): ranks.to_numpy() for name, ranks in self.ranks.items()}, columns)
 
     def _verdict(self) -> str:
@@ -149,9 +176,29 @@ def calibrate(
 ) -> Calibration:
     """Test a method on a model: draw θ, t and y from the prior, fit y, and rank the truth among the posterior's draws.
 
-    If the posterior is right, the ranks are uniform. Every fit is under the very priors that were drawn from; left-out
-    ones are those of a unit-scale y. Chains are thinned to their effective size, and to at most 99 draws. The fits run
-    in threads, or as `joblib.parallel_config` says. The result has `passed`, `table`, `ranks` and `plot()`.
+    If the posterior is right, the ranks are uniform. Talts, Betancourt, Simpson, Vehtari & Gelman (2018). Every fit is
+    under the very priors that were drawn from; left-out ones are those of a unit-scale y. Chains are thinned to their
+    effective size, and to at most 99 draws. The fits run in threads, or as `joblib.parallel_config` says.
+
+    Args:
+        model, X, method: as for `fit`.
+        simulations: the number of data sets, at least 10.
+        seed: the same seed gives the same ranks.
+        progress: show a bar on standard error; by default only in a terminal or a notebook.
+
+    Returns:
+        A `Calibration`.
+
+    Raises:
+        InputError: an argument is wrong, there is nothing to rank, or under half of the data sets could be fitted.
+        UnsupportedError: the prior cannot be drawn from, or the method cannot serve the model.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> result = bg.calibrate(model, [0, 1, 2, 3], bg.Exact(), simulations=20)
+        >>> result.passed
+        True
     """
     method = inference.checked_method(method)
     check_count("simulations", simulations, least=10)

@@ -30,11 +30,28 @@ NEGLIGIBLE = 1e-9  # a weight that the average leaves out
 def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
     """Weigh models of the same data: p(model | y) ∝ p(y | model) p(model).
 
+    The evidences are computed at once, and all else when it is first read.
+
     Args:
         fits: the fits by name. Their evidences must be of one kind.
         prior: each model's prior weight, by name or in order. The default is equal weights.
 
-    The evidences are computed at once, and all else when it is first read.
+    Returns:
+        A `Comparison`.
+
+    Raises:
+        InputError: the fits are of different data, their evidences are of different kinds, or `prior` does not suit
+            them.
+        UnsupportedError: a fit has no evidence.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
+        >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
+        >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
+        >>> comparison.best
+        'quiet'
     """
     check_fits(fits)
     weights = checked_prior(prior, list(fits))
@@ -46,13 +63,46 @@ def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
 
 @dataclass(frozen=True)
 class Average:
-    """A mixture of fits."""
+    """A mixture of fits.
+
+    Attributes:
+        weights: of the models, by name.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
+        >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
+        >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
+        >>> round(comparison.average().weights["quiet"], 1)
+        1.0
+    """
 
     _fits: dict[str, Fit]
     weights: dict[str, float]
 
     def predict(self, X: Any) -> Prediction:
-        """p(y* | y) = Σ weight · p(y* | y, model) at new rows."""
+        """p(y* | y) = Σ weight · p(y* | y, model) at new rows.
+
+        Args:
+            X: as for `Fit.predict`.
+
+        Returns:
+            A `Prediction`.
+
+        Raises:
+            InputError: X does not suit one of the fits.
+            UnsupportedError: the models have different classes.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
+            >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
+            >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
+            >>> print(comparison.average().predict([1.5, 4.5]).mean.round(1))
+            [ 1.  -0.9]
+        """
         used = [(self._fits[name], weight) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
         if len({fit.state.target.labels for fit, _ in used}) > 1:
             raise UnsupportedError("These models have different classes, so their predictions cannot be averaged.")
@@ -66,7 +116,22 @@ class Average:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """The result of `compare`. Printing it computes nothing: it shows `table` and `check` once they are read."""
+    """The result of `compare`. Printing it computes nothing: it shows `table` and `check` once they are read.
+
+    Attributes:
+        fits: by name.
+        evidences: each fit's `Evidence`, by name.
+        prior: each model's prior probability, by name.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
+        >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
+        >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
+        >>> round(comparison.weights["quiet"], 1)
+        1.0
+    """
 
     fits: dict[str, Fit]
     evidences: dict[str, Evidence]
@@ -148,7 +213,27 @@ class Comparison:
         return predictive_check(self.fits[self.best])
 
     def sensitivity(self, factor: float = 2.0) -> pd.DataFrame:
-        """Evidence, probability and rank with every hyperparameter's prior `factor` times as wide."""
+        """Evidence, probability and rank with every hyperparameter's prior `factor` times as wide.
+
+        Args:
+            factor: by which each prior is stretched, on the unconstrained scale. Fixed values stay as they are.
+
+        Returns:
+            One row a model: `evidence`, `se`, `probability`, `rank`, `evidence_change`, `probability_change` and
+            `doubtful`.
+
+        Raises:
+            InputError: `factor` is not a positive number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
+            >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
+            >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
+            >>> comparison.sensitivity(3.0)["rank"].to_dict()
+            {'quiet': 1, 'noisy': 2}
+        """
         if not isinstance(factor, int | float) or not 0 < factor < np.inf:
             raise InputError(f"factor must be a positive number, and is {factor!r}.")
         wide = {name: widened_evidence(fit, float(factor)) for name, fit in self.fits.items()}
@@ -162,7 +247,28 @@ class Comparison:
         )
 
     def average(self, weights: str = "evidence") -> Average:
-        """The mixture of the models, weighted by posterior probability or by "stacking". It has `predict`."""
+        """The mixture of the models.
+
+        Args:
+            weights: "evidence" for the posterior probabilities, or "stacking" for the weights with the best
+                leave-one-out score. Yao, Vehtari, Simpson & Gelman (2018).
+
+        Returns:
+            An `Average`, which has `predict`.
+
+        Raises:
+            InputError: `weights` is neither.
+            UnsupportedError: stacking is asked for, and a fit has no leave-one-out.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
+            >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
+            >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
+            >>> comparison.average().weights == comparison.weights
+            True
+        """
         if weights not in ("evidence", "stacking"):
             raise InputError(f"weights must be 'evidence' or 'stacking', and is {weights!r}.")
         if weights == "stacking" and "stacking" not in self.table:

@@ -21,7 +21,25 @@ CLOSE = {"probability gap": (0.02, 0.05), "predictive shift": (0.1, 0.25), "pred
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contrast:
-    """How fit a differs from fit b. Differences are a less b, and ratios a over b."""
+    """How fit a differs from fit b. Differences are a less b, and ratios a over b.
+
+    Attributes:
+        names: of a and b.
+        table: each gap's mean size and extreme, its Monte Carlo noise, and whether it is real.
+        rows: the gaps and the decisions, row by row.
+        scores: on held-out y, or None.
+        hyperparameters: those of the two fits, side by side.
+        pareto_k: by name, of each fit that approximates t by a Gaussian.
+        doubts: of either fit.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> result = bg.contrast(bg.fit(model, x, labels, bg.MAP()), bg.fit(model, x, labels, bg.EP()))
+        >>> len(result.rows), result.close
+        (6, False)
+    """
 
     names: tuple[str, str]
     table: pd.DataFrame  # each gap's mean size and extreme, its Monte Carlo noise, and whether it is real
@@ -105,7 +123,21 @@ class Contrast:
         return f"; the held-out rows favour neither{size}"
 
     def plot(self, ax: style.Axes | None = None) -> style.Axes:
-        """Draw a's probabilities or point forecasts against b's, with changed decisions marked. Returns the axes."""
+        """Draw a's probabilities or point forecasts against b's, with changed decisions marked.
+
+        Args:
+            ax: Matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> result = bg.contrast(bg.fit(model, x, labels, bg.MAP()), bg.fit(model, x, labels, bg.EP()))
+            >>> result.plot().figure.savefig("contrast.png")
+        """
         ax, (a, b) = style.axes(ax, (4.6, 4.2)), self._values
         marked = np.isin(np.arange(len(a)), self.flips)
         if a.ndim == 2:  # of several classes, mark the two that compete
@@ -145,6 +177,8 @@ def contrast(
 ) -> Contrast:
     """Compare two fits of one target, such as MAP and NUTS. Put the reference second.
 
+    Monte Carlo noise is estimated by leaving out each of 16 blocks of draws in turn.
+
     Args:
         a, b: any two fits.
         X_new: the rows at which to compare them; the training inputs if left out.
@@ -153,7 +187,19 @@ def contrast(
         threshold: for two classes, decide on the second where its probability is above this. For numbers, decide
             whether the point forecast is above it.
 
-    Monte Carlo noise is estimated by leaving out each of 16 blocks of draws in turn.
+    Returns:
+        A `Contrast`.
+
+    Raises:
+        InputError: the fits are not of one target, or the new rows, the loss or the threshold do not suit them.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> result = bg.contrast(bg.fit(model, x, labels, bg.MAP()), bg.fit(model, x, labels, bg.EP()))
+        >>> result.names, result.flips.tolist()
+        (('MAP', 'EP'), [])
     """
     check_alike([a, b])
     rule = Rule.of(b.state.target, loss, threshold)

@@ -39,11 +39,31 @@ class _Rows:
 
 
 def loo(fit: Fit, *, refits: int | None = None) -> Any:
-    """log p(y_i | the other rows) for each row, as ArviZ's `ELPDData`: `elpd`, `se`, `elpd_i` and `pareto_k`.
+    """log p(y_i | the other rows) for each row. Vehtari, Simpson, Gelman, Yao & Gabry (2024).
 
-    `hyperparameters` is "held" at their estimate from all rows, which flatters the model, or "integrated" again
-    without each row. Each term is what the method's own `predict(...).log_prob` would give. Doubtful rows are
-    repaired by at most `refits` refits (100 if held, 5 if integrated); those left are in `flagged`, and warn.
+    Each term is what the method's own `predict(...).log_prob` would give. Doubtful rows are repaired by refits; those
+    left are in `flagged`, and warn.
+
+    Args:
+        fit: a result of `fit` or `load`.
+        refits: the most refits; by default 100 if the hyperparameters are held, and 5 if they are integrated.
+
+    Returns:
+        ArviZ's `ELPDData`, with `elpd`, `se`, and `elpd_i` and `pareto_k` of shape (n,). Its `hyperparameters` is
+        "held" at their estimate from all rows, which flatters the model, "integrated" again without each row, or
+        "none".
+
+    Raises:
+        InputError: `fit` is not a fit, or `refits` is not a count.
+        UnsupportedError: the fit is a kernel machine or a noise-free MAP, or its likelihood mixes rows.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> result = bg.loo(fit)
+        >>> result.elpd_i.shape, result.hyperparameters
+        ((6,), 'held')
     """
     if refits is not None:
         check_count("refits", refits, least=0)

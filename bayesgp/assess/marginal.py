@@ -39,6 +39,25 @@ def evidence(fit: Fit) -> Evidence:
     The result has `value`, `se`, `method` and `integrates`: an approximation with `hyper="map"` or `"ml"` holds θ at
     its estimate, and integrates t alone. NUTS and Gibbs use bridge sampling, which is done once for each fit. A value
     that cannot be trusted warns with `ConvergenceWarning`, and keeps the reasons in `doubts`.
+
+    Args:
+        fit: a result of `fit` or `load`.
+
+    Returns:
+        An `Evidence`.
+
+    Raises:
+        InputError: `fit` is not a fit.
+        UnsupportedError: an improper prior would be integrated, or the fit has no evidence, as a kernel machine has
+            none.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> found = bg.evidence(fit)
+        >>> round(found.value), found.integrates
+        (-4, 't')
     """
     found = quiet_evidence(fit)
     warn(found.doubts)

@@ -90,6 +90,22 @@ class Hilbert(Approx):
 
     They live on a box `boundary` times as wide as the training inputs, which is fixed when the fit starts. The prior
     variance falls to 0 at its walls, so new rows must lie nearer to the data than to them.
+
+    k(x, x') ≈ Σ_j S(ω_j) φ_j(x) φ_j(x'), with S the kernel's spectral density. Solin & Särkkä (2020).
+
+    Args:
+        size: the number of sines along each axis. Short length-scales need more.
+        boundary: the width of the box over that of the training inputs.
+
+    Raises:
+        InputError: `size` is not a positive whole number, or `boundary` is not above 1.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1, approx=bg.Hilbert(16))
+        >>> print(bg.fit(model, x, y, bg.Exact()).predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
 
     low_rank = True

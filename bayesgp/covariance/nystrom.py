@@ -56,8 +56,23 @@ class NystromBasis(Basis):
 class Nystrom(Approx):
     """A prior of rank `rank`, spanned by the kernel at a subset of the rows. Predictions add back what it misses.
 
-    `select` chooses the subset: "random"; "pivoted", the row with most variance left; or "greedy", the row of a small
-    random pool that removes most variance from all rows.
+    K ≈ K_nm K_mm⁻¹ K_mn for m = `rank` rows, at a cost of n m². Williams & Seeger (2001).
+
+    Args:
+        rank: the number of rows in the subset.
+        select: "random"; "pivoted", the row with most variance left; or "greedy", the row of a small random pool that
+            removes most variance from all rows.
+        seed: of that choice.
+
+    Raises:
+        InputError: `rank` or `seed` is not a whole number in range, or `select` is none of the three.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1, approx=bg.Nystrom(5))
+        >>> print(bg.fit(model, x, y, bg.Exact()).predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
 
     low_rank = True

@@ -166,6 +166,22 @@ class Vecchia(Approx):
 
     The rows are put in a seeded random order. Each is conditioned on `neighbours` earlier ones, and a new row on twice
     as many. Distance is measured in the prior's typical length-scales.
+
+    p(y) ≈ Π_i p(y_i | y at the neighbours of i). Vecchia (1988).
+
+    Args:
+        neighbours: how many earlier rows each row is conditioned on.
+        seed: of the order.
+
+    Raises:
+        InputError: `neighbours` or `seed` is not a whole number in range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1, approx=bg.Vecchia(3))
+        >>> print(bg.fit(model, x, y, bg.Exact()).predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
 
     accepts_sites = False

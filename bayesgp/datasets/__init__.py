@@ -15,7 +15,23 @@ NAMES = tuple(sorted([*(path.stem for path in _FOLDER.glob("*.csv")), "coal_year
 
 
 def load(name: str) -> pd.DataFrame:
-    """The table of this name, one of `NAMES`. "coal_yearly" counts the events of "coal" by year, 1851 to 1962."""
+    """A bundled table.
+
+    Args:
+        name: one of `NAMES`. "coal_yearly" counts the events of "coal" by year, 1851 to 1962.
+
+    Returns:
+        A pandas data frame.
+
+    Raises:
+        InputError: there is no table of this name.
+
+    Example:
+        >>> from bayesgp import datasets
+        >>> crash = datasets.load("mcycle")
+        >>> list(crash.columns), len(crash)
+        (['times', 'accel'], 133)
+    """
     if name not in NAMES:
         raise InputError(f"There is no data set {name!r}. {nearest_names(name, NAMES)}")
     if name == "coal_yearly":

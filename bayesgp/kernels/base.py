@@ -257,7 +257,16 @@ class Product(Kernel):
 
 
 class Constant(Leaf):
-    """k = a²: a constant with a normal prior."""
+    """k = a²: a constant with a normal prior.
+
+    Args:
+        amplitude, columns, name: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Constant(2.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[4.0, 4.0, 4.0]]
+    """
 
     amplitude: Hyper = None
 
@@ -266,7 +275,16 @@ class Constant(Leaf):
 
 
 class White(Leaf):
-    """Adds a² to each row's own variance. Two rows with equal inputs still get independent values."""
+    """Adds a² to each row's own variance. Two rows with equal inputs still get independent values.
+
+    Args:
+        amplitude, columns, name: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.White(2.0)([1.0, 1.0]).tolist()
+        [[4.0, 0.0], [0.0, 4.0]]
+    """
 
     amplitude: Hyper = None
 

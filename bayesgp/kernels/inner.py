@@ -38,6 +38,15 @@ class Linear(Inner):
 
     With the amplitude left out the columns are centred and scaled first. `ard=True` divides each column by a
     length-scale of its own.
+
+    Args:
+        amplitude: a, the prior sd of each slope.
+        lengthscale, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Linear(1.0)([2.0], [0.0, 1.0, 3.0]).tolist()
+        [[0.0, 2.0, 6.0]]
     """
 
     amplitude: Hyper = None
@@ -66,7 +75,21 @@ class Linear(Inner):
 
 
 class Polynomial(Linear):
-    """k = a² (⟨x, x'⟩ + offset)^degree, offset ≥ 0. The columns are treated as by `Linear`."""
+    """k = a² (⟨x, x'⟩ + offset)^degree, offset ≥ 0. The columns are treated as by `Linear`.
+
+    Args:
+        degree: the highest power.
+        offset: weighs the lower powers. It is a number, a prior, or None for the default.
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Raises:
+        InputError: `degree` is not a whole number from 0 to 20.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Polynomial(1.0, degree=2, offset=1.0)([2.0], [0.0, 1.0, 3.0]).round(2).tolist()
+        [[1.0, 9.0, 49.0]]
+    """
 
     _: dataclasses.KW_ONLY
     degree: int = eqx.field(default=2, static=True)
@@ -107,8 +130,18 @@ class Given(Inner):
 class Features(Given):
     """k = a² φ(x)ᵀ Σ φ(x'): Bayesian linear regression on φ(x), with weights drawn from N(0, a²Σ).
 
-    `features` maps X, shape (n, d), to shape (n, p) in `jax.numpy`. `covariance` is Σ, shape (p, p) or its diagonal.
-    If Σ is given and the amplitude is left out, a = 1.
+    Args:
+        features: φ, which maps X, shape (n, d), to shape (n, p) in `jax.numpy`.
+        covariance: Σ, shape (p, p) or its diagonal. If it is given and the amplitude is left out, a = 1.
+        amplitude, columns, name: as for `RBF`.
+
+    Raises:
+        InputError: Σ is not symmetric and positive semi-definite.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Features(lambda X: X**2, covariance=[1.0])([2.0], [0.0, 1.0, 3.0]).round(2).tolist()
+        [[0.0, 4.0, 36.0]]
     """
 
     features: Callable[[Array], Array] = eqx.field(static=True)
@@ -136,7 +169,20 @@ class Features(Given):
 
 
 class ConditionalExpectation(Given):
-    """k = a² Σ_c p(c) p(x | c) p(x' | c), for a NumPyro `MixtureSameFamily` over x."""
+    """k = a² Σ_c p(c) p(x | c) p(x' | c), for a NumPyro `MixtureSameFamily` over x.
+
+    Args:
+        mixture: gives p(c) and p(x | c).
+        amplitude, columns, name: as for `RBF`.
+
+    Example:
+        >>> import numpy as np
+        >>> import numpyro.distributions as dist
+        >>> from bayesgp import kernels
+        >>> clusters = dist.MixtureSameFamily(dist.Categorical(np.full(2, 0.5)), dist.Normal(np.array([0.0, 9.0])))
+        >>> kernels.ConditionalExpectation(clusters, amplitude=1.0)([0.0], [0.0, 1.0, 9.0]).round(2).tolist()
+        [[0.08, 0.05, 0.0]]
+    """
 
     mixture: Any = eqx.field(metadata=DATA)
 

@@ -76,7 +76,24 @@ class Stationary(Leaf):
 
 
 class RBF(Stationary):
-    """k = a² exp(-r²/2). Draws are infinitely smooth."""
+    """k = a² exp(-r²/2). Draws are infinitely smooth.
+
+    r is the distance between two rows in length-scales. Rasmussen & Williams (2006), section 4.2.1. Each hyperparameter
+    is a number, a NumPyro prior, or None for a default that follows the data. A kernel whose hyperparameters are all
+    numbers can be called: `kernel(X, Z)` has shape (n, m), and `kernel(X)` shape (n, n).
+
+    Args:
+        lengthscale: one, or one for each column, in the units of X.
+        amplitude: a, the prior sd of t.
+        columns: the names or positions of the columns that it works on; by default all.
+        name: sets its sites apart from those of other kernels.
+        ard: learn one length-scale for each column.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.RBF(lengthscale=1.0, amplitude=2.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[4.0, 2.43, 0.54]]
+    """
 
     smoothness = math.inf
 
@@ -85,7 +102,16 @@ class RBF(Stationary):
 
 
 class Laplacian(Stationary):
-    """k = a² exp(-r), the Matérn kernel with ν = 1/2. Draws are continuous and rough."""
+    """k = a² exp(-r), the Matérn kernel with ν = 1/2. Draws are continuous and rough.
+
+    Args:
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Laplacian(lengthscale=1.0, amplitude=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.37, 0.14]]
+    """
 
     smoothness = 0.5
 
@@ -94,7 +120,16 @@ class Laplacian(Stationary):
 
 
 class Matern32(Stationary):
-    """k = a² (1 + √3 r) exp(-√3 r). Draws have one derivative."""
+    """k = a² (1 + √3 r) exp(-√3 r). Draws have one derivative.
+
+    Args:
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Matern32(lengthscale=1.0, amplitude=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.48, 0.14]]
+    """
 
     smoothness = 1.5
 
@@ -104,7 +139,16 @@ class Matern32(Stationary):
 
 
 class Matern52(Stationary):
-    """k = a² (1 + √5 r + 5r²/3) exp(-√5 r). Draws have two derivatives."""
+    """k = a² (1 + √5 r + 5r²/3) exp(-√5 r). Draws have two derivatives.
+
+    Args:
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Matern52(lengthscale=1.0, amplitude=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.52, 0.14]]
+    """
 
     smoothness = 2.5
 
@@ -114,7 +158,17 @@ class Matern52(Stationary):
 
 
 class RationalQuadratic(Stationary):
-    """k = a² (1 + r²/(2α))^-α: a mixture of RBF kernels over length-scales."""
+    """k = a² (1 + r²/(2α))^-α: a mixture of RBF kernels over length-scales.
+
+    Args:
+        alpha: α. The larger it is, the nearer the kernel is to `RBF`.
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.RationalQuadratic(lengthscale=1.0, amplitude=1.0, alpha=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.67, 0.33]]
+    """
 
     alpha: Hyper = None
 
@@ -127,7 +181,16 @@ class RationalQuadratic(Stationary):
 
 
 class Spherical(Stationary):
-    """k = a² (1 - 3r/2 + r³/2) for r < 1, and 0 beyond. Positive definite in at most 3 dimensions."""
+    """k = a² (1 - 3r/2 + r³/2) for r < 1, and 0 beyond. Positive definite in at most 3 dimensions.
+
+    Args:
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Spherical(lengthscale=2.0, amplitude=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.31, 0.0]]
+    """
 
     def profile(self, squared: Array) -> Array:
         r = jnp.minimum(_root(squared), 1.0)
@@ -143,6 +206,18 @@ class Spline(Stationary):
     """k = a² Π_j B((x_j - x'_j) / lengthscale) / B(0), with B the centred B-spline of odd `order` (3 is cubic).
 
     Schölkopf & Smola (2002), Learning with Kernels, section 4.4.
+
+    Args:
+        order: of the B-spline.
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Raises:
+        InputError: `order` is not an odd number from 1 to 11.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Spline(lengthscale=1.0, amplitude=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.25, 0.0]]
     """
 
     order: int = eqx.field(default=3, static=True)
@@ -162,7 +237,17 @@ class Spline(Stationary):
 
 
 class Periodic(Stationary):
-    """k = a² exp(-2 Σ_j sin²(π (x_j - x'_j) / period) / lengthscale²). The length-scale has no unit."""
+    """k = a² exp(-2 Σ_j sin²(π (x_j - x'_j) / period) / lengthscale²). The length-scale has no unit.
+
+    Args:
+        period: in the units of X.
+        lengthscale, amplitude, columns, name, ard: as for `RBF`.
+
+    Example:
+        >>> from bayesgp import kernels
+        >>> kernels.Periodic(lengthscale=1.0, amplitude=1.0, period=2.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        [[1.0, 0.14, 1.0]]
+    """
 
     period: Hyper = None
 

@@ -148,14 +148,31 @@ def committee(
 ) -> Machine:
     """GPs on random parts of the rows, combined at prediction. They share the θ that maximises their summed evidence.
 
+    The experts run in threads, or wherever `joblib.parallel_config` says, such as on a Dask cluster.
+
+    Tresp (2000); the robust weights are from Deisenroth & Ng (2015).
+
     Args:
+        X, y, seed: as for `bayesgp.fit`.
         model: any model. Left out, it is guessed from y: normal noise, logistic or softmax.
         method: of each expert: `Laplace()` if left out, or `Exact`, `EP` or `Variational`.
         experts: the number of parts. By default each has at most 500 rows.
         robust: weigh each expert by how much it knows about the new row.
         options: for the model, such as `kernel` and `noise`.
 
-    The experts run in threads, or wherever `joblib.parallel_config` says, such as on a Dask cluster.
+    Returns:
+        A `Fit` that predicts, and has no evidence, leave-one-out or saved form.
+
+    Raises:
+        InputError: the data or an option is wrong, or there are more experts than rows.
+        UnsupportedError: the method does not give one Gaussian over t.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.machines.committee(x, y, experts=2, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> print(fit.predict([1.5, 4.5]).mean.round())
+        [ 1. -1.]
     """
     method = Laplace() if method is None else method
     if (

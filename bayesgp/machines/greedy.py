@@ -102,13 +102,30 @@ def sparse_greedy(
 ) -> GreedyFit:
     """Regression with normal noise on a few rows, which are chosen one at a time for their fit to y.
 
+    The prediction is that of `Nystrom` with this subset, so it adds back the variance that the subset misses.
+
+    Smola & Bartlett (2001).
+
     Args:
+        X, y, seed: as for `bayesgp.fit`.
         kernel, noise, mean: as for `models.gaussian`. Free values come from the full GP on at most 1,000 rows.
         gap: stop once the bounds on the negative log posterior differ by less than this share of their mean.
         max_size: the most rows to choose. Reaching it before the gap closes gives a warning.
         candidates: random rows tried at each step. The best of 59 is among the best 5% with probability 0.95.
 
-    The prediction is that of `Nystrom` with this subset, so it adds back the variance that the subset misses.
+    Returns:
+        A `Fit` with `subset`, the positions of the chosen rows in order, and `bounds`, which has one row for each
+        check: the size of the subset, and the upper and the lower bound.
+
+    Raises:
+        InputError: the data or an option is wrong, or the noise differs between rows.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.machines.sparse_greedy(x, y, bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> print(fit.predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
     check_count("max_size", max_size)
     check_count("candidates", candidates)

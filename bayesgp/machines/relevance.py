@@ -87,13 +87,30 @@ def rvm(
 ) -> RelevanceFit:
     """A sparse Bayesian linear model over kernel columns or features, with a bias.
 
+    The predictive variance is that of the weights alone, so it does not grow away from the data as a GP's does.
+
+    t = Σ w_j φ_j(x), with w_j ~ N(0, 1/α_j) and each α_j by type-II ML. Tipping (2001).
+
     Args:
+        X, y, seed: as for `bayesgp.fit`.
         kernel: gives one basis function k(x, x_j) for each training row. Free hyperparameters are taken from the full
             GP. None makes each column of X a basis function, and so selects features.
         model: `models.gaussian`, `logistic` or `softmax`. Left out, it is guessed from y.
         noise: the scale of normal noise. Left out, it is learnt.
 
-    The predictive variance is that of the weights alone, so it does not grow away from the data as a GP's does.
+    Returns:
+        A `Fit` whose `relevance_vectors` are the positions of the rows, or columns, that it keeps. Its `summary` lists
+        their weights.
+
+    Raises:
+        InputError: the data are wrong, or `noise` is not a number.
+        UnsupportedError: the model is none of the three.
+
+    Example:
+        >>> from bayesgp import machines
+        >>> X, y = [[0, 1], [1, 0], [2, 0], [3, 1], [4, 1], [5, 0]], [0.0, 2.1, 3.9, 6.0, 8.1, 9.9]
+        >>> machines.rvm(X, y, kernel=None, noise=0.5).relevance_vectors.tolist()
+        [0]
     """
     model = model or usual_model(y)
     if model not in (models.gaussian, models.logistic, models.softmax):

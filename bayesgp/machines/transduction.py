@@ -98,12 +98,27 @@ def transduce(
 ) -> TransductiveFit:
     """The joint mode of t and the missing labels, for two classes. It predicts by plugging in, as `MAP` does.
 
+    The search is annealed EM, as by Sindhwani, Keerthi & Chapelle (2006).
+
     Args:
+        X, y, seed: as for `bayesgp.fit`.
         unlabelled: more rows, with the columns of X.
         kernel, mean: as for `models.logistic`. Free values come from the labelled rows alone, which say little if few.
         soft: run plain EM instead. It stays at the labelled-only MAP, where it starts.
         balance: the share of the second class among the unlabelled rows; by default its share among the labelled.
         restarts: further runs from random starts. The run with the highest objective wins.
+
+    Returns:
+        A `Fit` with `labels`, the class of each unlabelled row, and `objective`, its value after each step of the best
+        run.
+
+    Raises:
+        InputError: the data are wrong, or `balance` is not strictly between 0 and 1.
+
+    Example:
+        >>> from bayesgp import kernels, machines
+        >>> machines.transduce([0, 5], ["a", "b"], [0.5, 1, 4, 4.5], kernels.RBF(1.0, 2.0)).labels.tolist()
+        ['a', 'a', 'b', 'b']
     """
     check_count("restarts", restarts, least=0)
     if balance is not None and not (isinstance(balance, float) and 0 < balance < 1):

@@ -16,7 +16,20 @@ from bayesgp.program import Model
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A posterior over t and the hyperparameters, with the model and the data that it came from."""
+    """A posterior over t and the hyperparameters, with the model and the data that it came from.
+
+    Attributes:
+        method: the method's name, such as "NUTS".
+        settings: its arguments.
+        seed: the one that `fit` was given.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> fit.method, fit.settings["hyper"]
+        ('Exact', 'map')
+    """
 
     method: str  # the method's name, such as "NUTS"
     settings: dict[str, Any]  # its arguments
@@ -39,11 +52,45 @@ class Fit:
         return dict(self.state.outcome.facts)
 
     def predict(self, X: Any) -> Prediction:
-        """The predictive distribution at new rows. A data frame is matched to the training columns by name."""
+        """The predictive distribution at new rows: p(y* | y) = ∫ p(y* | t*, θ) p(t*, θ | y) dt* dθ.
+
+        Args:
+            X: shape (m, d) or (m,). A data frame is matched to the training columns by name.
+
+        Returns:
+            A `Prediction`, which computes each result when it is read.
+
+        Raises:
+            InputError: a column is missing, a value is not finite or is an unseen category, or a row lies outside the
+                box of `Hilbert`.
+            UnsupportedError: the program cannot run on new rows.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).mean.round(1))
+            [ 1.  -0.9]
+        """
         return self.state.predict(self.state.inputs.encode(X))
 
     def summary(self) -> pd.DataFrame:
-        """One row for each hyperparameter: its estimate or posterior, and its prior. Chains add ESS and R-hat."""
+        """One row for each hyperparameter, then for each number of a `numpyro.deterministic` site.
+
+        A deterministic site with a value for each row, or with more than 12, gets one line without figures: `to_arviz`
+        has its draws. One that depends on t is averaged over draws of t, which printing a fit does not make.
+
+        Returns:
+            A data frame with `estimate`, or else `mean`, `sd`, `5%`, `50%` and `95%`; for chains also `ess_bulk`,
+            `ess_tail` and `r_hat`; and `prior`, in words.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> list(fit.summary().index)
+            ['lengthscale', 'amplitude', 'noise', 'mean']
+        """
         return derived.appended(summary.table(self.state.outcome), self.state.outcome, self.seed, draw_t=True)
 
     def _printed_summary(self) -> pd.DataFrame:
@@ -56,29 +103,92 @@ class Fit:
         Relevance is the input's standard deviation over its length-scale, so it has no unit; a constant input has 0.
         A posterior over the hyperparameters gives the median and a 90% interval. It measures how fast t changes along
         an input, and so ranks a curved effect above a straight one of the same size.
+
+        Returns:
+            One row an input, with `relevance` and `lengthscale`.
+
+        Raises:
+            UnsupportedError: the kernel has no free length-scale for each input.
+
+        Example:
+            >>> import numpy as np
+            >>> import pandas as pd
+            >>> import bayesgp as bg
+            >>> X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), columns=["idle", "dose"])
+            >>> model = bg.Model(bg.models.gaussian, kernel=bg.kernels.RBF(ard=True), noise=0.1)
+            >>> list(bg.fit(model, X, np.sin(2 * X["dose"]), bg.Exact()).relevance().index)
+            ['dose', 'idle']
         """
         return relevance.table(self.state.mixture)
 
     def plot(self, ax: Any = None, *, columns: Any = None) -> Any:
-        """Draw the fit beside its data, and return the Matplotlib axes.
+        """Draw the fit beside its data.
 
         One input gives a curve with a 90% predictive band, or class probabilities; two give a map; more give each
-        training row's prediction against its y. `columns` names one or two inputs to draw along, with the others held
-        at their median or commonest level. A large mixture is thinned to 128 components.
+        training row's prediction against its y. A large mixture is thinned to 128 components.
+
+        Args:
+            ax: Matplotlib axes to draw on; by default new ones.
+            columns: one or two inputs to draw along, with the others held at their median or commonest level.
+
+        Returns:
+            The axes.
+
+        Raises:
+            InputError: `columns` names more than two inputs, or one that is unknown, a category or a constant.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.plot().figure.savefig("fit.png")
         """
         return views.plot(self.state, ax, columns)
 
     def to_arviz(self, *, predictive: bool = True, draws: int = 1000, prior: bool = False) -> Any:
-        """ArviZ's `DataTree`, whose posterior has the program's own sites.
+        """The fit as ArviZ's `DataTree`, whose posterior has the program's own sites. Labels appear as their codes.
 
-        `predictive` adds posterior predictive draws and the pointwise log likelihood. A method without chains gives
-        about `draws` independent draws as one chain. Labels appear as their codes.
+        Args:
+            predictive: add `posterior_predictive`, and for chains `log_likelihood` and `log_prior`. Other fits lack
+                those two, since ArviZ would weigh their draws wrongly: use `bayesgp.loo`.
+            draws: about how many independent draws a method without chains gives, as one chain.
+            prior: add `prior` and `prior_predictive`, with `draws` draws. Each costs a factorisation.
+
+        Returns:
+            A tree with those groups, `posterior`, `observed_data`, `constant_data` (the encoded X), and for chains
+            `sample_stats`. t and y have the dimension `row`.
+
+        Raises:
+            UnsupportedError: `prior` is asked for, and a prior is improper or the covariance is `Vecchia`.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> dict(fit.to_arviz(draws=100).posterior["t"].sizes)
+            {'chain': 1, 'draw': 100, 'row': 6}
         """
         tree = export.to_tree(self.state.outcome, self.state.target, self.seed, predictive, draws, prior=prior)
         return export.with_context(tree, self.state.outcome, log_prior=predictive)
 
     def save(self, path: str | Path) -> None:
-        """Write one netCDF file, with the training data, which `bayesgp.load` reads and ArviZ opens as it is."""
+        """Write one netCDF file, with the training data, which `bayesgp.load` reads and ArviZ opens as it is.
+
+        Args:
+            path: the file. An earlier one is replaced whole, or not at all.
+
+        Raises:
+            UnsupportedError: the fit is a kernel machine, or holds something that the format cannot.
+            InputError: the file cannot be written.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.save("fit.nc")
+            >>> bg.load("fit.nc").method
+            'Exact'
+        """
         storage.save(path, self.method, self.settings, self.seed, self.state)
 
     def _title(self) -> str:

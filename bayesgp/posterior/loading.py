@@ -36,6 +36,21 @@ def load(path: str | Path, program: Callable[..., Any] | None = None) -> Fit:
         path: the netCDF file.
         program: what the file cannot hold. That is your own program, or a `Model` with the options that are code, such
             as a callable mean or a `Features` kernel. It is checked against the file, and a different one is refused.
+
+    Returns:
+        A `Fit` that predicts the same numbers as the one saved.
+
+    Raises:
+        InputError: the file is missing, damaged, foreign or of a newer format; or `program` is needed and left out, or
+            is not that of the fit.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> fit.save("fit.nc")
+        >>> print(bg.load("fit.nc").predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
     try:
         saved, arrays, stats = container.read(Path(path))

@@ -33,7 +33,18 @@ class _Marginals:
     sd: Any
 
     def to_frame(self) -> pd.DataFrame:
-        """The mean and sd, one row for each new row."""
+        """The prediction as a table.
+
+        Returns:
+            The mean and sd, one row for each new row.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> list(fit.predict([1.5, 4.5]).latent.to_frame().columns)
+            ['mean', 'sd']
+        """
         if self.mean.ndim == 1:
             return pd.DataFrame({"mean": self.mean, "sd": self.sd})
         return pd.concat({"mean": pd.DataFrame(self.mean), "sd": pd.DataFrame(self.sd)}, axis=1)
@@ -46,7 +57,16 @@ class _Marginals:
 
 
 class Latent(_Marginals):
-    """The posterior of t at m new rows. Shapes are (m,), or (m, C) for a GP with C outputs."""
+    """The posterior of t at m new rows. Shapes are (m,), or (m, C) for a GP with C outputs.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> prediction = fit.predict([1.5, 4.5])
+        >>> print(prediction.latent.sd < prediction.sd)
+        [ True  True]
+    """
 
     def __init__(self, pages: Pages) -> None:
         shapes = {part.mixture.program.layout.latent_shape for part in pages.parts}
@@ -74,7 +94,24 @@ class Latent(_Marginals):
         return self._moments[1]
 
     def quantile(self, q: Any) -> np.ndarray:
-        """Quantiles of the mixture. k levels add a first axis of length k."""
+        """Quantiles of the mixture.
+
+        Args:
+            q: one level or k, each strictly between 0 and 1.
+
+        Returns:
+            The shape of `mean`. k levels add a first axis of length k.
+
+        Raises:
+            InputError: a level is out of range.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).latent.quantile(0.5).round(1))
+            [ 1.  -0.9]
+        """
 
         def page(pages: list[Page], levels: list[float]) -> np.ndarray:
             components = self._components(pages)
@@ -85,7 +122,25 @@ class Latent(_Marginals):
         return _at_levels(q, lambda levels: self.pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
 
     def log_prob(self, t: Any) -> np.ndarray:
-        """The marginal log density of each value of t."""
+        """The marginal log density of each value of t.
+
+        Args:
+            t: values with the shape of `mean`.
+
+        Returns:
+            An array of that shape.
+
+        Raises:
+            InputError: t has another shape, or holds NaN.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> latent = fit.predict([1.5, 4.5]).latent
+            >>> print(latent.log_prob([1.0, -1.0]) > latent.log_prob([0.0, 0.0]))
+            [ True  True]
+        """
         values = np.asarray(t, dtype=float)
         if values.shape != self._shape or np.isnan(values).any():
             raise InputError(f"t must have shape {self._shape} and no NaN, and has shape {values.shape}.")
@@ -97,12 +152,39 @@ class Latent(_Marginals):
         return self.pages.map(page).reshape(self._shape)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws that are joint over the rows, along a first axis of length `count`."""
+        """Draws of t that are joint over the rows.
+
+        Args:
+            count: the number of draws.
+            seed: the same seed gives the same draws.
+
+        Returns:
+            Shape (count, m), or (count, m, C).
+
+        Raises:
+            InputError: `count` is not a positive whole number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.predict([1.5, 4.5]).latent.sample(100).shape
+            (100, 2)
+        """
         return self.pages.sample(count, seed, latent=True).reshape(count, *self._shape)
 
 
 class Prediction(_Marginals):
-    """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read."""
+    """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> prediction = fit.predict([1.5, 4.5])
+        >>> print(prediction.mean.round(1), prediction.sd.shape)
+        [ 1.  -0.9] (2,)
+    """
 
     def __init__(self, parts: Sequence[Part], target: Target) -> None:
         self.pages, self._target = Pages(parts, target), target
@@ -177,7 +259,26 @@ class Prediction(_Marginals):
         return self._checked("sd")
 
     def quantile(self, q: Any) -> np.ndarray:
-        """Quantiles of the mixture: shape (m,) for one level, (k, m) for k. Counts and labels come back as such."""
+        """Quantiles of the mixture. Counts and labels come back as such.
+
+        Args:
+            q: one level or k, each strictly between 0 and 1.
+
+        Returns:
+            Shape (m,) for one level, and (k, m) for k.
+
+        Raises:
+            InputError: a level is out of range.
+            UnsupportedError: y has more than two unordered classes.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> low, high = fit.predict([1.5, 4.5]).quantile([0.05, 0.95])
+            >>> print(low > 0, high < 0)
+            [ True False] [False  True]
+        """
 
         def solve(levels: list[float]) -> np.ndarray:
             if self.classes is None:
@@ -190,7 +291,25 @@ class Prediction(_Marginals):
         return _at_levels(q, solve)
 
     def cdf(self, y: Any) -> np.ndarray:
-        """The probability that each row's number or count is at most `y`, which is one value or m. Shape (m,)."""
+        """The probability that each row's number or count is at most `y`.
+
+        Args:
+            y: one value, or m.
+
+        Returns:
+            Shape (m,).
+
+        Raises:
+            InputError: y has another length, or is not finite.
+            UnsupportedError: the model is a classifier.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).cdf(0.0).round(1))
+            [0. 1.]
+        """
         if self.classes is not None:
             raise UnsupportedError("Labels have no distribution function. Use probs.")
         values = Target("real").encode(np.full(self.pages.rows, y) if np.ndim(y) == 0 else y)
@@ -200,7 +319,25 @@ class Prediction(_Marginals):
         return self.pages.cdf(values)
 
     def log_prob(self, y: Any) -> np.ndarray:
-        """The log predictive density, or probability, of each y, shape (m,)."""
+        """The log predictive density, or probability, of each y.
+
+        Args:
+            y: m numbers, counts or labels.
+
+        Returns:
+            Shape (m,). Each row is scored on its own, so the sum is not a joint density.
+
+        Raises:
+            InputError: y has another length, or a value that the model cannot give.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> prediction = bg.fit(model, x, labels, bg.Laplace()).predict([0, 5])
+            >>> print(prediction.log_prob([0, 0]).round(1))
+            [-0.2 -1.8]
+        """
         values = self._target.encode(y) if self.classes is None else self._target.index(y)
         check_lengths(self.pages.parts[0].X, values)
         if self.classes is not None:
@@ -212,7 +349,25 @@ class Prediction(_Marginals):
         return self.pages.map(page)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws of y that are joint over the rows, shape (count, m). A classifier gives labels."""
+        """Draws of y that are joint over the rows.
+
+        Args:
+            count: the number of draws.
+            seed: the same seed gives the same draws.
+
+        Returns:
+            Shape (count, m). A classifier gives labels.
+
+        Raises:
+            InputError: `count` is not a positive whole number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.predict([1.5, 4.5]).sample(100).shape
+            (100, 2)
+        """
         found = self.pages.sample(count, seed, latent=False)
         if self.classes is None:
             return found
@@ -223,8 +378,24 @@ class Prediction(_Marginals):
     def decide(self, loss: Any = None) -> np.ndarray:
         """The action of least expected loss for each row.
 
-        "squared" gives the mean, "absolute" the median, and "zero_one" the most probable class. A matrix holds the cost
-        of deciding class j when the truth is class i at [i, j]. The default is "zero_one" or "squared", by the model.
+        Args:
+            loss: "squared" gives the mean, "absolute" the median, and "zero_one" the most probable class. A matrix
+                holds the cost of deciding class j when the truth is class i at [i, j]. The default is "zero_one" or
+                "squared", by the model.
+
+        Returns:
+            m numbers or labels.
+
+        Raises:
+            InputError: the loss is unknown, needs a classifier, or is a matrix of another shape.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> prediction = bg.fit(model, x, labels, bg.Laplace()).predict([0, 5])
+            >>> prediction.decide().tolist(), prediction.decide([[0, 1], [100, 0]]).tolist()
+            ([0, 1], [1, 1])
         """
         loss = ("squared" if self.classes is None else "zero_one") if loss is None else loss
         if isinstance(loss, str) and loss != "zero_one":
@@ -240,5 +411,16 @@ class Prediction(_Marginals):
         return self.classes[np.argmin(np.exp(self._log_probs) @ costs, axis=1)]
 
     def to_frame(self) -> pd.DataFrame:
-        """The class probabilities, or the mean and sd, one row for each new row."""
+        """The prediction as a table.
+
+        Returns:
+            The class probabilities, or the mean and sd, one row for each new row.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> list(fit.predict([1.5, 4.5]).to_frame().columns)
+            ['mean', 'sd']
+        """
         return super().to_frame() if self.classes is None else pd.DataFrame(self.probs, columns=self.classes)

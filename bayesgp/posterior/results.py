@@ -18,8 +18,20 @@ Rule = Literal["point", "quadrature", "importance sampling", "chains", "particle
 class Evidence:
     """The log evidence, in the units of the user's y.
 
-    `integrates` is "t", at fitted or fixed hyperparameters, or "t and hyperparameters". `se` is the numerical error of
-    the integral; it leaves out the error of a Gaussian approximation. With `bound`, the value is a lower bound.
+    Attributes:
+        value: in nats. `float` gives it too.
+        se: the numerical error of the integral. It leaves out the error of a Gaussian approximation.
+        method: how it was found.
+        integrates: "t", at fitted or fixed hyperparameters, or "t and hyperparameters".
+        bound: whether the value is a lower bound.
+        doubts: a `Doubt` for each reason not to trust it.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> round(float(bg.evidence(fit)))
+        -4
     """
 
     value: float
@@ -40,7 +52,24 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """Whether a run can be trusted. R-hat and ESS cover the hyperparameters and t, and are None without chains."""
+    """Whether a run can be trusted. R-hat and ESS cover the hyperparameters and t, and are None without chains.
+
+    Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021).
+
+    Attributes:
+        converged: whether the run reached its answer.
+        max_rhat: the largest rank-normalised split R-hat.
+        min_ess_bulk, min_ess_tail: the smallest effective sample sizes.
+        divergences: the number of transitions that diverged.
+        doubts: a `Doubt` for each warning that the fit gave.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> fit.diagnostics.converged, fit.diagnostics.doubts
+        (True, ())
+    """
 
     converged: bool
     max_rhat: float | None = None

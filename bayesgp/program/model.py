@@ -15,7 +15,17 @@ from bayesgp.messages import nearest_names
 class Model(eqx.Module):
     """A NumPyro program `(X, y=None, **options)` with some options set. It is itself such a program.
 
-    >>> Model(models.student_t, kernel=kernels.Matern32(), df=4.0)
+    Args:
+        program: one of `bayesgp.models`, your own, or a `Model`, whose options are then kept or replaced.
+        options: keyword arguments of the program.
+
+    Raises:
+        InputError: `program` cannot be called, or has no option of that name.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> bg.Model(bg.models.student_t, kernel=bg.kernels.Matern32(), df=4.0)
+        student_t(df=4.0, kernel=Matern32())
     """
 
     program: Callable[..., Any] = eqx.field(static=True)

@@ -20,7 +20,21 @@ from bayesgp.tables import atomic
 
 
 class Report:
-    """The result of `report` and `analyse`. `fits` and `contrasts` hold its parts by name."""
+    """The result of `report`.
+
+    Attributes:
+        fits: by name.
+        contrasts: the `Contrast` of each other fit with the reference, by name.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> fits = {"MAP": bg.fit(model, x, labels, bg.MAP()), "EP": bg.fit(model, x, labels, bg.EP())}
+        >>> report = bg.report(fits)
+        >>> list(report.contrasts)
+        ['MAP']
+    """
 
     def __init__(self, study: Study) -> None:
         self._study, self.fits, self.contrasts = study, study.fits, study.contrasts
@@ -31,7 +45,20 @@ class Report:
         return " ".join([self._study.headline, *self._study.findings])
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for strict JSON. A number that is not finite becomes None."""
+        """The report's findings as plain values.
+
+        Returns:
+            A dictionary for strict JSON. A number that is not finite becomes None.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> fits = {"MAP": bg.fit(model, x, labels, bg.MAP()), "EP": bg.fit(model, x, labels, bg.EP())}
+            >>> report = bg.report(fits)
+            >>> report.to_dict()["reference"]
+            'EP'
+        """
         return record.of(self._study) | {"verdict": self.verdict}
 
     @cached_property
@@ -40,7 +67,22 @@ class Report:
         return page.render(self._study)
 
     def save(self, path: str | Path) -> None:
-        """Write the page. An earlier file is replaced whole, or not at all."""
+        """Write the page. An earlier file is replaced whole, or not at all.
+
+        Args:
+            path: the HTML file.
+
+        Raises:
+            InputError: the file cannot be written.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> fits = {"MAP": bg.fit(model, x, labels, bg.MAP()), "EP": bg.fit(model, x, labels, bg.EP())}
+            >>> report = bg.report(fits)
+            >>> report.save("report.html")
+        """
         with atomic(path) as temporary:
             temporary.write_text(self.html, encoding="utf-8")
 
@@ -48,6 +90,23 @@ class Report:
         return self.text()
 
     def text(self, warnings: bool = True) -> str:
+        """The report in a few lines, as it is printed.
+
+        Args:
+            warnings: end with the doubts of the fits.
+
+        Returns:
+            The title, the verdict, any held-out scores, and the state of the reference fit.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> fits = {"MAP": bg.fit(model, x, labels, bg.MAP()), "EP": bg.fit(model, x, labels, bg.EP())}
+            >>> report = bg.report(fits)
+            >>> report.text().splitlines()[-1]
+            'EP: converged'
+        """
         study = self._study
         lines = [f"{study.title}: {page.subtitle(study)}", "", study.headline]
         lines += [f"  {finding}" for finding in study.findings] + [""]
@@ -75,8 +134,27 @@ def report(
 ) -> Report:
     """Set fits of one target side by side, such as `{"MAP": mode, "NUTS": full}`.
 
-    The last sampled fit, or else the last, is the reference, and the headline judges the first of the others. The
-    remaining arguments are those of `contrast`, and the page's title.
+    The last sampled fit, or else the last, is the reference, and the headline judges the first of the others.
+
+    Args:
+        fits: the fits by name.
+        X_new, y_new, loss, threshold: as for `contrast`.
+        title: of the page.
+
+    Returns:
+        A `Report`.
+
+    Raises:
+        InputError: `fits` is not a mapping of fits of one target, or another argument does not suit them.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> fits = {"MAP": bg.fit(model, x, labels, bg.MAP()), "EP": bg.fit(model, x, labels, bg.EP())}
+        >>> report = bg.report(fits)
+        >>> list(report.fits)
+        ['MAP', 'EP']
     """
     if not isinstance(fits, Mapping) or not fits:
         raise InputError("report takes fits by name, such as {'MAP': mode, 'NUTS': full}.")

@@ -101,6 +101,17 @@ class NUTS(Markov):
         scheme: "blocked" runs NUTS on t and Metropolis-Hastings on the hyperparameters, and needs no gradient of a
             factorisation. "joint" runs NUTS on both. "auto" chooses, and `fit.info["scheme"]` says which.
         target_accept: the acceptance rate that sets the step size.
+        progress: show a bar on standard error; by default only in a terminal or a notebook.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> bg.fit(model, x, labels, bg.NUTS()).diagnostics.converged
+        True
     """
 
     scheme: str = "auto"
@@ -122,7 +133,21 @@ class NUTS(Markov):
 
 
 class Gibbs(Markov):
-    """Elliptical slice sampling of t, and Metropolis-Hastings on the hyperparameters. It needs no step size."""
+    """Elliptical slice sampling of t, and Metropolis-Hastings on the hyperparameters. It needs no step size.
+
+    Args:
+        chains, warmup, draws, progress: as for `NUTS`.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> bg.fit(model, x, labels, bg.Gibbs()).predict([0, 5]).decide().tolist()
+        [0, 1]
+    """
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         self.check(program)
@@ -132,9 +157,22 @@ class Gibbs(Markov):
 class SMC(Sampler):
     """Tempered sequential Monte Carlo, which gives the evidence as it goes.
 
+    Del Moral, Doucet & Jasra (2006).
+
     Args:
         particles: how many, in ten islands whose spread gives the standard error.
         moves: of the hyperparameters, for each particle at each temperature. Each is followed by moves of t.
+        progress: as for `NUTS`.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> round(bg.evidence(bg.fit(model, x, labels, bg.SMC())).value)
+        -3
     """
 
     particles: int = 2000
