@@ -83,11 +83,12 @@ def _with_members(kind: type, called: bool = False) -> Iterator[Entry]:
         path, member = f"{kind.__name__}.{name}", getattr(kind, name, None)
         if name[0] == "_" or path in INTERNAL:
             continue
+        # The class methods of a result are for bayesgp's own use.
+        is_method = inspect.isroutine(member) if called else inspect.isfunction(member)
         if is_property(member):
             yield Entry(path, member, called=False)
-        elif inspect.isroutine(member) and member.__module__.startswith("bayesgp"):
-            if inspect.isfunction(member) or called:  # the class methods of a result are for bayesgp's own use
-                yield Entry(path, member)
+        elif is_method and member.__module__.startswith("bayesgp"):
+            yield Entry(path, member)
 
 
 def _results() -> list[type]:

@@ -166,7 +166,8 @@ class RationalQuadratic(Stationary):
 
     Example:
         >>> from bayesgp import kernels
-        >>> kernels.RationalQuadratic(lengthscale=1.0, amplitude=1.0, alpha=1.0)([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
+        >>> kernel = kernels.RationalQuadratic(lengthscale=1.0, amplitude=1.0, alpha=1.0)
+        >>> kernel([0.0], [0.0, 1.0, 2.0]).round(2).tolist()
         [[1.0, 0.67, 0.33]]
     """
 

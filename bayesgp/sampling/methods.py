@@ -171,8 +171,8 @@ class SMC(Sampler):
         >>> import bayesgp as bg
         >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
         >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
-        >>> round(bg.evidence(bg.fit(model, x, labels, bg.SMC())).value)
-        -3
+        >>> -3.8 < bg.evidence(bg.fit(model, x, labels, bg.SMC())).value < -3.2
+        True
     """
 
     particles: int = 2000
