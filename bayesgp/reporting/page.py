@@ -119,7 +119,7 @@ def render(study: Study) -> str:
         pictures=pictures,
         methods={name: _describe(each) for name, each in study.fits.items()},
         settings={name: _settings(each) for name, each in study.fits.items()},
-        priors=summary["prior"].to_dict(),
+        priors={name: words for name, words in summary["prior"].items() if not words.startswith("deterministic")},
         status=fit.diagnostics.status,
         target=fit.state.target,
         inputs=[f"{c.name} ({c.kind})" if c.kind != "number" else c.name for c in fit.state.inputs.columns],

@@ -101,7 +101,8 @@ def test_chains_summarise_their_deterministic_sites_and_report(sampled):
     assert table.loc["powers[0]", "mean"] == pytest.approx(np.mean(posterior["noise"].values ** 2))
     assert table.loc["level", ["mean", "sd"]].tolist() == pytest.approx([level.mean(), level.std()])
     assert table.loc["level", "r_hat"] == pytest.approx(arviz_stats.rhat(posterior.dataset)["level"].item())
-    assert "powers[1]" in bg.report({"NUTS": sampled}).html
+    page = bg.report({"NUTS": sampled}).html
+    assert "powers[1]" in page and "Prior of noise" in page and "Prior of powers" not in page
 
 
 @pytest.mark.slow
