@@ -99,13 +99,22 @@ class Search:
                 return
 
     def _ranked(self, surrogate: Surrogate, best: np.ndarray) -> list[np.ndarray]:
-        """The peaks of each line of starts that come near enough to the best mode, highest first."""
-        least = surrogate.refitted(best)[0] - (0.0 if self.is_large else self.margin)
-        peaks = []
-        for line in proposals.lines(surrogate, best):
-            scored = [surrogate.refitted(theta) for theta in line]
-            scores = [-np.inf, *(score for score, _ in scored), -np.inf]
-            peaks += [pair for k, pair in enumerate(scored) if pair[0] > least and pair[0] >= max(scores[k : k + 3])]
+        """The peaks of each line of starts that come near enough to the best mode, highest first.
+
+        The surrogate can understate a gain, so a peak that fits better than the best mode counts whatever its prior.
+        """
+
+        def scored(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            log_evidence, theta = surrogate.refitted(theta)
+            penalty = 0.5 * theta @ theta if self.objective.prior else 0.0
+            return np.array([log_evidence - penalty, log_evidence]), theta
+
+        least, peaks = scored(best)[0] - [0.0 if self.is_large else self.margin, 0.0], []
+        for line in filter(None, proposals.lines(surrogate, best)):
+            scores, thetas = zip(*map(scored, line))
+            for k, score in enumerate(scores):
+                if np.any((score > least) & (score >= np.max(scores[max(k - 1, 0) : k + 2], axis=0))):
+                    peaks.append((score[0], thetas[k]))
         return [theta for _, theta in sorted(peaks, key=lambda pair: -pair[0])]
 
     def _alike(self, theta: np.ndarray, other: np.ndarray) -> bool:

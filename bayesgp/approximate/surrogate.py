@@ -61,7 +61,7 @@ class Surrogate(NamedTuple):
         return [each for each in self.objective.roles[0] if each.kernel == self.kernel]
 
     def refitted(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log posterior with the amplitudes and the noise refitted from their priors' centres, and θ with them."""
+        """The log evidence with the amplitudes and the noise refitted from their priors' centres, and θ with them."""
         program = self.objective.program
         scales = {each.term: each for each in reversed(self.coordinates) if each.role in ("amplitude", "noise")}
         theta = np.array(theta)
@@ -73,7 +73,7 @@ class Surrogate(NamedTuple):
         log_density, factors = _fit_variances(matrices, self.values[self.rows], free)
         for term, coordinate in scales.items():
             theta = coordinate.set(theta, coordinate.log_value(theta) + 0.5 * np.log(factors[term]))
-        return log_density - (0.5 * theta @ theta if self.objective.prior else 0.0), theta
+        return log_density, theta
 
 
 def _fit_variances(matrices: np.ndarray, values: np.ndarray, free: np.ndarray) -> tuple[float, np.ndarray]:
