@@ -15,7 +15,7 @@ from bayesgp.arguments import Checked
 from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.priors import NONNEGATIVE, Hyper, around, column_indices, hyperparameter, settled, spread_of
-from bayesgp.runtime import compiled
+from bayesgp.runtime import compiled, float64
 
 
 class Context(NamedTuple):
@@ -35,7 +35,9 @@ class Kernel(eqx.Module, metaclass=Checked):
         if any(leaf.is_free for leaf in self.leaves):
             raise InputError(f"{self!r} has free hyperparameters: give each a number to evaluate it.")
         rows, others = (None if A is None else np.array(A, dtype=float).reshape(len(A), -1) for A in (X, Z))
-        return _evaluate(as_arrays(self), rows, others)
+        if any(leaf.has_users_code for leaf in self.leaves):  # compiled code would keep the globals of its first call
+            return np.asarray(float64(_evaluate)(as_arrays(self), rows, others))
+        return _compiled_evaluate(as_arrays(self), rows, others)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -70,10 +72,12 @@ class Kernel(eqx.Module, metaclass=Checked):
         return jnp.where(jnp.eye(len(X), dtype=bool), self.diagonal(X), self.cross(X, X))
 
 
-@compiled
 def _evaluate(kernel: Kernel, X: Any, Z: Array | None) -> Any:
     kernel = kernel.resolve(Context(X, tuple(range(X.shape[1])), 1.0, labels([kernel])))
     return kernel.matrix(X) if Z is None else kernel.cross(X, Z)
+
+
+_compiled_evaluate = compiled(_evaluate)
 
 
 def as_arrays(tree: Any) -> Any:
@@ -157,6 +161,12 @@ class Leaf(Kernel):
         """Whether any hyperparameter has a prior, given or default."""
         values = [getattr(self, field.name) for field in dataclasses.fields(self) if _is_hyper(field)]
         return any(value is None or isinstance(value, dist.Distribution) for value in values)
+
+    @property
+    def has_users_code(self) -> bool:
+        """Whether its class is the user's own, or it holds a function."""
+        is_ours = type(self).__module__.startswith("bayesgp.")
+        return not is_ours or any(callable(value) for value in vars(self).values())
 
     @property
     def leaves(self) -> tuple["Leaf", ...]:

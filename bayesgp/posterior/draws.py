@@ -25,28 +25,33 @@ def _conditional(program: Program, theta: Array, latent: LatentPosterior, X: Arr
 
 
 @compiled
-def _dense_root(remainder: Remainder) -> Any:
+def _dense_root(remainder: Remainder, key: Any) -> Any:
     prior = remainder.prior_variance()
     covariance = remainder.columns(jnp.arange(len(prior)))
     return algebra.cholesky(covariance + jnp.diag(algebra.jittered(prior) - prior))
 
 
 @compiled
-def _columns(remainder: Remainder, rows: Array) -> Any:
+def _columns(remainder: Remainder, rows: Array, key: Any) -> Any:
     return remainder.columns(rows)
 
 
 @compiled
-def _variances(remainder: Remainder) -> tuple[Any, Any]:
+def _variances(remainder: Remainder, key: Any) -> tuple[Any, Any]:
     return remainder.variance(), remainder.prior_variance()
 
 
-def _remainder_draws(remainder: Remainder, count: int, m: int, rng: np.random.Generator) -> np.ndarray:
+def _remainder_draws(
+    program: Program, remainder: Remainder, count: int, m: int, rng: np.random.Generator
+) -> np.ndarray:
     """Shape (count, m)."""
-    if m <= DENSE_ROWS and np.isfinite(root := _dense_root(remainder)).all():
+    key = program.snapshot if program.snapshot.has_code else None  # the kernel's compiled code may be the user's
+    if m <= DENSE_ROWS and np.isfinite(root := _dense_root(remainder, key)).all():
         return rng.standard_normal((count, m)) @ root.T
-    variance, prior = _variances(remainder)
-    factor, _, left = algebra.pivoted_cholesky(lambda rows: _columns(remainder, rows), variance, min(m, FACTOR // m))
+    variance, prior = _variances(remainder, key)
+    factor, _, left = algebra.pivoted_cholesky(
+        lambda rows: _columns(remainder, rows, key), variance, min(m, FACTOR // m)
+    )
     if left.sum() > 0.1 * variance.sum() > 1e-9 * prior.sum():
         message = f"Joint draws at {m:,} rows treat over a tenth of the variance as independent. Draw at fewer rows."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -70,7 +75,7 @@ def at_new_rows(mixture: Mixture, X: np.ndarray, count: int, rng: np.random.Gene
             if f.loadings is not None:
                 values += np.moveaxis(np.asarray(f.loadings) @ rng.standard_normal((f.loadings.shape[2], size)), 2, 0)
             for c, remainder in enumerate(f.remainders):
-                values[:, :, c] += _remainder_draws(remainder, size, len(X), rng)
+                values[:, :, c] += _remainder_draws(program, remainder, size, len(X), rng)
             draws[chosen == s] = values
     if latent:
         return draws

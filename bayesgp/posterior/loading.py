@@ -92,8 +92,10 @@ def _with_doubts(fields: dict[str, Any]) -> dict[str, Any]:
 def _as_conjugate(program: Program, theta: np.ndarray) -> Program:
     """A program that format 1 took for normal noise without a proof. The fit opens as it was, and warns if wrong."""
     program = program.replace(likelihood=dataclasses.replace(program.likelihood, location=True, conjugate=True))
+    rng = np.random.default_rng(0)
+    around = theta[-1] + rng.standard_normal((8, program.size))  # a misread site stays where the shortcut holds
     try:
-        audit(program, theta[-8:], np.random.default_rng(0).standard_normal((len(theta[-8:]), *program.shape)))
+        audit(program, around, rng.standard_normal((8, *program.shape)))
     except InputError:
         message = f"The release that made this fit took {program.model.name} for plain normal noise, which it is not."
         warnings.warn(f"{message} Fit again.", ConvergenceWarning, stacklevel=5)

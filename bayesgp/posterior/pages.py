@@ -13,6 +13,8 @@ from bayesgp.posterior import draws, quantiles
 from bayesgp.posterior.marginals import Page, page_slices
 from bayesgp.posterior.mixture import Mixture
 
+HEAVY = 1e4  # a predictive sd of this many sds of the training y comes from a tail, and says little of the quantiles
+
 
 class Part(NamedTuple):
     """One model's share of a prediction."""
@@ -74,7 +76,7 @@ class Pages:
         def page(pages: list[Page], rows: slice) -> np.ndarray:
             own = [level if isinstance(level, float) else pages[0].pad(level[rows]) for level in levels]
             moments = self.moments(*np.hstack([page.moments for page in pages]))
-            centre, width = np.where(np.isfinite(moments), moments, rough)
+            centre, width = np.where(moments[1] < HEAVY * rough[1], moments, rough)
             return quantiles.solve(self._cdf(pages, resolution), own, centre, width, self.whole)
 
         return self.map(page, 1)

@@ -74,7 +74,7 @@ def solve(cdf: Cdf, levels: Iterable[Level], centre: np.ndarray, width: np.ndarr
 
 def _beyond(cdf: Cdf, level: Level, start: np.ndarray, step: np.ndarray, whole: bool) -> np.ndarray:
     """A point past the quantile, in the direction of `step`."""
-    for _ in range(200):
+    for _ in range(500):
         x = np.round(start + step) if whole else start + step
         short = (cdf(x) >= level) != (step > 0)
         if not short.any():
@@ -88,7 +88,7 @@ def _bisect(cdf: Cdf, level: Level, low: np.ndarray, high: np.ndarray) -> np.nda
         middle = np.ceil((low + high) / 2)
         above = cdf(middle) >= level
         low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return high
+    return high + 0.0  # not -0
 
 
 def _root(cdf: Cdf, level: Level, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
@@ -62,6 +63,8 @@ def _tokens(item: Any) -> Iterator[bytes]:
 
         for equation in item.eqns:
             yield from _tokens([equation.primitive.name, atoms(equation.invars), sorted(equation.params.items())])
+            if equation.primitive.name == "pure_callback":  # it computes outside the trace
+                yield cloudpickle.dumps(equation.params["callback"].callback_func)
             numbers |= {variable: len(numbers) + k for k, variable in enumerate(equation.outvars)}
         yield from _tokens(atoms(item.outvars))
     elif isinstance(item, ClosedJaxpr):
@@ -76,6 +79,6 @@ def _tokens(item: Any) -> Iterator[bytes]:
         yield np.asarray(item).tobytes()
 
 
-def digest(closed: ClosedJaxpr) -> str:
-    """A hash that is the same for two traces just if they compute the same thing in the same way."""
-    return hashlib.sha256(b"".join(_tokens(closed))).hexdigest()
+def digest(closed: ClosedJaxpr, settings: str) -> str:
+    """A hash that is the same for two traces just if they compute the same thing in the same way, with one setting."""
+    return hashlib.sha256(b"".join(_tokens([closed, settings]))).hexdigest()

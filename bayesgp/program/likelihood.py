@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -91,22 +92,29 @@ class Observation(NamedTuple):
         return jnp.where(below, 0.0, jnp.where(x >= high, 1.0, self.distribution.cdf(x)))
 
 
-def _off_zero(fn: Any) -> Any:
-    """A copy with each logit of exactly 0 moved by 1e-150. NumPyro's logit forms have a wrong gradient there."""
-    moved = copy.copy(fn)
+def _with_parts(fn: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy with `change` applied to each distribution that it wraps or mixes."""
+    changed = copy.copy(fn)
     for name, value in vars(fn).items():
         if isinstance(value, dist.Distribution):
-            vars(moved)[name] = _off_zero(value)
-        elif name.endswith("logits") and isinstance(value, jax.Array):
+            vars(changed)[name] = change(value)
+        elif isinstance(value, list | tuple) and value and all(isinstance(part, dist.Distribution) for part in value):
+            vars(changed)[name] = [change(part) for part in value]
+    return changed
+
+
+def _off_zero(fn: Any) -> Any:
+    """A copy with each logit of exactly 0 moved by 1e-150. NumPyro's logit forms have a wrong gradient there."""
+    moved = _with_parts(fn, _off_zero)
+    for name, value in vars(fn).items():
+        if name.endswith("logits") and isinstance(value, jax.Array):
             vars(moved)[name] = value + jnp.where(value == 0, 1e-150, 0.0)
     return moved
 
 
 def _with_whole_trials(fn: Any) -> Any:
     """The distribution with integer trials. Taken from X they are floats, from which NumPyro cannot draw."""
-    whole = copy.copy(fn)
+    whole = _with_parts(fn, _with_whole_trials)
     if isinstance(fn, dist.BinomialProbs | dist.BinomialLogits | dist.BetaBinomial):
         whole.total_count = jnp.round(fn.total_count).astype(int)
-    elif isinstance(getattr(fn, "base_dist", None), dist.Distribution):
-        whole.base_dist = _with_whole_trials(fn.base_dist)
     return whole

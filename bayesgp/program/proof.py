@@ -33,6 +33,8 @@ def location_and_scale(trace: Trace) -> dict[str, Array]:
     noise, rows = trace.observation.distribution, trace.gp.loc.shape[:1]
     if not (hasattr(noise, "loc") and hasattr(noise, "scale")) or noise.shape() != rows:
         return {}
+    if isinstance(noise, dist.TransformedDistribution):  # those of a log-normal are not on the scale of y
+        return {}
     return {name: jnp.broadcast_to(getattr(noise, name), rows) for name in ("loc", "scale")}
 
 
@@ -56,7 +58,8 @@ def _outline(program: Program, theta: Theta, f: Latents, facts: dict[str, Any]) 
             f"to y, which has shape {program.y.shape} ({failure})."
         )
     rest += [gp.X, gp.loc, gp.variance, [kernel.cross(gp.X[rows], gp.X[:1]) for kernel in gp.kernels]]
-    rest += [program.values(theta, f)]
+    rest += [program.values(theta, f), gp.approx]
+    facts["approx"] = str(jax.tree.structure(gp.approx))
 
     def at_new_rows() -> Any:
         bare, given = (program.trace(theta, f[rows], program.X[rows], y).observation for y in (None, program.y[rows]))
@@ -90,7 +93,8 @@ def _traced(program: Program) -> tuple[Any, dict[str, Any], dict[str, Any]]:
 
 
 def _digest(program: Program) -> str:
-    return jaxprs.digest(_traced(program)[0])
+    closed, _, facts = _traced(program)
+    return jaxprs.digest(closed, facts["approx"])
 
 
 def prove(program: Program) -> Likelihood:
@@ -100,7 +104,7 @@ def prove(program: Program) -> Likelihood:
     `contract` checks both. One random t settles the second, since the map is the same at every θ.
     """
     closed, depends, facts = _traced(program)
-    program.snapshot.seal(jaxprs.digest(closed), functools.partial(_digest, program))
+    program.snapshot.seal(jaxprs.digest(closed, facts["approx"]), functools.partial(_digest, program))
     for name, dependence in depends["priors"].items():
         if dependence > Dependence.FREE:
             latent = program.layout.latent

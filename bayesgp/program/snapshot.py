@@ -23,9 +23,11 @@ import pandas as pd
 
 from bayesgp.errors import InputError
 from bayesgp.program.model import Model
+from bayesgp.program.stand_ins import ModuleStandIn, can_stand_in, class_stand_in
 from bayesgp.runtime import TraceGuard
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_JITTED = type(jax.jit(abs))
 _HOLDERS = (eqx.Module, numpyro.primitives.Messenger, numpyro.distributions.Distribution, types.SimpleNamespace)
 
 
@@ -58,6 +60,12 @@ class Snapshot(TraceGuard):
 
     def __hash__(self) -> int:
         return 0  # the digest comes later, and a hash may not change
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"original": cloudpickle.dumps(self.original)}  # its name may now be another function's
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, original=cloudpickle.loads(state["original"]))
 
 
 class Frozen:
@@ -105,8 +113,8 @@ def _names(code: types.CodeType) -> set[str]:
 class _Freezer:
     """Copies what a user could change later. Whatever it does not know is shared, and left to `Snapshot.check`."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.met_class = snapshot, False
+    def __init__(self, snapshot: Snapshot, shared: tuple[type, ...] = ()) -> None:
+        self.snapshot, self.shared, self.met_class = snapshot, shared, False
         self.copies: dict[int, tuple[Any, Any]] = {}  # by identity: the original, which keeps it valid, and the copy
 
     def freeze(self, value: Any, keyed: bool = False) -> Any:
@@ -139,13 +147,23 @@ class _Freezer:
                 return types.MethodType(self.freeze(value.__func__), self.freeze(value.__self__))
             case types.FunctionType() if _is_users(value.__module__):
                 return self._function(value)
-            case type() | enum.Enum() | types.ModuleType():
+            case staticmethod() | classmethod():
+                return type(value)(self.freeze(value.__func__))
+            case property() if type(value) is property:
+                return property(self.freeze(value.fget), value.fset, value.fdel)
+            case _ if type(value) is _JITTED and _is_users(getattr(value, "__module__", "jax")):
+                return self.freeze(value.__wrapped__)  # JAX would keep an old trace for each shape that it has met
+            case type():
+                return self._class(value)
+            case enum.Enum() | types.ModuleType():
                 return value
         users = _is_users(type(value).__module__)
         self.met_class |= users
         if (users or isinstance(value, _HOLDERS)) and hasattr(value, "__dict__"):
             frozen = self._keep(value, copy.copy(value))
             vars(frozen).update({name: self.freeze(item, keyed) for name, item in vars(value).items()})
+            if (cls := self.freeze(type(value))) is not type(value):
+                object.__setattr__(frozen, "__class__", cls)
             return frozen
         return value
 
@@ -163,14 +181,22 @@ class _Freezer:
         return functools.update_wrapper(frozen, function)  # type: ignore[return-value]
 
     def _namespace(self, value: Any, names: set[str]) -> Any:
-        """`freeze`, and for a module or a class of settings, a stand-in that holds the attributes of these names."""
+        """`freeze`, and for a user's module, a stand-in that holds the attributes of these names."""
         if isinstance(value, types.ModuleType) and _is_users(value.__name__):
-            stand_in = types.ModuleType(value.__name__)
-            vars(stand_in).update(vars(value))
-            vars(stand_in).update({name: self.freeze(vars(value)[name]) for name in names & vars(value).keys()})
-            return stand_in
-        if type(value) is type and _is_users(value.__module__) and not dataclasses.is_dataclass(value):
-            held = {name: vars(value)[name] for name in names & vars(value).keys()}
-            if settings := {name: self.freeze(item) for name, item in held.items() if not hasattr(item, "__get__")}:
-                return type(value.__name__, (value,), settings)
+            held = sorted(names & vars(value).keys())
+            return ModuleStandIn(value, {name: self.freeze(vars(value)[name]) for name in held})
         return self.freeze(value)
+
+    def _class(self, cls: type) -> type:
+        """A stand-in with copies of the attributes and methods that the user wrote."""
+        if cls in self.shared or not _is_users(cls.__module__) or not can_stand_in(cls):
+            return cls
+        inner = _Freezer(self.snapshot, (*self.shared, *cls.__mro__))  # `super` needs these classes themselves
+        owners = {name: base for base in reversed(cls.__mro__) for name in vars(base)}
+        special = ("__call__", "__getitem__") + (() if dataclasses.is_dataclass(cls) else ("__init__",))
+        members = {
+            name: inner.freeze(vars(base)[name])
+            for name, base in owners.items()
+            if _is_users(base.__module__) and (name in special or not name.startswith(("__", "_abc_")))
+        }
+        return class_stand_in(cls, members)
