@@ -42,6 +42,7 @@ class Truth(NamedTuple):
     log_evidence: float
     mean: dict  # by site: of t, and of the logarithm of each hyperparameter
     sd: dict
+    square_sd: dict  # the sd of the squared standard scores
     loo: np.ndarray  # log p(y_i | the other rows)
     new_mean: np.ndarray  # of t at the new row
     new_sd: np.ndarray
@@ -121,7 +122,30 @@ def truth(name):
     new = share @ terms[:, -1]
     if name == "discriminant":  # its class probabilities weigh the density at one label against that at the other
         new /= new + share @ likelihood(name, 1 - y, t[..., None], np.exp(extra)[:, None])[:, -1]
-    return Truth(np.log(evidence), mean, sd, loo, mean.pop("new"), sd.pop("new"), np.log(new), 1 / np.sum(share**2))
+    fourth = {site: np.tensordot(share, ((value - mean[site]) / sd[site]) ** 4, 1) for site, value in values.items()}
+    square_sd, ess = {site: np.sqrt(moment - 1) for site, moment in fourth.items()}, 1 / np.sum(share**2)
+    return Truth(np.log(evidence), mean, sd, square_sd, loo, mean.pop("new"), sd.pop("new"), np.log(new), ess)
+
+
+def new_mode(name, values):
+    """t at the new row when the others are at their mode, for hyperparameters given by name."""
+    C, y = {"softmax": 3, "heteroscedastic": 2}.get(name, 1), np.array(Y[name][:-1])
+    roots, means = np.repeat(_root(values["lengthscale"], values["amplitude"]), C, axis=0), np.zeros(C)
+    extra = values.get(EXTRA.get(name, ["flip"])[0])
+    if name == "heteroscedastic":
+        roots[1], means[1] = _root(1.0, 0.4)[0], -0.2
+    if name == "laplacian":  # the dual is least squares in a box
+        seen = roots[0, :-1, :-1]
+        alpha = optimize.lsq_linear(seen.T, np.linalg.solve(seen, y), (-1 / extra, 1 / extra), method="bvls").x
+        return roots[0, -1:, :-1] @ seen.T @ alpha
+
+    def latent(u):
+        return means + np.einsum("cij,cj->ic", roots[:, :, :-1], u.reshape(C, -1))
+
+    def loss(u):
+        return u @ u / 2 - np.log(likelihood(name, y, latent(u)[None, :-1], extra)).sum()
+
+    return latent(optimize.minimize(loss, np.zeros(C * len(y)), jac="3-point", tol=1e-7).x)[-1]
 
 
 def heteroscedastic_laplace():

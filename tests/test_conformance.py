@@ -15,11 +15,13 @@ METHODS = {
     "Laplace": bg.Laplace("integrate"),
     "EP": bg.EP("integrate"),
     "Variational": bg.Variational("integrate"),
-    "NUTS blocked": bg.NUTS(scheme="blocked"),
-    "NUTS joint": bg.NUTS(scheme="joint"),
-    "Gibbs": bg.Gibbs(),
-    "SMC": bg.SMC(),
+    "NUTS blocked": bg.NUTS(draws=1500, scheme="blocked"),
+    "NUTS joint": bg.NUTS(draws=1500, scheme="joint"),
+    "Gibbs": bg.Gibbs(draws=1500),
+    "SMC": bg.SMC(particles=3000),
 }
+LIMIT = 5.0  # in standard errors: the suite makes about 1,000 comparisons, and one of them passes it once in 1,700 runs
+SMC_ESS = 750  # a quarter of the particles
 # How far an approximation may be from the truth: the mean of t in its sds, and the log evidence in nats.
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
 EVERY_METHOD = ("gaussian", "laplacian", "softmax")  # other models get the dearer methods under -m slow
@@ -41,14 +43,17 @@ def cases():
 
 
 def check_draws(fit, truth):
-    """Means and second moments within 4.5 Monte Carlo standard errors, the oracle's own included."""
-    posterior = fit.to_arviz(predictive=False, draws=2000).posterior
+    """Means and second moments within their Monte Carlo errors, the oracle's own included.
+
+    The sds are the oracle's. Those of the draws would shrink in just the runs that miss a tail.
+    """
+    posterior = fit.to_arviz(predictive=False, draws=3000).posterior
     for site, mean in truth.mean.items():
         scores = ((posterior[site].values if site == "t" else np.log(posterior[site].values)) - mean) / truth.sd[site]
-        for values in (scores, scores**2 - 1):
-            ess = 500 if fit.method == "SMC" else adapter.ess(values, "mean")  # a quarter of the particles
-            error = values.std(axis=(0, 1)) * np.sqrt(1 / ess + 1 / truth.ess)
-            assert np.all(np.abs(values.mean(axis=(0, 1))) < 4.5 * error), site
+        for values, sd in [(scores, 1.0), (scores**2 - 1, truth.square_sd[site])]:
+            ess = SMC_ESS if fit.method == "SMC" else adapter.ess(values, "mean")
+            error = sd * np.sqrt(1 / ess + 1 / truth.ess)
+            assert np.all(np.abs(values.mean(axis=(0, 1))) < LIMIT * error), site
 
 
 @pytest.mark.filterwarnings("error::bayesgp.ConvergenceWarning")
@@ -66,7 +71,11 @@ def test_method_on_model(name, method):
     shift = np.max(np.abs(new.latent.mean - truth.new_mean) / truth.new_sd)
     if method == "MAP":
         assert np.all(new.latent.sd == 0)
-        assert shift < 0.6
+        source = bg.fit(model, X, y, bg.Laplace() if documented()[name, "Laplace"] else bg.EP(), seed=1)
+        estimates = source.summary()["estimate"].items()
+        mode = oracle.new_mode(name, {site.removeprefix("rbf_"): value for site, value in estimates})
+        assert np.all(np.abs(new.latent.mean - mode) < 2e-3 * truth.new_sd)
+        assert shift < 0.6  # of the mode from the mean, which holds the hyperparameters to brute force
     elif (name, method) == ("heteroscedastic", "Laplace"):  # the method itself is 0.4 sd from the truth here
         log_evidence, mean, sd = oracle.heteroscedastic_laplace()
         assert bg.evidence(fit).value == pytest.approx(log_evidence, abs=0.03)
@@ -80,7 +89,7 @@ def test_method_on_model(name, method):
         assert new.log_prob(y_new) == pytest.approx(truth.new_log_prob, abs=in_nats)
     else:
         check_draws(fit, truth)
-        error = 4.5 / np.sqrt(fit.diagnostics.min_ess_bulk or 500)
+        error = LIMIT * np.sqrt(1 / (fit.diagnostics.min_ess_bulk or SMC_ESS) + 1 / truth.ess)
         assert shift < error
         assert new.latent.sd == pytest.approx(truth.new_sd, rel=error)
         assert new.log_prob(y_new) == pytest.approx(truth.new_log_prob, abs=error)

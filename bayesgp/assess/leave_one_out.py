@@ -159,7 +159,10 @@ def _shift(fit: Fit, rows: _Rows) -> int:
     mixture, (n, C), r = fit.state.mixture, fit.state.program.shape, fit.state.program.rank
     repaired: set[int] = set()
     for limit, wider in SHIFTS:
-        worst = np.argsort(-rows.k)[: min(shifting.MAX_ROWS, int(np.sum(rows.k > limit)))]
+        count = int(np.sum(rows.k > limit))
+        if n <= shifting.CHUNK and not repaired:  # k can miss a heavy tail, and these rows cost no more than one
+            count = n
+        worst = np.argsort(-rows.k)[: min(shifting.MAX_ROWS, count)]
         if not len(worst):
             break
         chosen = evenly(len(mixture), max(400, 1e10 / (C * n * (r**2 + 200 * len(worst)))))

@@ -31,7 +31,7 @@ def test_nuts_matches_brute_force(name):
     found = bg.loo(fitted(name))
     assert isinstance(found, ELPDData)
     assert (found.hyperparameters, found.n_data_points, len(found.flagged)) == ("integrated", 5, 0)
-    np.testing.assert_allclose(found.elpd_i, oracle.truth(name).loo, atol=0.08)  # Monte Carlo errors reach 0.035
+    np.testing.assert_allclose(found.elpd_i, oracle.truth(name).loo, atol=0.08)  # over 5 Monte Carlo standard errors
     assert found.elpd == pytest.approx(float(found.elpd_i.sum())) and 0 < found.p < 5
 
 

@@ -86,7 +86,7 @@ def test_bad_arguments_are_refused(arguments):
         bg.Nystrom(*arguments)
 
 
-SHORT = {"chains": 2, "warmup": 100, "draws": 600, "progress": False}
+SHORT = {"chains": 2, "warmup": 100, "draws": 2000, "progress": False}
 TARGETS = dict.fromkeys(["gaussian", "laplacian", "huber", "student_t", "heteroscedastic"], Y)
 TARGETS |= dict.fromkeys(["logistic", "probit", "label_noise", "discriminant"], LABELS)
 TARGETS |= dict.fromkeys(["softmax", "ordinal", "poisson", "negative_binomial"], np.digitize(Y, [-0.5, 0.5]))
@@ -102,7 +102,7 @@ PAIRS = [
     ("discriminant", bg.Exact("integrate")),
     ("softmax", bg.NUTS(**SHORT)),
     ("ordinal", bg.Laplace()),
-    ("poisson", bg.SMC(progress=False)),
+    ("poisson", bg.SMC(particles=4000, progress=False)),
     ("negative_binomial", bg.MAP()),
 ]
 
@@ -116,10 +116,11 @@ def test_each_model_and_each_method_agrees_with_the_dense_prior(name, method):
         model = bg.Model(getattr(models, name), kernel=kernels.RBF(lengthscale=1.5, amplitude=1.0), approx=approx)
         with warnings.catch_warnings(action="ignore", category=bg.ConvergenceWarning):
             fit = bg.fit(model, X[:30, 0], TARGETS[name][:30], method)
-            return fit.predict(NEW[:, 0]).latent, bg.evidence(fit)
+            return fit.predict(NEW[:, 0]).latent, bg.evidence(fit), fit.diagnostics.min_ess_bulk or 1000
 
-    (dense, evidence), (latent, found) = run(None), run(bg.Nystrom(14))
+    (dense, evidence, dense_ess), (latent, found, ess) = run(None), run(bg.Nystrom(14))
     sampled = isinstance(method, bg.NUTS | bg.Gibbs | bg.SMC)
-    assert np.all(np.abs(latent.mean - dense.mean) <= (0.4 * dense.sd if sampled else 5e-3))
-    np.testing.assert_allclose(latent.sd, dense.sd, rtol=0.3 if sampled else 0.01)
+    error = min(0.3, 5 * np.sqrt(1 / dense_ess + 1 / ess))  # in sds; a quarter of SMC's particles count
+    assert np.all(np.abs(latent.mean - dense.mean) <= (error * dense.sd if sampled else 5e-3))
+    np.testing.assert_allclose(latent.sd, dense.sd, rtol=error if sampled else 0.01)
     assert found.value == pytest.approx(evidence.value, abs=0.01 + 5 * np.hypot(found.se, evidence.se))

@@ -26,11 +26,11 @@ def test_separable_classes(case):
 
 
 @pytest.mark.parametrize("method", ["Laplace", *(pytest.param(name, marks=slow) for name in ("EP", "NUTS"))])
-def test_student_t_with_little_noise_is_right_or_warns(method):
+def test_student_t_with_little_noise_is_right(method):
     x, new = np.linspace(0, 6, 80), np.linspace(0.5, 5.5, 16)
     fit = Case("student_t", method).fit(x, np.sin(x) + 0.007 * np.random.default_rng(0).standard_normal(80))
     assert_finite(fit, new)
-    assert fit.diagnostics.doubts or np.max(np.abs(fit.predict(new).mean - np.sin(new))) < 0.01
+    assert np.max(np.abs(fit.predict(new).mean - np.sin(new))) < 0.01
 
 
 @over("student_t", "laplacian", "huber")
@@ -62,7 +62,9 @@ def test_large_counts(case):
 @over("count")
 def test_counts_that_are_all_zero(case):
     found = case.fit(X, np.zeros(N)).predict(NEW)
-    assert np.all((found.mean > 0) & (found.mean < 3 / N))  # the rule of three
+    # The rate has a heavy tail, which one draw can carry. The probability of a count is bounded, and so is its error.
+    rate = -found.log_prob(np.zeros(len(NEW))) if case.samples else found.mean
+    assert np.all((rate > 0) & (rate < 3 / N))  # the rule of three
 
 
 @over()
