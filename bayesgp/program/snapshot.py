@@ -152,7 +152,7 @@ class _Freezer:
             case property() if type(value) is property:
                 return property(self.freeze(value.fget), value.fset, value.fdel)
             case _ if type(value) is _JITTED and _is_users(getattr(value, "__module__", "jax")):
-                return self.freeze(value.__wrapped__)  # JAX would keep an old trace for each shape that it has met
+                return self.freeze(vars(value)["__wrapped__"])  # JAX keeps an old trace for each shape that it has met
             case type():
                 return self._class(value)
             case enum.Enum() | types.ModuleType():

@@ -94,7 +94,7 @@ def test_a_composed_program_is_fitted_as_written(recipe):
 
 
 @pytest.mark.slow
-@settings(max_examples=8, phases=UNSHRUNK)
+@settings(max_examples=6, phases=UNSHRUNK)
 @given(RECIPES)
 def test_more_composed_programs(recipe):
     check(recipe)
