@@ -30,6 +30,7 @@ class Integral(NamedTuple):
     se: float
     rule: Rule
     doubts: list[Doubt]
+    basins: int = 1
 
 
 def _values(points: list[Evaluation]) -> np.ndarray:
@@ -66,6 +67,7 @@ def over_hyperparameters(objective: Objective, modes: list[Evaluation], rng: np.
         se=float(np.linalg.norm(masses * [part.se for part in parts])),
         rule=parts[0].rule,
         doubts=[doubt for mass, part in zip(masses, parts) if mass > 0.05 for doubt in part.doubts][:1],
+        basins=len(found),
     )
 
 

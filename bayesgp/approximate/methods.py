@@ -96,16 +96,34 @@ class Approximation(Method):
     def evidence_name(self, program: Program) -> str:
         return "closed form" if self.is_exact(program) else self.label
 
+    def smoother(self, program: Program) -> "Approximation | None":
+        """A method whose evidence has a maximum where this one's has a pole."""
+        return None
+
+    def _estimate(
+        self, search: Search, modes: list[Evaluation], rng: np.random.Generator
+    ) -> tuple[Evaluation, list[Doubt], dict[str, str]]:
+        """The type-II estimate, the doubts about it, and the other method that gave it, if one did."""
+        mode, program = search.polish(modes[0]), search.objective.program
+        doubts, other = search.doubts(mode), self.smoother(program)
+        if other and any(doubt.kind == "search_not_converged" for doubt in doubts) and np.any(mode.sites.precision < 0):
+            found = other.run(program, rng)
+            point = search.objective.at(found.mixture.theta[0])
+            if found.diagnostics.converged and point.converged:
+                return point, [], {"hyperparameters_from": type(other).__name__}
+        return mode, doubts, {}
+
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         objective, name = self.objective(program), self.evidence_name(program)
         search = Search(objective, self.starts, PRECISE[self.hyper])
-        modes = search.modes(rng)
+        modes, facts = search.modes(rng), dict[str, Any]()
         if self.hyper == "integrate" and program.size:
             found = integrate.over_hyperparameters(objective, modes, rng)
             name, integrates = f"{name} with {found.rule}", "t and hyperparameters"
+            facts = {"modes": found.basins} if found.basins > 1 else {}
         else:
-            mode, integrates = search.polish(modes[0]), "t"
-            found = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", search.doubts(mode))
+            mode, doubts, facts = self._estimate(search, modes, rng)
+            found, integrates = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", doubts), "t"
 
         kept = np.flatnonzero(found.weights > 1e-9)
         points, doubts = [found.points[i] for i in kept], list(found.doubts)
@@ -119,7 +137,7 @@ class Approximation(Method):
         bound = self.is_bound and not self.is_exact(program)
         evidence = Evidence(float(found.value), float(found.se), name, integrates, bound, tuple(doubts))
         fitted = None if self.is_exact(program) else points[np.argmax(weights)].mean
-        return Outcome(mixture, Diagnostics.of(doubts), evidence, rule=found.rule, fitted=fitted)
+        return Outcome(mixture, Diagnostics.of(doubts), evidence, facts=facts, rule=found.rule, fitted=fitted)
 
 
 class Solvable(Approximation):
@@ -223,6 +241,10 @@ class Laplace(Approximation):
     def inner(self, program: Program) -> Solver:
         return LaplaceSolver()
 
+    def smoother(self, program: Program) -> Approximation:
+        """Where negative curvature flattens the mode of t, log det(I + KW) has a pole. The ELBO has none."""
+        return Variational(self.hyper, starts=self.starts)
+
 
 class MAP(Solvable):
     """The mode of t at type-II hyperparameters, plugged in, so that the latent sd is 0.
@@ -255,6 +277,9 @@ class MAP(Solvable):
 
     def inner(self, program: Program) -> Solver:
         return self.hyperparameters_from(program).inner(program)
+
+    def smoother(self, program: Program) -> Approximation | None:
+        return self.hyperparameters_from(program).smoother(program)
 
     def evidence_name(self, program: Program) -> str:
         return self.hyperparameters_from(program).evidence_name(program)
