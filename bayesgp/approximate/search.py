@@ -224,8 +224,12 @@ class Search:
         limit, remedy = 0.999 * bound, "Use hyper='integrate' or bg.NUTS(), or fix it."
         if not self.objective.prior:
             limit, remedy = np.minimum(bound / 2, 6 / program.scale), "Use hyper='map'."
+        far = np.abs(mode.theta) > limit
+        for j in np.flatnonzero(far & (np.abs(mode.theta) < 0.999 * bound)):  # far out, but pinned if the value falls
+            farther = mode.theta + np.sign(mode.theta[j]) * np.eye(len(far))[j]
+            far[j] = not -np.inf < self.objective.at(farther, mode).value < mode.value - 2
         for name, where in program.layout.slices.items():
-            if (np.abs(mode.theta) > limit)[where].any():
+            if far[where].any():
                 message = f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}"
                 found.append(Doubt("boundary", message))
         slope = self._slope(mode)
