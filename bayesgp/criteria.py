@@ -126,12 +126,12 @@ def _gaussian(fit: Fit, name: str) -> tuple[Array, ...]:
 
 
 @compiled
-def _summarise(program: Program, theta: Array, form: LatentPosterior) -> tuple[Array, ...]:
+def _summarise(program: Program, theta: Array, component: LatentPosterior) -> tuple[Array, ...]:
     """αᵀKα, KL(q ‖ prior), and the mean and variance of t at the training rows."""
-    if not isinstance(form, SiteGaussian):
+    if not isinstance(component, SiteGaussian):
         residual, variance = program.exact_sites(theta)
-        form = SiteGaussian(Sites(1 / variance[:, None, None], (residual / variance)[:, None]))
-    posterior = form.condition(program, theta)
+        component = SiteGaussian(Sites(1 / variance[:, None, None], (residual / variance)[:, None]))
+    posterior = component.condition(program, theta)
     mode, marginals = posterior.mode, posterior.marginals()
-    divergence = mode.penalty - 0.5 * jnp.sum(form.sites.precision * marginals) + posterior.half_log_det
+    divergence = mode.penalty - 0.5 * jnp.sum(component.sites.precision * marginals) + posterior.half_log_det
     return 2 * mode.penalty, divergence, program.gp(theta).loc + mode.f, marginals[:, 0, 0]

@@ -147,8 +147,10 @@ def false_alarms(seeds: range) -> None:
         print(f"{program.__name__} on {columns} columns: {alarms} alarms in {fitted} fits", flush=True)
 
 
-def cost(method: str, noise: str) -> None:
-    """Seconds for an easy problem, cold and then compiled. It uses only what every release has."""
+def cost(method: str, noise: str, plain: bool) -> None:
+    """Seconds for an easy problem, cold and then compiled. With `plain`, the data propose no starts."""
+    if plain:
+        Search._follow_data = lambda *_: None
     rng, (program, observe), seconds = np.random.default_rng(0), NOISES[noise], []
     x = rng.uniform(0, 10, ROWS)
     y = observe(rng, np.sin(x))
@@ -166,6 +168,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs=2, default=[100, 110], metavar=("FIRST", "END"))
     parser.add_argument("--random-starts", type=int, default=10)
     parser.add_argument("--noise", default="real", choices=list(NOISES), help="for cost")
+    parser.add_argument("--plain", action="store_true", help="for cost: without the starts that the data propose")
     given = parser.parse_args()
     warnings.simplefilter("ignore", bg.ConvergenceWarning)
     if given.task == "modes":
@@ -173,4 +176,4 @@ if __name__ == "__main__":
     elif given.task == "false-alarms":
         false_alarms(range(*given.seeds))
     else:
-        cost(given.method, given.noise)
+        cost(given.method, given.noise, given.plain)

@@ -355,5 +355,5 @@ class Variational(Approximation):
         return VariationalSolver(mean_field=self.mean_field)
 
     def component(self, program: Program, point: Evaluation) -> tuple[LatentPosterior, bool]:
-        form, converged = super().component(program, point)
-        return SiteGaussian(point.sites, mean_field=True) if self.mean_field else form, converged
+        component, converged = super().component(program, point)
+        return SiteGaussian(point.sites, mean_field=True) if self.mean_field else component, converged

@@ -86,11 +86,9 @@ def _log_periods(period: Coordinate, X: np.ndarray, values: np.ndarray, best: np
     power = lombscargle(x, detrended, 2 * np.pi * frequencies)
     peaks = find_peaks(np.r_[power, 0.0])[0]
     found = []
-    for heights in (
-        power[peaks],
-        power[peaks] * frequencies[peaks] ** 2,
-    ):  # the second discounts what is left of a trend
-        found += np.log(1 / frequencies[peaks[np.argsort(-heights)[:PEAKS]]]).tolist()
+    rankings = power[peaks], power[peaks] * frequencies[peaks] ** 2  # the second discounts what is left of a trend
+    for ranking in rankings:
+        found += np.log(1 / frequencies[peaks[np.argsort(-ranking)[:PEAKS]]]).tolist()
     multiples = [log_period + np.log(k) for log_period in [*found[:1], period.log_value(best)] for k in HARMONICS]
     fractions = [period.log_value(best) - np.log(k) for k in HARMONICS]
     return [each for each in dict.fromkeys(found + multiples + fractions) if each >= -np.log(highest + step)]

@@ -25,25 +25,25 @@ class Terms(NamedTuple):
 
 
 def terms(
-    program: Program, theta: np.ndarray, form: LatentPosterior, signs: bool, latent: np.ndarray | None = None
+    program: Program, theta: np.ndarray, q: LatentPosterior, signs: bool, latent: np.ndarray | None = None
 ) -> Terms:
-    """The terms of the components (θ, form). `latent` holds their f, if that is at hand."""
+    """The terms of the components (θ, q). `latent` holds their f, if that is at hand."""
     size = 1 if len(theta) == 1 else 25
-    if isinstance(form, Conjugate):
+    if isinstance(q, Conjugate):
         error, spread, noise = in_batches(lambda batch: _normal(program, batch), theta, size)
         share = np.minimum(noise / spread, 1.0)
-        spread, inside = (noise, noise) if form.plug_in else (spread, noise * (2 - share))
+        spread, inside = (noise, noise) if q.plug_in else (spread, noise * (2 - share))
         opposite = normal_log_density(error, 2 * program.y, spread) if signs else None
         held_out, fitted = (
             normal_log_density(error, 0 * error, spread),
             normal_log_density(error * share, 0 * error, inside),
         )
         return Terms(held_out, fitted, np.zeros(error.shape), opposite)
-    if isinstance(form, SiteGaussian):
+    if isinstance(q, SiteGaussian):
         others = program.shape[1] - 1
         scores = normal_scores((128 if size == 1 else 16) if others else 1, others)
-        return in_batches(lambda batch: _cavities(program, batch, scores, signs), (theta, form), size)
-    log_lik = in_batches(lambda batch: _points(program, batch), (theta, form if latent is None else latent), 50)
+        return in_batches(lambda batch: _cavities(program, batch, scores, signs), (theta, q), size)
+    log_lik = in_batches(lambda batch: _points(program, batch), (theta, q if latent is None else latent), 50)
     return Terms(log_lik, log_lik, np.zeros((len(theta), 1)))
 
 
@@ -68,25 +68,25 @@ def _points(program: Program, batch: tuple[Array, LatentPosterior | Array]) -> A
 def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array, signs: bool) -> Terms:
     """The cavity has covariance (V⁻¹ - W)⁻¹ for marginal V and site precision W. Vehtari et al. (2016)."""
 
-    def component(theta: Array, form: SiteGaussian) -> Terms:
-        posterior = program.covariance(theta).condition(form.sites)
-        mean, V, slope = posterior.mean, posterior.marginals(), form.sites.slope
-        leverage, cavity = V @ form.sites.precision, posterior.cavity_marginals(form.sites, V)
+    def component(theta: Array, q: SiteGaussian) -> Terms:
+        posterior = program.covariance(theta).condition(q.sites)
+        mean, V, slope = posterior.mean, posterior.marginals(), q.sites.slope
+        leverage, cavity = V @ q.sites.precision, posterior.cavity_marginals(q.sites, V)
         proper = jnp.all(jnp.diagonal(cavity, axis1=1, axis2=2) >= 0, axis=1)
         cavity = jnp.where(proper[:, None, None], cavity, V)
         step = times(cavity, slope(mean))
         # The cavity assumes that the other sites stay as they are, which fails if the row moves them far.
         pull = jnp.sqrt(jnp.abs(jnp.sum(step * slope(mean), axis=1)))
         strain = jnp.maximum(jnp.abs(jnp.trace(leverage, axis1=1, axis2=2)) / 0.4, pull / 0.7)
-        if form.mean_field:
+        if q.mean_field:
             V = posterior.mean_field().marginals()
-            cavity = posterior.mean_field().cavity_marginals(form.sites, V)
+            cavity = posterior.mean_field().cavity_marginals(q.sites, V)
 
         def density(y: Array, mean: Array, covariance: Array) -> Array:
             def log_lik(f: Array) -> Array:
                 return program.replace(y=y).log_lik(theta, f)
 
-            return log_lik(mean) if form.plug_in else log_expectation(log_lik, mean, covariance, scores)
+            return log_lik(mean) if q.plug_in else log_expectation(log_lik, mean, covariance, scores)
 
         cases = [(program.y, mean - step, cavity), (program.y, mean, V)]
         if signs:

@@ -70,8 +70,8 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     The table is empty for a fit without noise, or without joint draws at its training rows.
     """
     program, rng = fit.state.program, np.random.default_rng([fit.seed, 4])
-    likelihood, n, form = program.likelihood, program.shape[0], fit.state.mixture.latent
-    if likelihood.noise_free or not likelihood.factorises or n < 3 or not form.can_draw(program):
+    likelihood, n, component = program.likelihood, program.shape[0], fit.state.mixture.latent
+    if likelihood.noise_free or not likelihood.factorises or n < 3 or not component.can_draw(program):
         return pd.DataFrame(columns=COLUMNS)
     (y, log_lik, residual), rows = replicates(fit, rng), evenly(n, ROWS)
 

@@ -10,8 +10,8 @@ from bayesgp.runtime import compiled, one_blas_thread
 
 
 @compiled
-def _log_weights(program: Program, theta: Array, form: SiteGaussian, scores: Array) -> Array:
-    posterior = form.condition(program, theta)
+def _log_weights(program: Program, theta: Array, component: SiteGaussian, scores: Array) -> Array:
+    posterior = component.condition(program, theta)
 
     def log_weight(z: Array) -> Array:
         point = posterior.transform(z)
@@ -27,9 +27,9 @@ def pareto_k(fit: Fit, draws: int = 4000) -> float | None:
     by a Gaussian.
     """
     mixture = fit.state.mixture
-    program, (theta, form) = mixture.program, mixture.take(int(np.argmax(mixture.weights)))
-    if not isinstance(form, SiteGaussian) or form.plug_in:
+    program, (theta, component) = mixture.program, mixture.take(int(np.argmax(mixture.weights)))
+    if not isinstance(component, SiteGaussian) or component.plug_in:
         return None
     scores = np.random.default_rng(fit.seed).standard_normal((draws, program.shape[1] * program.rank))
     with one_blas_thread():
-        return float(adapter.pareto_smooth(_log_weights(program, theta, form, scores))[1])
+        return float(adapter.pareto_smooth(_log_weights(program, theta, component, scores))[1])

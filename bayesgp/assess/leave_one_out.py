@@ -125,12 +125,12 @@ def _doubts(flagged: np.ndarray, n: int, refitted: int) -> tuple[Doubt, ...]:
 
 
 def _check(fit: Fit) -> None:
-    likelihood, form = fit.state.program.likelihood, fit.state.mixture.latent
-    if fit.method not in METHODS or type(form) not in (Conjugate, SiteGaussian, LatentDraw):
+    likelihood, component = fit.state.program.likelihood, fit.state.mixture.latent
+    if fit.method not in METHODS or type(component) not in (Conjugate, SiteGaussian, LatentDraw):
         raise UnsupportedError(f"{fit.method} has no leave-one-out. Use bayesgp.fit, or held-out rows.")
     if not likelihood.factorises:
         raise UnsupportedError(f"No row of {fit.model.name} can be left out: {likelihood.no_new_t}.")
-    if likelihood.noise_free and form.plug_in:
+    if likelihood.noise_free and component.plug_in:
         raise UnsupportedError("Without noise MAP predicts a point, which has no density. Use bg.Exact().")
 
 
@@ -186,9 +186,9 @@ def _shift(fit: Fit, rows: _Rows) -> int:
         if not len(worst):
             break
         chosen = evenly(len(mixture), max(400, 1e10 / (C * n * (r**2 + 200 * len(worst)))))
-        theta, form = mixture.take(chosen)
-        assert isinstance(form, LatentDraw)
-        log_weights, log_lik = shifting.shifted(fit.state.program, theta, form.weights, worst, wider)
+        theta, component = mixture.take(chosen)
+        assert isinstance(component, LatentDraw)
+        log_weights, log_lik = shifting.shifted(fit.state.program, theta, component.weights, worst, wider)
         smoothed, k = adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
         better = k < np.maximum(rows.k[worst], GOOD_K)
         rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
@@ -199,11 +199,11 @@ def _shift(fit: Fit, rows: _Rows) -> int:
 
 def _held_refit(fit: Fit, row: int) -> tuple[float, bool]:
     """The row's term from the approximation without it at the same θ, and whether that converged."""
-    method, masked, (theta, form) = method_of(fit), without(fit.state.program, row), fit.state.mixture.take(0)
-    assert isinstance(method, Approximation) and isinstance(form, SiteGaussian)
-    start = Sites(form.sites.precision * masked.keep[:, None, None], form.sites.shift * masked.keep[:, None])
+    method, masked, (theta, component) = method_of(fit), without(fit.state.program, row), fit.state.mixture.take(0)
+    assert isinstance(method, Approximation) and isinstance(component, SiteGaussian)
+    start = Sites(component.sites.precision * masked.keep[:, None, None], component.sites.shift * masked.keep[:, None])
     point = Evaluation(theta, 0.0, theta, 0.0, start, start.shift, True)
-    if not (form.plug_in and not masked.likelihood.has_curvature):
+    if not (component.plug_in and not masked.likelihood.has_curvature):
         objective = method.objective(masked)
         point = objective.at(theta, point)
         point = point if point.converged else objective.at(theta)

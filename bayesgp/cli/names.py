@@ -56,7 +56,7 @@ def kernel(formula: str, ard: bool) -> tuple[str, kernels.Kernel]:
 
     name = " + ".join(" * ".join(cls.__name__ for cls in term) for term in terms)
     products = [functools.reduce(operator.mul, map(leaf, term)) for term in terms]
-    return name + " (ARD)" * ard, functools.reduce(operator.add, products)
+    return f"{name} (ARD)" if ard else name, functools.reduce(operator.add, products)
 
 
 def approx(text: str) -> Approx:

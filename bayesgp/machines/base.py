@@ -54,7 +54,7 @@ def tuned(program: Program, rng: np.random.Generator) -> tuple[np.ndarray, list[
 
 
 def outcome_of(
-    program: Program, theta: np.ndarray, form: LatentPosterior, doubts: list[Doubt], **facts: Any
+    program: Program, theta: np.ndarray, component: LatentPosterior, doubts: list[Doubt], **facts: Any
 ) -> Outcome:
     """A posterior of one component, with no evidence."""
-    return Outcome(Mixture.single(program, theta, form), Diagnostics.of(doubts), facts=facts)
+    return Outcome(Mixture.single(program, theta, component), Diagnostics.of(doubts), facts=facts)

@@ -57,7 +57,7 @@ class Committee(LatentPosterior):
 
     parts: Array  # row numbers, (M, size)
     keep: Array  # (M, size)
-    forms: LatentPosterior  # with a first axis over the experts
+    components: LatentPosterior  # with a first axis over the experts
     robust: bool = eqx.field(static=True)
 
     def predictor(self, program: Program, theta: Array) -> Predictor:
@@ -69,8 +69,8 @@ class Committee(LatentPosterior):
             prior = diagonal[:, None] * eye + floor
 
             def add(total: tuple[Array, Array], expert: tuple[Array, Array, LatentPosterior]) -> tuple[Any, None]:
-                rows, keep, form = expert
-                found = form.predictor(program.on_rows(rows).replace(keep=keep), theta)(functional)
+                rows, keep, component = expert
+                found = component.predictor(program.on_rows(rows).replace(keep=keep), theta)(functional)
                 covariance, weight = found.covariance() + floor, jnp.ones((len(prior), 1, 1))
                 if self.robust:
                     weight *= jnp.maximum(_half_log_det(prior) - _half_log_det(covariance), 0.0)[:, None, None]
@@ -79,7 +79,7 @@ class Committee(LatentPosterior):
 
             opened = jnp.linalg.inv(prior)
             start = (opened, jnp.zeros(prior.shape[:2]))
-            precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.forms))[0]
+            precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.components))[0]
             covariance = jnp.linalg.inv(precision)
             return Conditional(
                 times(covariance, shift), small_root(covariance), (_Unjoined(diagonal[:, 0]),) * len(eye)
@@ -199,11 +199,13 @@ def committee(
         objective = _pooled(whole, _Panel([Objective(whole.solver, part, False) for part in programs], parallel))
         search = Search(objective, method.starts, data_led=False)
         mode = search.polish(search.modes(rng)[0])
-    forms = [method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)]
-    form = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *forms), bool(robust))
+    components = [
+        method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)
+    ]
+    component = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *components), bool(robust))
     doubts = search.doubts(mode)
     if not mode.converged:
         doubts.append(Doubt("latent_not_converged", "An expert did not converge for t. Try another method."))
     warn(doubts)
-    outcome = outcome_of(program, mode.theta, form, doubts, experts=int(experts))
+    outcome = outcome_of(program, mode.theta, component, doubts, experts=int(experts))
     return Machine("Committee", {"experts": experts, "robust": robust}, seed, FitState(outcome, inputs, target))

@@ -157,7 +157,7 @@ def rvm(
     mean, root = found.posterior.mean / length, found.posterior.root / length[:, None]
     spare = padded_size(len(kept)) - len(kept)
     columns = np.pad(np.minimum(kept, last), (0, spare))
-    form = Weights(
+    component = Weights(
         None if kernel is None else rows[columns],
         columns,
         origin[columns],
@@ -170,7 +170,7 @@ def rvm(
     names = [f"{name}[{target.labels[c]}]" if C > 1 else name for name, c in zip(names, outputs)]
     table = {"mean": mean, "sd": np.linalg.norm(root, axis=1), "prior_sd": found.precision**-0.5 / length}
     warn(doubts)
-    outcome, vectors = outcome_of(program, theta, form, doubts, **facts), np.unique(kept[kept <= last])
+    outcome, vectors = outcome_of(program, theta, component, doubts, **facts), np.unique(kept[kept <= last])
     return RelevanceFit("RVM", {}, seed, FitState(outcome, inputs, target), vectors, pd.DataFrame(table, index=names))
 
 

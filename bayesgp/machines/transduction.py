@@ -144,12 +144,12 @@ def transduce(
             cooler = TEMPERATURES[rng.integers(len(TEMPERATURES) // 2) :]
             runs.append(_anneal(problem, start + rng.standard_normal(r), n, cooler, share))
     u, problem, trace = max(runs, key=lambda run: run.trace[-1])
-    form, codes = (
+    component, codes = (
         Expansion(problem.derivatives(problem.point(u).f)[0], None, plug_in=True),
         (problem.targets[:, 0] > 0.5).astype(int),
     )
     program, labels = program.replace(y=codes), np.array(target.labels)[codes[n:]]
     warn(doubts)
-    outcome = outcome_of(program, theta, form, doubts, objectives=[run.trace[-1] for run in runs])
+    outcome = outcome_of(program, theta, component, doubts, objectives=[run.trace[-1] for run in runs])
     settings = {"soft": soft, "balance": share, "restarts": restarts}
     return TransductiveFit("Transduction", settings, seed, FitState(outcome, inputs, target), labels, np.array(trace))
