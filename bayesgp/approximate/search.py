@@ -25,7 +25,8 @@ class Search:
     subset: int = 400  # rows on which the search for a large dense fit begins, and the most in a surrogate
     surrogate_rows: int = 150  # up to here a surrogate sees every row; beyond, half, at an eighth of the cost
     margin: float = 10.0  # nats behind the best mode from which a start, its other lengths untuned, can still win
-    searches: int = 4  # from proposed starts, in each round
+    period_margin: float = 60.0  # the same for another period, under which every other length needs tuning anew
+    searches: int = 5  # from proposed starts, in each round
     rounds: int = 5  # of proposals; each can add one relevant column or one term's scale
     conflict: float = 4.0  # prior standard deviations: a mode so far out may have rivals as far out
     steep: float = 0.3  # a gradient, in nats for each prior standard deviation, that no mode has
@@ -109,9 +110,14 @@ class Search:
             penalty = 0.5 * theta @ theta if self.objective.prior else 0.0
             return np.array([log_evidence - penalty, log_evidence]), theta
 
-        least, peaks = scored(best)[0] - [0.0 if self.is_large else self.margin, 0.0], []
+        periods = [each.place for each in surrogate.coordinates if each.role == "period"]
+        level, peaks = scored(best)[0], []
         for line in filter(None, proposals.lines(surrogate, best)):
             scores, thetas = zip(*map(scored, line))
+            margin = 0.0 if self.is_large else self.margin
+            if np.any(line[0][periods] != best[periods]):
+                margin = self.period_margin
+            least = level - [margin, 0.0]
             for k, score in enumerate(scores):
                 if np.any((score > least) & (score >= np.max(scores[max(k - 1, 0) : k + 2], axis=0))):
                     peaks.append((score[0], thetas[k]))
