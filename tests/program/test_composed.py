@@ -86,15 +86,15 @@ RECIPES = st.builds(Recipe, *PARTS, st.sampled_from([None, 0, 2]))
 UNSHRUNK = [Phase.explicit, Phase.generate]  # each example compiles
 
 
-@settings(max_examples=1, phases=UNSHRUNK)
-@given(RECIPES)
-@example(Recipe("scaled", "of_t", "normal", 0))
-def test_a_composed_program_is_fitted_as_written(recipe):
-    check(recipe)
+@settings(max_examples=2, phases=UNSHRUNK)
+@given(st.sampled_from(["shifted", "plain"]), st.sampled_from(["learnt", "fixed"]))
+def test_composed_programs_whose_t_integrates_out(location, scale):
+    check(Recipe(location, scale, "normal", None))
 
 
 @pytest.mark.slow
-@settings(max_examples=6, phases=UNSHRUNK)
+@settings(max_examples=5, phases=UNSHRUNK)
 @given(RECIPES)
+@example(Recipe("scaled", "of_t", "normal", 0))
 def test_more_composed_programs(recipe):
     check(recipe)
