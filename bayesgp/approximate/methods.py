@@ -96,16 +96,34 @@ class Approximation(Method):
     def evidence_name(self, program: Program) -> str:
         return "closed form" if self.is_exact(program) else self.label
 
+    def smoother(self, program: Program) -> "Approximation | None":
+        """A method whose evidence has a maximum where this one's has a pole."""
+        return None
+
+    def _estimate(
+        self, search: Search, modes: list[Evaluation], rng: np.random.Generator
+    ) -> tuple[Evaluation, list[Doubt], dict[str, str]]:
+        """The type-II estimate, the doubts about it, and the other method that gave it, if one did."""
+        mode, program = search.polish(modes[0]), search.objective.program
+        doubts, other = search.doubts(mode), self.smoother(program)
+        if other and any(doubt.kind == "search_not_converged" for doubt in doubts) and np.any(mode.sites.precision < 0):
+            found = other.run(program, rng)
+            point = search.objective.at(found.mixture.theta[0])
+            if found.diagnostics.converged and point.converged:
+                return point, [], {"hyperparameters_from": type(other).__name__}
+        return mode, doubts, {}
+
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         objective, name = self.objective(program), self.evidence_name(program)
         search = Search(objective, self.starts, PRECISE[self.hyper])
-        modes = search.modes(rng)
+        modes, facts = search.modes(rng), dict[str, Any]()
         if self.hyper == "integrate" and program.size:
             found = integrate.over_hyperparameters(objective, modes, rng)
             name, integrates = f"{name} with {found.rule}", "t and hyperparameters"
+            facts = {"modes": found.basins} if found.basins > 1 else {}
         else:
-            mode, integrates = search.polish(modes[0]), "t"
-            found = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", search.doubts(mode))
+            mode, doubts, facts = self._estimate(search, modes, rng)
+            found, integrates = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", doubts), "t"
 
         kept = np.flatnonzero(found.weights > 1e-9)
         points, doubts = [found.points[i] for i in kept], list(found.doubts)
@@ -119,7 +137,7 @@ class Approximation(Method):
         bound = self.is_bound and not self.is_exact(program)
         evidence = Evidence(float(found.value), float(found.se), name, integrates, bound, tuple(doubts))
         fitted = None if self.is_exact(program) else points[np.argmax(weights)].mean
-        return Outcome(mixture, Diagnostics.of(doubts), evidence, rule=found.rule, fitted=fitted)
+        return Outcome(mixture, Diagnostics.of(doubts), evidence, facts=facts, rule=found.rule, fitted=fitted)
 
 
 class Solvable(Approximation):
@@ -165,9 +183,27 @@ class Solvable(Approximation):
 
 
 class Exact(Solvable):
-    """The closed form for normal noise. It takes `hyper` and `starts`, as every approximation does.
+    """The closed form for normal noise.
 
-    With `solver="cg"` the mean is exact, and the variance is an upper bound that tightens as `rank` grows.
+    At new rows the mean is k(x, X) (K + σ²I)⁻¹ y, for a prior mean of 0. Rasmussen & Williams (2006), chapter 2. With
+    `solver="cg"` the mean is exact, and the variance is an upper bound that tightens as `rank` grows.
+
+    Args:
+        hyper, starts: as for `Laplace`.
+        solver: "direct" factorises K. "cg" only multiplies by it, gives no evidence, and takes free hyperparameters
+            from a direct fit to at most 1,000 rows.
+        iterations: the most that "cg" may use.
+        rank: of its preconditioner, and of the bound that stands for the variance.
+
+    Raises:
+        InputError: an argument is out of range, or "cg" is asked to integrate the hyperparameters.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> print(fit.predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
 
     def obstacle(self, program: Program) -> str:
@@ -177,7 +213,25 @@ class Exact(Solvable):
 
 
 class Laplace(Approximation):
-    """The Gaussian with the mode and the curvature of the posterior of t."""
+    """The Gaussian with the mode and the curvature of the posterior of t.
+
+    q(t) = N(mode, (K⁻¹ + W)⁻¹), where W is minus the Hessian of log p(y | t). Rasmussen & Williams (2006), section 3.4.
+
+    Args:
+        hyper: "map" maximises evidence times prior over the hyperparameters, on their unconstrained scale; "ml"
+            maximises the evidence alone; "integrate" averages over them.
+        starts: the number of local searches for that maximum.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> print(bg.fit(model, x, labels, bg.Laplace()).predict([0, 5]).mean.round(1))
+        [0.2 0.8]
+    """
 
     label = "Laplace"
 
@@ -187,12 +241,30 @@ class Laplace(Approximation):
     def inner(self, program: Program) -> Solver:
         return LaplaceSolver()
 
+    def smoother(self, program: Program) -> Approximation:
+        """Where negative curvature flattens the mode of t, log det(I + KW) has a pole. The ELBO has none."""
+        return Variational(self.hyper, starts=self.starts)
+
 
 class MAP(Solvable):
     """The mode of t at type-II hyperparameters, plugged in, so that the latent sd is 0.
 
     The hyperparameters and the evidence are those of `Laplace`, or of `EP` where the noise has no curvature.
     `solver="cg"` finds the mode by conjugate gradients.
+
+    Args:
+        hyper, starts: as for `Laplace`.
+        solver, iterations, rank: as for `Exact`.
+
+    Raises:
+        InputError: an argument is out of range, or "cg" is asked to integrate the hyperparameters.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> print(bg.fit(model, x, labels, bg.MAP()).predict([0, 5]).latent.sd)
+        [0. 0.]
     """
 
     def obstacle(self, program: Program) -> str:
@@ -206,6 +278,9 @@ class MAP(Solvable):
     def inner(self, program: Program) -> Solver:
         return self.hyperparameters_from(program).inner(program)
 
+    def smoother(self, program: Program) -> Approximation | None:
+        return self.hyperparameters_from(program).smoother(program)
+
     def evidence_name(self, program: Program) -> str:
         return self.hyperparameters_from(program).evidence_name(program)
 
@@ -217,7 +292,23 @@ class MAP(Solvable):
 
 
 class EP(Approximation):
-    """Expectation propagation: the Gaussian that matches each row's mean and variance. For one latent value a row."""
+    """Expectation propagation: the Gaussian that matches each row's mean and variance. For one latent value a row.
+
+    q(t) ∝ p(t) Π_i site_i(t_i), with Gaussian sites. Minka (2001); Rasmussen & Williams (2006), section 3.6.
+
+    Args:
+        hyper, starts: as for `Laplace`.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> print(bg.fit(model, x, labels, bg.EP()).predict([0, 5]).mean.round(1))
+        [0.1 0.9]
+    """
 
     label = "EP"
 
@@ -234,7 +325,21 @@ class EP(Approximation):
 class Variational(Approximation):
     """The Gaussian that maximises the ELBO, a lower bound on the log evidence.
 
-    With `mean_field` it is a product over the whitened values u, where t = mean + chol(K) u.
+    ELBO = E_q log p(y | t) - KL(q ‖ prior). Opper & Archambeau (2009).
+
+    Args:
+        hyper, starts: as for `Laplace`.
+        mean_field: make q a product over the whitened values u, where t = mean + chol(K) u.
+
+    Raises:
+        InputError: an argument is out of range.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+        >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+        >>> bg.evidence(bg.fit(model, x, labels, bg.Variational())).bound
+        True
     """
 
     mean_field: bool = eqx.field(default=False, kw_only=True)
@@ -250,5 +355,5 @@ class Variational(Approximation):
         return VariationalSolver(mean_field=self.mean_field)
 
     def component(self, program: Program, point: Evaluation) -> tuple[LatentPosterior, bool]:
-        form, converged = super().component(program, point)
-        return SiteGaussian(point.sites, mean_field=True) if self.mean_field else form, converged
+        component, converged = super().component(program, point)
+        return SiteGaussian(point.sites, mean_field=True) if self.mean_field else component, converged

@@ -99,13 +99,22 @@ class Search:
                 return
 
     def _ranked(self, surrogate: Surrogate, best: np.ndarray) -> list[np.ndarray]:
-        """The peaks of each line of starts that come near enough to the best mode, highest first."""
-        least = surrogate.refitted(best)[0] - (0.0 if self.is_large else self.margin)
-        peaks = []
-        for line in proposals.lines(surrogate, best):
-            scored = [surrogate.refitted(theta) for theta in line]
-            scores = [-np.inf, *(score for score, _ in scored), -np.inf]
-            peaks += [pair for k, pair in enumerate(scored) if pair[0] > least and pair[0] >= max(scores[k : k + 3])]
+        """The peaks of each line of starts that come near enough to the best mode, highest first.
+
+        The surrogate can understate a gain, so a peak that fits better than the best mode counts whatever its prior.
+        """
+
+        def scored(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            log_evidence, theta = surrogate.refitted(theta)
+            penalty = 0.5 * theta @ theta if self.objective.prior else 0.0
+            return np.array([log_evidence - penalty, log_evidence]), theta
+
+        least, peaks = scored(best)[0] - [0.0 if self.is_large else self.margin, 0.0], []
+        for line in filter(None, proposals.lines(surrogate, best)):
+            scores, thetas = zip(*map(scored, line))
+            for k, score in enumerate(scores):
+                if np.any((score > least) & (score >= np.max(scores[max(k - 1, 0) : k + 2], axis=0))):
+                    peaks.append((score[0], thetas[k]))
         return [theta for _, theta in sorted(peaks, key=lambda pair: -pair[0])]
 
     def _alike(self, theta: np.ndarray, other: np.ndarray) -> bool:
@@ -215,8 +224,12 @@ class Search:
         limit, remedy = 0.999 * bound, "Use hyper='integrate' or bg.NUTS(), or fix it."
         if not self.objective.prior:
             limit, remedy = np.minimum(bound / 2, 6 / program.scale), "Use hyper='map'."
+        far = np.abs(mode.theta) > limit
+        for j in np.flatnonzero(far & (np.abs(mode.theta) < 0.999 * bound)):  # far out, but pinned if the value falls
+            farther = mode.theta + np.sign(mode.theta[j]) * np.eye(len(far))[j]
+            far[j] = not -np.inf < self.objective.at(farther, mode).value < mode.value - 2
         for name, where in program.layout.slices.items():
-            if (np.abs(mode.theta) > limit)[where].any():
+            if far[where].any():
                 message = f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}"
                 found.append(Doubt("boundary", message))
         slope = self._slope(mode)

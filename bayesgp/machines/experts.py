@@ -57,7 +57,7 @@ class Committee(LatentPosterior):
 
     parts: Array  # row numbers, (M, size)
     keep: Array  # (M, size)
-    forms: LatentPosterior  # with a first axis over the experts
+    components: LatentPosterior  # with a first axis over the experts
     robust: bool = eqx.field(static=True)
 
     def predictor(self, program: Program, theta: Array) -> Predictor:
@@ -69,8 +69,8 @@ class Committee(LatentPosterior):
             prior = diagonal[:, None] * eye + floor
 
             def add(total: tuple[Array, Array], expert: tuple[Array, Array, LatentPosterior]) -> tuple[Any, None]:
-                rows, keep, form = expert
-                found = form.predictor(program.on_rows(rows).replace(keep=keep), theta)(functional)
+                rows, keep, component = expert
+                found = component.predictor(program.on_rows(rows).replace(keep=keep), theta)(functional)
                 covariance, weight = found.covariance() + floor, jnp.ones((len(prior), 1, 1))
                 if self.robust:
                     weight *= jnp.maximum(_half_log_det(prior) - _half_log_det(covariance), 0.0)[:, None, None]
@@ -79,7 +79,7 @@ class Committee(LatentPosterior):
 
             opened = jnp.linalg.inv(prior)
             start = (opened, jnp.zeros(prior.shape[:2]))
-            precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.forms))[0]
+            precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.components))[0]
             covariance = jnp.linalg.inv(precision)
             return Conditional(
                 times(covariance, shift), small_root(covariance), (_Unjoined(diagonal[:, 0]),) * len(eye)
@@ -149,14 +149,31 @@ def committee(
 ) -> Machine:
     """GPs on random parts of the rows, combined at prediction. They share the θ that maximises their summed evidence.
 
+    The experts run in threads, or wherever `joblib.parallel_config` says, such as on a Dask cluster.
+
+    Tresp (2000); the robust weights are from Deisenroth & Ng (2015).
+
     Args:
+        X, y, seed: as for `bayesgp.fit`.
         model: any model. Left out, it is guessed from y: normal noise, logistic or softmax.
         method: of each expert: `Laplace()` if left out, or `Exact`, `EP` or `Variational`.
         experts: the number of parts. By default each has at most 500 rows.
         robust: weigh each expert by how much it knows about the new row.
         options: for the model, such as `kernel` and `noise`.
 
-    The experts run in threads, or wherever `joblib.parallel_config` says, such as on a Dask cluster.
+    Returns:
+        A `Fit` that predicts, and has no evidence, leave-one-out or saved form.
+
+    Raises:
+        InputError: the data or an option is wrong, or there are more experts than rows.
+        UnsupportedError: the method does not give one Gaussian over t.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.machines.committee(x, y, experts=2, kernel=bg.kernels.RBF(2.0, 1.0), noise=0.1)
+        >>> print(fit.predict([1.5, 4.5]).mean.round())
+        [ 1. -1.]
     """
     method = Laplace() if method is None else method
     if (
@@ -182,11 +199,13 @@ def committee(
         objective = _pooled(whole, _Panel([Objective(whole.solver, part, False) for part in programs], parallel))
         search = Search(objective, method.starts, data_led=False)
         mode = search.polish(search.modes(rng)[0])
-    forms = [method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)]
-    form = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *forms), bool(robust))
+    components = [
+        method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)
+    ]
+    component = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *components), bool(robust))
     doubts = search.doubts(mode)
     if not mode.converged:
         doubts.append(Doubt("latent_not_converged", "An expert did not converge for t. Try another method."))
     warn(doubts)
-    outcome = outcome_of(program, mode.theta, form, doubts, experts=int(experts))
+    outcome = outcome_of(program, mode.theta, component, doubts, experts=int(experts))
     return Machine("Committee", {"experts": experts, "robust": robust}, seed, FitState(outcome, inputs, target))
