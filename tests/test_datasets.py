@@ -9,9 +9,11 @@ def test_every_table_has_its_rows():
         "coal": 191,
         "coal_yearly": 112,
         "crabs": 200,
+        "epilepsy": 236,
         "fgl": 214,
         "ionosphere": 351,
         "iris": 150,
+        "mauna_loa_co2": 557,
         "mcycle": 133,
         "meuse": 155,
         "meuse_grid": 3103,
@@ -19,6 +21,9 @@ def test_every_table_has_its_rows():
         "pima_train": 200,
         "ripley_synth_test": 1000,
         "ripley_synth_train": 250,
+        "scotlip": 56,
+        "scotlip_edges": 132,
+        "sleepstudy": 180,
     }
 
 
