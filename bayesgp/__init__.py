@@ -11,6 +11,7 @@ _HOMES = {
     "covariance": ("Hilbert", "Nystrom", "Vecchia"),
     "process": ("GaussianProcess",),
     "program": ("Model",),
+    "formulas": ("formula",),
     "posterior": ("Fit", "Prediction"),
     "posterior.storage": ("load",),
     "approximate": ("EP", "Exact", "Laplace", "MAP", "Variational"),

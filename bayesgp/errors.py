@@ -5,6 +5,10 @@ class InputError(ValueError):
     """The data, the model or an option is wrong. The message names the cause."""
 
 
+class FormulaError(InputError):
+    """A mistake in a formula. The first line says what and where; two more repeat the text and point at the place."""
+
+
 class UnsupportedError(ValueError):
     """A method cannot serve this model. The message names those that can."""
 

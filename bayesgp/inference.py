@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp import formulas
 from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational, checks
 from bayesgp.covariance.base import check_count
 from bayesgp.encoding import Inputs, Target, check_lengths
@@ -20,20 +21,24 @@ from bayesgp.sampling import NUTS, SMC, Gibbs
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
 
 
-def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None, *, seed: int = 0) -> Fit:
+def fit(model: Callable[..., Any], X: Any, y: Any = None, method: Method | None = None, *, seed: int = 0) -> Fit:
     """The posterior of a GP model.
 
     Args:
-        model: a NumPyro program such as `models.probit`, or a `Model` that sets its options.
+        model: a NumPyro program such as `models.probit`, a `Model` that sets its options, or a `formula`.
         X: an array of shape (n, d) or (n,), or a data frame, whose text columns are categories.
-        y: n numbers, counts or labels.
+        y: n numbers, counts or labels. A formula takes y from the table X, and the method may stand here.
         method: `NUTS()` if left out; or `Exact`, `MAP`, `Laplace`, `EP`, `Variational`, `Gibbs` or `SMC`.
         seed: the same seed gives the same fit.
 
     A doubtful fit warns with `ConvergenceWarning`, and keeps the reasons in `fit.diagnostics.doubts`.
     """
+    if isinstance(y, Method) and method is None:
+        method = y
+        y = None
     method = checked_method(method)
     check_count("seed", seed, least=0)
+    y = formulas.response(model, X, y)
     if y is None:
         raise InputError("fit needs y. For draws from the prior use bayesgp.simulate.")
     result = run(method, *prepare(model, X, y, method.factorises), seed)
@@ -53,9 +58,9 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 
     `whole` is False for a caller that never factorises the covariance of all rows.
     """
-    inputs = Inputs.learn(X)
+    model, inputs = formulas.settle(Model(model), X)
     encoded = inputs.encode(X)[:, 0] if inputs.flat else inputs.encode(X)
-    model, target = learn_target(Model(model), inputs, encoded, y)
+    model, target = learn_target(model, inputs, encoded, y)
     values = np.zeros(len(encoded), float if target.codes is None else target.codes.dtype)
     if y is not None:
         values = target.encode(y)

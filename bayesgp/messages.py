@@ -1,13 +1,17 @@
 """Phrases that the errors about data share."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesgp.errors import InputError
+
+T = TypeVar("T")
 
 
 def quoted(value: object) -> str:
@@ -30,6 +34,18 @@ def nearest_names(name: object, names: Iterable[object]) -> str:
     if close:
         return f"Did you mean {' or '.join(quoted(known[each]) for each in close)}?"
     return f"The choices are {listed(known.values())}." if known else "There is nothing to choose from."
+
+
+def look_up(what: str, name: str, known: Mapping[str, T]) -> T:
+    """The entry of a typed name. Case, spaces, hyphens and underscores do not count."""
+
+    def bare(word: str) -> str:
+        return re.sub(r"[-_ /]", "", word.casefold().translate(str.maketrans("éö", "eo")))
+
+    for each, found in known.items():
+        if bare(each) == bare(name):
+            return found
+    raise InputError(f"There is no {what} {name!r}. {nearest_names(name, [each.lower() for each in known])}")
 
 
 def bad_rows(cells: pd.Series, bad: ArrayLike, values: bool = True) -> str:

@@ -1,8 +1,8 @@
 """The one distribution that bayesgp adds to NumPyro."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from bayesgp.kernels import RBF, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
 from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter
 from bayesgp.runtime import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class GaussianProcess(dist.Distribution):
@@ -68,9 +70,12 @@ class GaussianProcess(dist.Distribution):
 
         skipped = () if skip is None else column_indices(skip, self.X.shape[1])
         usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given)
+        grouping = [leaf.columns for k in given for leaf in k.leaves if leaf.groups_rows and leaf.columns]
+        grouped = {j for columns in grouping for j in column_indices(columns, self.X.shape[1])}
+        usable = tuple(j for j in usable if j not in grouped) or usable
         kernels = []
         for k, m, scale in zip(given, means * len(given), scales * len(given)):
-            k = k.resolve(Context(self.X, usable, scale.spread, names))
+            k = k.resolve(Context(self.X, usable, scale.spread, names, scale.centre))
             kernels.append(k + Constant(jnp.asarray(scale.spread, dtype=float)) if m is None else k)
         self.kernels = tuple(kernels)
 
@@ -78,6 +83,7 @@ class GaussianProcess(dist.Distribution):
         pairs = enumerate(zip(each_output(means, count), each_output(scales, count)))
         parts = [self._mean(f"mean_{c}" if count > 1 else "mean", m, scale, outputs) for c, (m, scale) in pairs]
         self.loc = jnp.broadcast_to(jnp.concatenate(parts, axis=1), (len(X), outputs or 1))
+        self.loc += jnp.stack([k.mean(self.X) for k in kernels], axis=1)
         super().__init__(event_shape=(len(X), outputs) if outputs else (len(X),))
 
     def _mean(self, name: str, given: Hyper, units: Units, outputs: int | None) -> Array:
@@ -154,6 +160,19 @@ def _listed(name: str, given: Any, outputs: int | None) -> list[Any]:
     if len(given) not in (1, outputs):
         raise InputError(f"{name} lists {len(given)} entries, and the GP has {outputs or 1} outputs.")
     return list(given)
+
+
+def second_output(name: str) -> Callable[[Function], Function]:
+    """Say that a program's GP has a second output, so that `bayesgp.formula` takes a formula for it by this name.
+
+    The program is then given a pair of kernels and a pair of means.
+    """
+
+    def mark(program: Function) -> Function:
+        program.second_output = name  # type: ignore[attr-defined]
+        return program
+
+    return mark
 
 
 class Whiten(Reparam):

@@ -7,10 +7,11 @@ import numpyro.distributions as dist
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.priors import Hyper, Units
-from bayesgp.process import GaussianProcess
+from bayesgp.process import GaussianProcess, second_output
 from bayesgp.runtime import Array
 
 
+@second_output("noise")
 def heteroscedastic(
     X: Array,
     y: Array | None = None,

@@ -5,7 +5,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,9 @@ from bayesgp.covariance import Approx, Hilbert, Nystrom, Vecchia
 from bayesgp.encoding import Target
 from bayesgp.errors import InputError
 from bayesgp.inference import METHODS
-from bayesgp.messages import nearest_names
+from bayesgp.kernels import names as kernel_names
+from bayesgp.messages import look_up
 
-T = TypeVar("T")
-MAX_TERMS = 12  # in one kernel
-_NEED_CODE = ("Kernel", "Features", "ConditionalExpectation")
-_KERNELS = {name: getattr(kernels, name) for name in kernels.__all__ if name not in _NEED_CODE}
 _MODELS = {name: getattr(models, name) for name in models.__all__}
 _APPROX: dict[str, Callable[[int | None], Approx]] = {
     "nystrom": lambda size: Nystrom(500 if size is None else size),
@@ -28,28 +25,14 @@ _APPROX: dict[str, Callable[[int | None], Approx]] = {
 }
 
 
-def _look_up(what: str, name: str, known: Mapping[str, T]) -> T:
-    """Case, spaces, hyphens and underscores do not count."""
-
-    def bare(word: str) -> str:
-        return re.sub(r"[-_ /]", "", word.casefold().translate(str.maketrans("éö", "eo")))
-
-    for each, found in known.items():
-        if bare(each) == bare(name):
-            return found
-    raise InputError(f"There is no {what} {name!r}. {nearest_names(name, [each.lower() for each in known])}")
-
-
 def model(name: str) -> Callable[..., Any]:
     """A program of `bayesgp.models`."""
-    return _look_up("model", name, _MODELS)
+    return look_up("model", name, _MODELS)
 
 
 def kernel(formula: str, ard: bool) -> tuple[str, kernels.Kernel]:
     """A sum of products of kernels, such as rbf*periodic+linear, with its name in the library's spelling."""
-    terms = [[_look_up("kernel", name, _KERNELS) for name in term.split("*")] for term in formula.split("+")]
-    if sum(map(len, terms)) > MAX_TERMS:
-        raise InputError(f"A kernel may name at most {MAX_TERMS} others.")
+    terms = kernel_names.parse(formula)
 
     def leaf(cls: Any) -> kernels.Kernel:
         return cls(ard=True) if ard and "ard" in {field.name for field in dataclasses.fields(cls)} else cls()
@@ -62,7 +45,7 @@ def kernel(formula: str, ard: bool) -> tuple[str, kernels.Kernel]:
 def approx(text: str) -> Approx:
     """From a name with an optional size, such as nystrom:500."""
     name, colon, size = text.partition(":")
-    build = _look_up("approximation", name, _APPROX)
+    build = look_up("approximation", name, _APPROX)
     if colon and not re.fullmatch(r"[0-9]{1,9}", size.strip()):
         raise InputError(f"--approx takes a whole number after the colon, as in nystrom:500, and has {size!r}.")
     return build(int(size) if colon else None)
@@ -70,7 +53,7 @@ def approx(text: str) -> Approx:
 
 def method(name: str, flags: Mapping[str, Any]) -> Any:
     """The method, with those of --chains, --warmup, --draws and --hyper that are given."""
-    cls = _look_up("method", name, METHODS)
+    cls = look_up("method", name, METHODS)
     given = {key: flags[key] for key in ("chains", "warmup", "draws", "hyper") if flags.get(key) is not None}
     for key in sorted(given.keys() - {field.name for field in dataclasses.fields(cls)}):
         raise InputError(f"--{key} does not apply to --method {cls.__name__.lower()}.")

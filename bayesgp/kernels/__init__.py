@@ -1,6 +1,8 @@
 """Covariance functions. Combine them with `+` and `*`."""
 
 from bayesgp.kernels.base import Constant, Kernel, White
+from bayesgp.kernels.coefficients import Coefficients
+from bayesgp.kernels.groups import Graph, Group
 from bayesgp.kernels.inner import ConditionalExpectation, Features, Linear, Polynomial
 from bayesgp.kernels.stationary import (
     RBF,
@@ -15,9 +17,12 @@ from bayesgp.kernels.stationary import (
 
 __all__ = [
     "RBF",
+    "Coefficients",
     "ConditionalExpectation",
     "Constant",
     "Features",
+    "Graph",
+    "Group",
     "Kernel",
     "Laplacian",
     "Linear",

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -24,6 +24,7 @@ class Context(NamedTuple):
     usable: tuple[int, ...]  # the columns that a kernel sees unless it names others
     spread: Array | None  # the typical size of t; None once another factor of a product carries it
     labels: Iterator[tuple[str, str]]  # for each leaf in turn: a unique key, and the prefix of its sites
+    centre: Array = 0.0  # the typical value of t
 
 
 class Checked(type(eqx.Module)):  # type: ignore[misc]
@@ -74,6 +75,10 @@ class Kernel(eqx.Module, metaclass=Checked):
         """Each row's own variance, shape (n,)."""
         raise NotImplementedError
 
+    def mean(self, X: Array) -> Array:
+        """What this kernel adds to the prior mean, shape (n,). Only coefficients and offsets add anything."""
+        return jnp.zeros(len(X))
+
     def matrix(self, X: Array) -> Array:
         """The covariance of the rows of X, shape (n, n)."""
         return jnp.where(jnp.eye(len(X), dtype=bool), self.diagonal(X), self.cross(X, X))
@@ -113,7 +118,7 @@ def labels(kernels: Sequence[Kernel]) -> Iterator[tuple[str, str]]:
         yield key, "" if len(alone) == 1 and leaf is alone[0] and not leaf.name else f"{key}_"
 
 
-def _as_columns(columns: Any) -> tuple[int | str, ...] | None:
+def as_columns(columns: Any) -> tuple[int | str, ...] | None:
     if columns is None:
         return None
     listed = [columns] if np.ndim(columns) == 0 else list(columns)
@@ -138,8 +143,14 @@ class Leaf(Kernel):
 
     amplitude: eqx.AbstractVar[Hyper]  # each kernel declares it, at its place among the arguments
     _: dataclasses.KW_ONLY
-    columns: Any = eqx.field(default=None, static=True, converter=_as_columns)
+    columns: Any = eqx.field(default=None, static=True, converter=as_columns)
     name: str | None = eqx.field(default=None, static=True)
+    groups_rows: ClassVar[bool] = False  # whether its columns hold levels, which other kernels then skip
+
+    @property
+    def moves_mean(self) -> bool:
+        """Whether it may have a prior mean, which a product cannot keep."""
+        return False
 
     def formula(self, X: Array, Z: Array) -> Array:
         """k at unit amplitude on this kernel's columns, shape (n, m)."""
@@ -164,7 +175,7 @@ class Leaf(Kernel):
     @property
     def is_free(self) -> bool:
         """Whether any hyperparameter has a prior, given or default."""
-        values = [getattr(self, field.name) for field in dataclasses.fields(self) if _is_hyper(field)]
+        values = [getattr(self, field.name) for field in dataclasses.fields(self) if is_hyper(field)]
         return any(value is None or isinstance(value, dist.Distribution) for value in values)
 
     @property
@@ -206,7 +217,7 @@ class Leaf(Kernel):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _is_hyper(field: dataclasses.Field) -> bool:
+def is_hyper(field: dataclasses.Field) -> bool:
     return not field.metadata.get("static") and not field.metadata.get("data")
 
 
@@ -234,6 +245,9 @@ class Sum(Kernel):
     def diagonal(self, X: Array) -> Array:
         return self.left.diagonal(X) + self.right.diagonal(X)
 
+    def mean(self, X: Array) -> Array:
+        return self.left.mean(X) + self.right.mean(X)
+
     def __repr__(self) -> str:
         return f"{self.left!r} + {self.right!r}"
 
@@ -243,6 +257,10 @@ class Product(Kernel):
 
     left: Kernel
     right: Kernel
+
+    def __check_init__(self) -> None:
+        if any(leaf.moves_mean for leaf in self.leaves):
+            raise InputError("Coefficients with priors= cannot be a factor of a product. Give it amplitude= there.")
 
     @property
     def leaves(self) -> tuple[Leaf, ...]:

@@ -25,9 +25,20 @@ def per_column(name: str, value: Array, width: int) -> Array:
     return value
 
 
+class ByColumn(eqx.Module):
+    """A length-scale for each column, each a site of its own with its own number, prior or default."""
+
+    labels: tuple[str, ...] = eqx.field(static=True)
+    given: tuple[Hyper, ...]
+
+
 def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array:
     """A length in the units of X. Left out, it is a multiple of each column's spread, with median √d."""
     width = X.shape[1]
+    if isinstance(given, ByColumn):
+        medians = math.sqrt(width) * Columns.of(X, key).spread
+        parts = zip(given.labels, given.given, medians)
+        return jnp.stack([hyperparameter(f"{name}[{label}]", each, around(median)) for label, each, median in parts])
     if given is not None:
         return per_column(name, hyperparameter(name, given, None, shape=(width,) if ard else ()), width)
     columns = Columns.of(X, key)

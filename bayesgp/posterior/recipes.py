@@ -11,11 +11,13 @@ from numpyro.distributions import constraints, transforms
 
 from bayesgp import covariance, kernels
 from bayesgp.errors import InputError
+from bayesgp.kernels import coefficients, effects, factors, stationary
 from bayesgp.kernels.base import Product, Sum
+from bayesgp.program.model import Formula
 
 _KERNELS = (
     "RBF Laplacian Matern32 Matern52 RationalQuadratic Periodic Spherical Spline Linear Polynomial "
-    "ConditionalExpectation Constant White"
+    "ConditionalExpectation Constant White Coefficients Group Graph"
 )
 _DISTRIBUTIONS = {
     "Normal LogNormal Cauchy Laplace Logistic Gumbel SoftLaplace": "loc scale",
@@ -64,6 +66,8 @@ _ATTRIBUTES = {"base_distribution": "base_dist"}  # where an object keeps an arg
 
 def _constructors() -> dict[str, tuple[type, list[str]]]:
     ours = [getattr(kernels, name) for name in _KERNELS.split()] + [Sum, Product]
+    ours += [Formula, coefficients.Regression, coefficients.Offset, effects.Effects, stationary.ByColumn]
+    ours += [factors.Decay, factors.Multiplier, factors.SameLevel, factors.Varying]
     ours += [covariance.Dense, covariance.Nystrom, covariance.Hilbert, covariance.Vecchia]
     table = {cls.__name__: (cls, [field.name for field in dataclasses.fields(cls)]) for cls in ours}
     for module, listing in [(dist, _DISTRIBUTIONS), (transforms, _TRANSFORMS), (constraints, _CONSTRAINTS)]:

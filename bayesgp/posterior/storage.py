@@ -1,5 +1,6 @@
 """A fit to a file and back. docs/saved-format.md describes the file; every later release must read it."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable
@@ -10,7 +11,8 @@ import numpy as np
 
 from bayesgp import models
 from bayesgp.covariance import Sites
-from bayesgp.encoding import Inputs, Target
+from bayesgp.encoding import Target
+from bayesgp.encoding.design import Design
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
 from bayesgp.posterior import container, export
 from bayesgp.posterior.expansion import Expansion
@@ -91,7 +93,11 @@ def _describe_model(model: Model, arrays: Arrays) -> dict[str, Any]:
         except IsCode:
             code.append(name)
     built_in = model.name in models.__all__ and getattr(models, model.name) is model.program
-    return {"program": model.name, "built_in": built_in, "options": options, "code": code}
+    saved = {"program": model.name, "built_in": built_in, "options": options, "code": code}
+    if model.formula is not None:  # its priors are kept in the kernel and the options, which may be code
+        priors = {} if code else model.formula.priors
+        saved["formula"] = describe(dataclasses.replace(model.formula, priors=priors), arrays)
+    return saved
 
 
 def _sites(program: Program) -> list[list[Any]]:
@@ -131,7 +137,7 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     def each(name: str) -> dict[str, Any]:
         return {key: rebuild(recipe, arrays) for key, recipe in saved[name].items()}
 
-    inputs, target = Inputs.from_dict(saved["inputs"]), Target.from_dict(saved["target"])
+    inputs, target = Design.from_dict(saved["inputs"]), Target.from_dict(saved["target"])
     model = _model(saved["model"], arrays, given)
     defaults = {name: np.asarray(value) for name, value in each("defaults").items()}
     settled = {"keep": arrays["counted"], "centre": arrays["centre"], "scale": arrays["scale"], "defaults": defaults}
@@ -160,7 +166,7 @@ def _model(saved: dict[str, Any], arrays: Arrays, given: Callable[..., Any] | No
         )
     options = {option: rebuild(recipe, arrays) for option, recipe in saved["options"].items()}
     try:
-        return Model(model.program, **options | model.options)
+        return Model(model.program, **options | model.options).with_formula(rebuild(saved.get("formula"), arrays))
     except InputError as error:
         raise InputError(f"This is not the program of the fit, {name!r}: {error}") from None
 

@@ -1,5 +1,6 @@
 """A program together with its options."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,19 @@ from bayesgp.messages import nearest_names
 from bayesgp.runtime import Array
 
 
+class Formula(eqx.Module):
+    """What `bayesgp.formula` was given. A fit turns it into the model's `kernel` and `mean`, and fills in `terms`."""
+
+    text: str = eqx.field(static=True)
+    second: tuple[str, str] | None = eqx.field(static=True)  # a second output's name and formula
+    priors: dict[str, Any]
+    graphs: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = eqx.field(static=True)  # each column's edges
+    terms: tuple[tuple[str, ...], ...] = eqx.field(default=(), static=True)  # the term of each kernel's summands
+
+    def __str__(self) -> str:
+        return self.text if self.second is None else f"{self.text}, {self.second[0]} {self.second[1]}"
+
+
 class Model(eqx.Module):
     """A NumPyro program `(X, y=None, **options)` with some options set. It is itself such a program.
 
@@ -20,8 +34,12 @@ class Model(eqx.Module):
 
     program: Callable[..., Any] = eqx.field(static=True)
     options: dict[str, Any]
+    formula: Formula | None
 
     def __init__(self, program: Callable[..., Any], /, **options: Any) -> None:
+        self.formula = program.formula if isinstance(program, Model) else None
+        if self.formula is not None and options.keys() & {"kernel", "mean"}:
+            raise InputError("A formula sets the model's kernel and mean. Write gp(x, kernel='matern32') in it.")
         if isinstance(program, Model):
             options = program.options | options
             program = program.program
@@ -35,7 +53,15 @@ class Model(eqx.Module):
                 raise InputError(f"{self.name} has no option {name!r}. {nearest_names(name, known)}")
 
     def __call__(self, X: Array, y: Array | None = None) -> Any:
+        if self.formula is not None and not self.formula.terms:
+            raise InputError("A formula becomes a program when it meets its table. Use bg.fit(model, table).")
         return self.program(X, y, **self.options)
+
+    def with_formula(self, formula: Formula | None) -> "Model":
+        """The same program and options, under another formula or none."""
+        model = copy.copy(self)
+        object.__setattr__(model, "formula", formula)
+        return model
 
     @property
     def name(self) -> str:
@@ -51,4 +77,7 @@ class Model(eqx.Module):
         def show(value: Any) -> str:
             return f"{type(value).__name__}(...)" if hasattr(value, "log_prob") else getattr(value, "__name__", value)
 
-        return f"{self.name}({', '.join(f'{name}={show(value)}' for name, value in self.options.items())})"
+        shown = {name: f"{name}={show(value)}" for name, value in self.options.items()}
+        if self.formula is not None:
+            shown = {"": str(self.formula)} | {name: shown[name] for name in shown if name not in ("kernel", "mean")}
+        return f"{self.name}({', '.join(shown.values())})"

@@ -1,0 +1,170 @@
+"""Inputs whose categories are held as codes, and whose matrix goes on with columns derived from the user's."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.encoding.cells import check_present, text, try_numbers
+from bayesgp.encoding.inputs import Column, Inputs
+from bayesgp.messages import listed, refuse
+
+
+@dataclass(frozen=True)
+class Codes(Column):
+    """A category in one encoded column, which holds each level's position. It may have any number of levels.
+
+    A level that the fit did not see gets a negative code that depends on its text alone, so that it is the same level
+    in every table. `numeric` says that the levels were numbers.
+    """
+
+    numeric: bool = False
+
+    @classmethod
+    def of(cls, cells: pd.Series, others: Iterable[str] = ()) -> Codes:
+        """The levels that occur, in their declared order or else sorted, and then any `others`."""
+        check_present(cells)
+        distinct = cells.drop_duplicates()
+        declared = isinstance(cells.dtype, pd.CategoricalDtype)
+        numeric = (cells.cat.categories if declared else cells).dtype.kind in "iuf"
+        if declared or numeric:
+            levels = [text(cell) for cell in distinct.sort_values()]
+        elif np.isnan(try_numbers(distinct)).any():
+            levels = sorted(map(text, distinct))
+        else:
+            levels = sorted(map(text, distinct), key=lambda level: (try_numbers(pd.Series([level]))[0], level))
+        return cls(str(cells.name), "category", tuple(dict.fromkeys([*levels, *others])), numeric)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (f"{self.name} (level)",)
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        check_present(cells)
+        labels = np.array([text(cell) for cell in cells], dtype=object)
+        codes = pd.Index(self.levels).get_indexer(labels).astype(np.float64)
+        codes[codes < 0] = [_unseen_code(label) for label in labels[codes < 0]]
+        return codes[:, None]
+
+
+def _unseen_code(label: str) -> float:
+    digest = hashlib.blake2b(label.encode(errors="surrogatepass"), digest_size=6).digest()
+    return -1.0 - int.from_bytes(digest)
+
+
+class Factor(NamedTuple):
+    """One of the user's columns as it is (""), its "log" or "sqrt", or whether it "equals" an encoded value."""
+
+    column: str
+    function: Literal["", "log", "sqrt", "equals"] = ""
+    value: float = 0.0
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        if self.function == "equals":
+            return (values == self.value).astype(np.float64)
+        if self.function == "log":
+            return np.log(values)
+        return np.sqrt(values) if self.function == "sqrt" else values
+
+    def check(self, cells: pd.Series, values: np.ndarray) -> None:
+        """Refuse values outside the function's domain."""
+        if self.function == "log":
+            refuse(cells, values <= 0, "is under log(), and is not positive")
+        if self.function == "sqrt":
+            refuse(cells, values < 0, "is under sqrt(), and is negative")
+
+
+class Derived(NamedTuple):
+    """A column of the matrix that is a product of factors."""
+
+    name: str
+    factors: tuple[Factor, ...]
+
+
+@dataclass(frozen=True)
+class Design(Inputs):
+    """The user's columns, and then the derived ones. A column that others derive from has one encoded column.
+
+    `closed` holds the encoded levels of each column that has a coefficient or a curve for each, and so takes no other.
+    """
+
+    derived: tuple[Derived, ...] = ()
+    closed: tuple[tuple[str, tuple[float, ...]], ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        own = (name for column in self.columns for name in column.names)
+        return (*own, *(each.name for each in self.derived))
+
+    @cached_property
+    def owners(self) -> tuple[str, ...]:
+        own = (column.name for column in self.columns for _ in column.names)
+        return (*own, *(each.name for each in self.derived))
+
+    @property
+    def _width(self) -> int:
+        """How many encoded columns are the user's own."""
+        return len(self.names) - len(self.derived)
+
+    def encode(self, X: Any) -> np.ndarray:
+        frame = self._select(X)
+        own = np.hstack([np.empty((len(frame), 0)), *(column.encode(frame[column.name]) for column in self.columns)])
+        for name, levels in self.closed:
+            j = self.owners.index(name)
+            if (unseen := ~np.isin(own[:, j], levels)).any():
+                advice = f"It saw {listed(map(text, labels(self.columns[j], np.array(levels))))}."
+                refuse(frame[name], unseen, "has a category that the fit did not see", advice)
+        for factor in dict.fromkeys(factor for each in self.derived for factor in each.factors):
+            factor.check(frame[factor.column], own[:, self.owners.index(factor.column)])
+        return self.complete(own)
+
+    def complete(self, matrix: np.ndarray) -> np.ndarray:
+        """A matrix with the user's own columns of `matrix`, and the derived ones that follow from them."""
+        whole = np.ones((len(matrix), len(self.names)))
+        whole[:, : self._width] = matrix[:, : self._width]
+        for j, each in enumerate(self.derived, self._width):
+            for factor in each.factors:
+                whole[:, j] *= factor.apply(matrix[:, self.owners.index(factor.column)])
+        return whole
+
+    def sources(self, j: int) -> tuple[Factor, ...]:
+        """What encoded column j is the product of."""
+        return (Factor(self.owners[j]),) if j < self._width else self.derived[j - self._width].factors
+
+    def to_dict(self) -> dict[str, Any]:
+        saved = super().to_dict()
+        for column, entry in zip(self.columns, saved["columns"]):
+            if isinstance(column, Codes):
+                entry["codes"] = "numbers" if column.numeric else "text"
+        return saved | {"derived": self.derived, "closed": self.closed}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Inputs:
+        """The inverse of `to_dict`, of a `Design` or of plain `Inputs`."""
+        plain = Inputs.from_dict(saved)
+        if "derived" not in saved:
+            return plain
+        columns = tuple(
+            Codes(column.name, column.kind, column.levels, entry["codes"] == "numbers") if "codes" in entry else column
+            for column, entry in zip(plain.columns, saved["columns"])
+        )
+        derived = tuple(Derived(name, tuple(Factor(*each) for each in factors)) for name, factors in saved["derived"])
+        closed = tuple((name, tuple(levels)) for name, levels in saved["closed"])
+        return cls(columns, plain.flat, plain.named, derived, closed)
+
+
+def labels(column: Column, values: np.ndarray) -> np.ndarray:
+    """The user's own values behind the encoded ones of a number, a date or codes."""
+    if isinstance(column, Codes):
+        found = np.array(column.levels, dtype=object)[values.astype(int)]
+        return np.asarray(pd.to_numeric(found)) if column.numeric else found
+    if column.kind == "date":
+        times = np.round(values * 86_400e3).astype("datetime64[ms]")
+        return times.astype("datetime64[D]") if np.all(values % 1 == 0) else times
+    return values.astype(np.int64) if np.all((values % 1 == 0) & (np.abs(values) < 2**53)) else values

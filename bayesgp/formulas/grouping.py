@@ -1,0 +1,73 @@
+"""Grouping columns: a graph's edges in a column's codes, and the inputs of a kernel that has `Group` or `Graph`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from bayesgp.encoding import Column, Inputs
+from bayesgp.encoding.cells import as_frame, text
+from bayesgp.encoding.design import Codes, Design, labels
+from bayesgp.encoding.inputs import _has_names
+from bayesgp.errors import InputError
+from bayesgp.kernels import Graph
+from bayesgp.kernels.base import Leaf
+from bayesgp.messages import listed, quoted
+from bayesgp.program import Model
+
+Edges = tuple[tuple[str, str], ...]
+
+
+def coded_edges(edges: Edges, column: Column, values: np.ndarray) -> Edges:
+    """The edges as the encoded column has their ends. `values` is that column on the training rows."""
+    levels = [text(label) for label in labels(column, np.unique(values))]
+    nodes = list(dict.fromkeys(node for edge in edges for node in edge))
+    if not set(levels) & set(nodes):
+        raise InputError(
+            f"No edge of the graph names a level of {quoted(column.name)}. The edges have {listed(nodes, 3)}, and the "
+            f"column has {listed(levels, 3)}."
+        )
+    code = dict(zip(nodes, map(text, column.encode(pd.Series(nodes, name=column.name))[:, 0])))
+    return tuple((code[first], code[second]) for first, second in edges)
+
+
+def _is_leaf(node: Any) -> bool:
+    return isinstance(node, Leaf)
+
+
+def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
+    """The inputs of a model without a formula. A column of text that only says who is in which group becomes codes."""
+    leaves = [leaf for leaf in jax.tree.leaves(model.options, is_leaf=_is_leaf) if _is_leaf(leaf)]
+    if not any(leaf.groups_rows for leaf in leaves):
+        return model, Inputs.learn(X)
+    frame, flat = as_frame(X, "X")
+    named = _has_names(X)
+    frame = frame.set_axis([str(name) if named else f"x{j}" for j, name in enumerate(frame.columns)], axis=1)
+    names = list(frame.columns)
+
+    def named_by(leaf: Leaf) -> list[str]:
+        """Columns that the table lacks are left for the kernel to refuse."""
+        if leaf.columns is None:
+            return names if leaf.groups_rows else []
+        positions = range(-len(names), len(names))
+        return [names[each] if each in positions else each for each in leaf.columns]
+
+    grouping = {name for leaf in leaves if leaf.groups_rows for name in named_by(leaf)}
+    grouping -= {name for leaf in leaves if not leaf.groups_rows for name in named_by(leaf)}
+    columns = {}
+    for name, cells in frame.items():
+        graphs = [leaf for leaf in leaves if isinstance(leaf, Graph) and named_by(leaf) == [name]]
+        nodes = sorted({node for graph in graphs for edge in graph.edges for node in edge})
+        coded = name in grouping and cells.infer_objects().dtype.kind == "O"
+        columns[name] = Codes.of(cells, nodes) if coded else Column.learn(cells)
+    inputs = Design(tuple(columns.values()), flat, named)
+    inputs.encode(X)
+
+    def recoded(leaf: Any) -> Any:
+        if not isinstance(leaf, Graph) or len(named_by(leaf)) != 1 or named_by(leaf)[0] not in columns:
+            return leaf
+        column = columns[named_by(leaf)[0]]
+        return leaf.changed(codes=coded_edges(leaf.edges, column, column.encode(frame[column.name])[:, 0]))
+
+    return Model(model, **jax.tree.map(recoded, model.options, is_leaf=_is_leaf)), inputs

@@ -1,0 +1,122 @@
+"""The kernels of `gp(...)` and `periodic(...)`."""
+
+import dataclasses
+import functools
+import operator
+from collections import Counter
+
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesgp.formulas.calls import PERIODS
+from bayesgp.formulas.coding import Coder
+from bayesgp.formulas.given import Given
+from bayesgp.formulas.parts import Smooth
+from bayesgp.kernels import Kernel, Periodic
+from bayesgp.kernels import names as kernel_names
+from bayesgp.kernels.base import Leaf, is_hyper
+from bayesgp.kernels.factors import Decay, Multiplier, SameLevel, Varying
+from bayesgp.kernels.stationary import ByColumn
+from bayesgp.messages import quoted
+from bayesgp.priors import Hyper
+
+MAX_CURVES = 30  # of one by=, each of which has hyperparameters of its own
+
+
+def summands(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel]:
+    """The kernels that a GP term is the sum of. `name` begins the names of its hyperparameters."""
+    if part.by is None:
+        found = _curve(part, name, coder, given)
+    elif coder.is_category(part.by) or coder.table[part.by.column].dtype.kind == "b":
+        levels = coder.indicators(part.by)
+        if len(levels) > MAX_CURVES:
+            raise part.by.place.error(
+                f"by= would give each of {len(levels):,} levels hyperparameters of its own; the limit is "
+                f"{MAX_CURVES}. Write ({part.name} | {part.by.column}), which shares them."
+            )
+        found = [
+            kernel * Multiplier(columns=indicator)
+            for level, indicator in levels.items()
+            for kernel in _curve(part, f"{name}[{level}]", coder, given)
+        ]
+    else:
+        column = coder.number(part.by)
+        size = float(np.sqrt(np.mean(coder.values(column) ** 2))) or 1.0
+        found = [Varying(kernel, Multiplier(columns=column), size) for kernel in _curve(part, name, coder, given)]
+    if part.groups:
+        return [kernel * SameLevel([group.column for group in part.groups]) for kernel in found]
+    return found
+
+
+def _curve(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel]:
+    columns = [coder.number(variable) for variable in part.variables]
+    for variable, column in zip(part.variables, columns):
+        if not np.ptp(coder.values(column)):
+            raise variable.place.error(f"{quoted(column)} is constant, so no curve along it can be learnt.")
+    if part.function == "periodic":
+        return [_season(part, name, columns[0], coder, given)]
+    products = kernel_names.parse(str(part.options.get("kernel", "rbf")))
+    if sum(map(len, products)) == 1:
+        return [_leaf(products[0][0], part, name, columns, coder, given)]
+    if part.options.keys() & {"lengthscale", "amplitude"}:
+        raise part.place.error("this kernel has several parts. Set their hyperparameters in priors=.")
+    seen: Counter[str] = Counter()
+    found = []
+    for product in products:
+        leaves = []
+        for cls in product:
+            kind = cls.__name__.lower()
+            seen[kind] += 1
+            label = f"{name}_{kind}" if seen[kind] == 1 else f"{name}_{kind}_{seen[kind]}"
+            leaves.append(_leaf(cls, part, label, columns, coder, given))
+        found.append(functools.reduce(operator.mul, leaves))
+    return found
+
+
+def _leaf(cls: type[Leaf], part: Smooth, name: str, columns: list[str], coder: Coder, given: Given) -> Kernel:
+    fields = dataclasses.fields(cls)
+    hypers = [field.name for field in fields if is_hyper(field) and field.name != "lengthscale"]
+    values = {key: given.take(f"{name}_{key}", part.options.get(key)) for key in hypers}
+    if any(field.name == "lengthscale" for field in fields):
+        written = part.options.get("lengthscale")
+        site = f"{name}_lengthscale"
+        values["lengthscale"] = given.take(site, np.array(written) if isinstance(written, tuple) else written)
+        if len(columns) > 1 and cls is not Periodic:
+            values["lengthscale"] = _across(part, site, values["lengthscale"], columns, coder, given)
+        values["ard"] = part.options.get("scale") == "ard" and len(columns) > 1
+    elif part.options.keys() & {"lengthscale", "scale"}:
+        raise part.place.error(f"the kernel {cls.__name__} has no length-scale.")
+    return cls(**values, columns=columns, name=name)  # type: ignore[abstract]
+
+
+def _across(part: Smooth, site: str, length: Hyper, columns: list[str], coder: Coder, given: Given) -> Hyper:
+    """The length-scale of a kernel on several columns, as `scale` has it."""
+    scale = part.options.get("scale", "shared")
+    if scale == "ard":
+        each = [given.take(f"{site}[{column}]") for column in columns]
+        if any(prior is not None for prior in each):
+            return ByColumn(tuple(columns), tuple(length if prior is None else prior for prior in each))
+    if scale == "isotropic" and length is None:
+        distance = np.sqrt(sum(np.var(coder.values(column)) for column in columns))
+        return dist.LogNormal(np.log(distance), 1.0)
+    return length
+
+
+def _season(part: Smooth, name: str, column: str, coder: Coder, given: Given) -> Kernel:
+    period = part.options.get("period")
+    if isinstance(period, str):
+        if coder.columns[part.variables[0].column].kind != "date":
+            raise part.place.error(
+                f"period={period!r} needs dates, and {quoted(column)} holds numbers. Give the period in its units."
+            )
+        period = PERIODS[period]
+    written = part.options | {"period": period}
+    values = {key: given.take(f"{name}_{key}", written.get(key)) for key in ("lengthscale", "period", "amplitude")}
+    season = Periodic(**values, columns=column, name=name)
+    decay = part.options.get("decay", False)
+    if decay is False:
+        return season
+    length = given.take(f"{name}_decay_lengthscale", None if decay is True else decay)
+    if length is None:  # a season drifts over the whole record, and not from one cycle to the next
+        length = dist.LogNormal(np.log(np.ptp(coder.values(column))), 1.0)
+    return season * Decay(length, columns=column, name=f"{name}_decay")

@@ -1,0 +1,217 @@
+"""`formula`, and what becomes of its model when it meets a table."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+from bayesgp import models
+from bayesgp.encoding import Inputs
+from bayesgp.encoding.cells import as_frame, numbers
+from bayesgp.encoding.design import Factor
+from bayesgp.errors import InputError
+from bayesgp.formulas import expansion, grouping
+from bayesgp.formulas.building import Builder
+from bayesgp.formulas.coding import Coder, cells_of
+from bayesgp.formulas.given import Given
+from bayesgp.formulas.parts import Autoregression, Predictor, Smooth, Variable, groups_in, numbers_in
+from bayesgp.kernels.base import as_arrays
+from bayesgp.kernels.groups import edge_labels
+from bayesgp.messages import nearest_names, quoted
+from bayesgp.program.model import Formula, Model
+
+COLUMN_OPTIONS = ("exposure",)  # of the built-in programs, which name a column
+_NOT_HYPERPARAMETERS = ("kernel", "mean", "approx", "classes", "link", *COLUMN_OPTIONS)
+
+
+def formula(
+    text: str,
+    program: Callable[..., Any] = models.gaussian,
+    *,
+    priors: Mapping[str, Any] | None = None,
+    graphs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Model:
+    """A model whose t is a sum of named terms, in the notation of lme4 and brms.
+
+    `"y ~ x + gp(day) + (1 | chick)"` is t = β₀ + β₁ x + f(day) + u[chick]. All terms are parts of the one GP's
+    kernel, so every method serves them. The text is data, and is never run as Python. docs/formulas.md lists the
+    forms. Wilkinson & Rogers (1973); Bates, Mächler, Bolker & Walker (2015).
+
+    Args:
+        text: the formula. Its left side is a column, or `log` or `sqrt` of one.
+        program: a noise model, or your own program if it has the options `kernel` and `mean`.
+        priors: by the row names of `Fit.summary` and `Fit.coefficients`, a NumPyro distribution or a fixed number.
+        graphs: for each column under `car()`, the pairs of its levels that are neighbours.
+        **options: the program's own, such as `df=4.0`; and a second output's formula, such as `noise="~ gp(x)"`.
+
+    Returns:
+        A `Model` for `fit(model, table)`.
+
+    Raises:
+        InputError: for a mistake in the text, with its place. Columns and the keys of `priors` are checked at the fit.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> bg.formula("Reaction ~ Days + (1 + Days | Subject)", bg.models.student_t, df=4.0)
+        student_t(Reaction ~ Days + (1 + Days | Subject), df=4.0)
+    """
+    if not isinstance(text, str):
+        raise InputError(f"A formula is text such as 'y ~ x + gp(z)', and this is a {type(text).__name__}.")
+    base = Model(program)
+    second = _second_formula(base, options)
+    model = Model(base, **{name: value for name, value in options.items() if second is None or name != second[0]})
+    _check_program(model)
+    for name, mapping in (("priors", priors), ("graphs", graphs)):
+        if mapping is not None and not (isinstance(mapping, Mapping) and all(isinstance(key, str) for key in mapping)):
+            raise InputError(f"{name} must be a dict whose keys are names.")
+    checked = {name: _prior(name, prior) for name, prior in (priors or {}).items()}
+    edges = tuple((column, edge_labels(pairs)) for column, pairs in (graphs or {}).items())
+    written = Formula(text, second, as_arrays(checked), edges)
+    _check_graphs(written)
+    return model.with_formula(written)
+
+
+def _second_formula(model: Model, options: Mapping[str, Any]) -> tuple[str, str] | None:
+    output = getattr(model.program, "second_output", None)
+    for name, value in options.items():
+        if name != output and isinstance(value, str) and value.lstrip().startswith("~"):
+            advice = f"Its second output is {output}." if output else "models.heteroscedastic takes noise='~ gp(x)'."
+            raise InputError(f"{model.name} takes no formula for {quoted(name)}. {advice}")
+    if output is None or output not in options:
+        return None
+    if not isinstance(options[output], str):
+        raise InputError(f"{output} of {model.name} is a formula, such as '~ gp(x)' or '~ 1'.")
+    return output, options[output]
+
+
+def _check_program(model: Model) -> None:
+    parameters = inspect.signature(model.program).parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    if not open_ended and not {"kernel", "mean"} <= parameters.keys():
+        raise InputError(f"A formula needs a program with the options kernel and mean, and {model.name} lacks them.")
+    if model.formula is not None or any(model.options.get(name) is not None for name in ("kernel", "mean")):
+        raise InputError("A formula sets the model's kernel and mean. Write gp(x, kernel='matern32') in it.")
+
+
+def _prior(name: str, prior: Any) -> Any:
+    if isinstance(prior, dist.Distribution):
+        return prior
+    try:
+        value = np.array(np.nan if isinstance(prior, str | bool) else prior, dtype=float)
+    except (TypeError, ValueError):
+        value = np.array(np.nan)
+    if not np.isfinite(value).all():
+        raise InputError(f"The prior of {quoted(name)} must be a number or a NumPyro distribution, not {prior!r}.")
+    return value
+
+
+def _read(written: Formula) -> tuple[Variable, list[Predictor]]:
+    """The response, and the predictor of each output that has a formula."""
+    left, first = expansion.read(written.text)
+    predictors = [first] if written.second is None else [first, expansion.read_one_sided(written.second[1])]
+    for variable in _variables(predictors):
+        if variable.column == left.column:
+            raise variable.place.error(f"{quoted(left.column)} is the response, so it cannot also predict it.")
+    return left, predictors
+
+
+def _variables(predictors: list[Predictor]) -> list[Variable]:
+    parts = [part for predictor in predictors for part in predictor.parts]
+    return [variable for part in parts for variable in (*numbers_in(part), *groups_in(part))]
+
+
+def _check_graphs(written: Formula) -> None:
+    parts = [part for predictor in _read(written)[1] for part in predictor.parts]
+    linked = {part.variable.column: part for part in parts if isinstance(part, Autoregression)}
+    graphs = dict(written.graphs)
+    for column, part in linked.items():
+        if column not in graphs:
+            raise part.place.error(f"car() needs the neighbours. Give graphs={{{quoted(column)}: edges}}.")
+    for column in graphs:
+        if column not in linked:
+            raise InputError(f"graphs names {quoted(column)}, and the formula has no car({column}).")
+
+
+def _as_table(table: Any) -> pd.DataFrame:
+    if isinstance(table, np.ndarray | list | tuple | pd.Series):
+        raise InputError(f"A formula reads columns by name, so it needs a data frame, not a {type(table).__name__}.")
+    frame, _ = as_frame(table, "The table")
+    return frame.set_axis([str(name) for name in frame.columns], axis=1)
+
+
+def response(model: Callable[..., Any], table: Any, y: Any = None) -> Any:
+    """y from the table, as the left of the model's formula has it. A model without a formula keeps its `y`."""
+    written = Model(model).formula
+    if written is None:
+        return y
+    if y is not None:
+        raise InputError("A formula takes y from its table. Use bg.fit(model, table) or bg.fit(model, table, method).")
+    left, _ = _read(written)
+    cells = cells_of(_as_table(table), left)
+    if not left.function:
+        return cells
+    transform = Factor(left.column, left.function)  # type: ignore[arg-type]
+    values = numbers(cells)
+    transform.check(cells, values)
+    return pd.Series(transform.apply(values), cells.index, name=left.name)
+
+
+def _option_columns(model: Model, table: pd.DataFrame) -> dict[str, str]:
+    """The options that name a column of the table, with its name."""
+    found = {}
+    for option, value in model.options.items():
+        if option in COLUMN_OPTIONS and value is not None:
+            by_position = isinstance(value, int) and -table.shape[1] <= value < table.shape[1]
+            found[option] = table.columns[value] if by_position else value
+            if found[option] not in table.columns:
+                advice = nearest_names(value, table.columns)
+                raise InputError(f"{option} names the column {quoted(value)}, which the table lacks. {advice}")
+        elif isinstance(value, str) and value in table.columns and option not in _NOT_HYPERPARAMETERS:
+            found[option] = value
+    return found
+
+
+def _default_second(first: Predictor, coder: Coder) -> Predictor:
+    """An intercept, and a GP of the numbers that the first output depends on."""
+    used = {each.column: each for part in first.parts for each in numbers_in(part)}
+    variables = tuple(each for each in used.values() if not coder.is_category(each))
+    name = f"gp({', '.join(each.name for each in variables)})"
+    parts = (Smooth("gp", variables, {}, None, name, name, first.place),) if variables else ()
+    return Predictor(True, parts, first.place)
+
+
+def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
+    """The model with the kernel and mean that its formula stands for on this table, and the table's encoding."""
+    written = model.formula
+    if written is None:
+        return grouping.learn_inputs(model, table)
+    frame = _as_table(table)
+    _, predictors = _read(written)
+    columns = _option_columns(model, frame)
+    graphs = dict(written.graphs)
+    coder = Coder(frame, predictors, list(columns.values()), graphs)
+    given = Given(written.priors)
+    parameters = list(inspect.signature(model.program).parameters)[2:]
+
+    built = [Builder(coder, given, graphs, pinned="cuts" in parameters).build(predictors[0])]
+    if output := getattr(model.program, "second_output", None):
+        second = predictors[1] if written.second else _default_second(predictors[0], coder)
+        built.append(Builder(coder, given, graphs, f"{output}: ").build(second))
+    kernels = [kernel for kernel, _ in built]
+    options = model.options | columns
+    options |= {"kernel": kernels, "mean": [0.0, 0.0]} if output else {"kernel": kernels[0], "mean": 0.0}
+
+    for name in parameters:
+        if name not in (*_NOT_HYPERPARAMETERS, *columns, output):
+            settled_before = bool(written.terms) and name in written.priors
+            value = given.take(name, None if settled_before else model.options.get(name))
+            if value is not None:
+                options[name] = value
+    given.check_all_taken()
+    terms = tuple(names for _, names in built)
+    return Model(model.program, **options).with_formula(dataclasses.replace(written, terms=terms)), coder.design()

@@ -1,0 +1,137 @@
+"""The covariance of one group's intercept and slopes. Times a `Group` kernel, it is a mixed model's (1 + x | g)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import betaln
+from numpyro.distributions import constraints
+
+from bayesgp.kernels.base import Columns, Context, Kernel
+from bayesgp.kernels.coefficients import SPREADS
+from bayesgp.kernels.inner import DATA, Inner
+from bayesgp.priors import NONNEGATIVE, Hyper, Range, column_indices, hyperparameter
+from bayesgp.runtime import Array
+
+DEGREES = 3  # of freedom in the default prior of a group's sd, as in brms
+
+
+class HalfStudentT(dist.Distribution):
+    """|t| for a Student-t variable with 3 degrees of freedom. Gelman (2006)."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"df": constraints.positive, "scale": constraints.positive}  # type: ignore[misc]
+    support = constraints.positive
+
+    def __init__(self, scale: Array) -> None:
+        self.df = DEGREES
+        self.scale = scale
+        super().__init__()
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        z = jax.random.normal(key, (1 + DEGREES, *sample_shape))
+        return self.scale * jnp.abs(z[0]) / jnp.sqrt(jnp.mean(z[1:] ** 2, axis=0))
+
+    def log_prob(self, value: Array) -> Array:
+        return dist.StudentT(DEGREES, 0.0, self.scale).log_prob(value) + np.log(2.0)
+
+
+class LKJ(dist.Distribution):
+    """One correlation of a uniformly distributed correlation matrix, given those before it in the C-vine.
+
+    It is centre + width · p. The partial correlation p is one coordinate of a point on the unit sphere in `dimension`
+    dimensions, so (1 + p)/2 ~ Beta(b, b) with b = (dimension - 1)/2. Lewandowski, Kurowicka & Joe (2009), section 2.4.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"concentration": constraints.positive}  # type: ignore[misc]
+    pytree_data_fields = ("concentration", "centre", "width")
+    pytree_aux_fields = ("dimension",)
+
+    def __init__(self, centre: Array, width: Array, dimension: int) -> None:
+        self.concentration = 1.0
+        self.centre = centre
+        self.width = width
+        self.dimension = dimension
+        super().__init__()
+
+    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    def support(self) -> Any:
+        return constraints.interval(self.centre - self.width, self.centre + self.width)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        z = jax.random.normal(key, (self.dimension, *sample_shape))
+        return self.centre + self.width * z[0] / jnp.linalg.norm(z, axis=0)
+
+    def log_prob(self, value: Array) -> Array:
+        b = (self.dimension - 1) / 2
+        partial = (value - self.centre) / self.width
+        log_kernel = 0.0 if b == 1 else (b - 1) * jnp.log1p(-(partial**2))
+        return log_kernel - betaln(b, 0.5) - jnp.log(self.width)
+
+
+class Effects(Inner):
+    """k = zᵀ Σ z', where z is 1 for an intercept and then the columns, in the user's units and origin.
+
+    Σ has a half-t prior on each sd, scaled as a coefficient's prior is, and an LKJ prior on the correlations. Each sd
+    and each correlation is a site of its own, named in `sites`, and `priors` replaces the prior of any of them.
+    """
+
+    _: dataclasses.KW_ONLY
+    labels: tuple[str, ...] = eqx.field(static=True)  # of the effects
+    intercept: bool = eqx.field(static=True)
+    correlated: bool = eqx.field(static=True)
+    priors: Mapping[str, Hyper] | None = eqx.field(default=None, metadata=DATA)
+    root: Array = eqx.field(default=None, metadata=DATA)  # L in Σ = LLᵀ, once the sites have values
+    amplitude: Hyper = None
+
+    @property
+    def sd_sites(self) -> list[str]:
+        if self.intercept and len(self.labels) == 1:
+            return [f"{self.name}_sd"]
+        return [f"{self.name}_sd[{label}]" for label in self.labels]
+
+    @property
+    def correlation_sites(self) -> dict[tuple[int, int], str]:
+        """By the positions i < j of the two effects, in the order in which they are drawn."""
+        pairs = zip(*np.triu_indices(len(self.labels) if self.correlated else 0, 1))
+        return {(int(i), int(j)): f"{self.name}_cor[{self.labels[i]},{self.labels[j]}]" for i, j in pairs}
+
+    def select(self, X: Array) -> Array:
+        slopes = X[:, np.array(self.columns, dtype=int)]
+        return jnp.column_stack([jnp.ones(len(X)), slopes]) if self.intercept else slopes
+
+    def basis(self, X: Array) -> Array:
+        return X @ self.root
+
+    def resolve(self, context: Context) -> Kernel:
+        key, _ = next(context.labels)
+        if self.root is not None:
+            return self
+        kernel = self.changed(columns=column_indices(self.columns, context.X.shape[1]))
+        assert context.spread is not None  # this is the first factor of its product
+        scales = SPREADS * context.spread / Columns.of(kernel.select(context.X), key).spread
+        given = self.priors or {}
+        sds = [
+            hyperparameter(site, given.get(site), HalfStudentT(scales[j]), NONNEGATIVE)
+            for j, site in enumerate(self.sd_sites)
+        ]
+        return kernel.changed(root=jnp.stack(sds)[:, None] * self._correlation_root(), amplitude=1.0)
+
+    def _correlation_root(self) -> Array:
+        """The Cholesky factor of the correlation matrix, filled one column after another."""
+        size = len(self.labels)
+        given = self.priors or {}
+        root = jnp.eye(size)  # a row's diagonal entry holds what is left of its unit length
+        for (i, j), site in self.correlation_sites.items():
+            centre = root[i, :i] @ root[j, :i]
+            width = root[i, i] * root[j, j]
+            value = hyperparameter(site, given.get(site), LKJ(centre, width, size - i + 1), Range(-1.0, 1.0))
+            partial = (value - centre) / width
+            left = root[j, j]
+            root = root.at[j, i].set(left * partial)
+            root = root.at[j, j].set(left * jnp.sqrt(jnp.maximum(1 - partial**2, 1e-30)))
+        return root

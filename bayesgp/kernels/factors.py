@@ -1,0 +1,45 @@
+"""Factors by which a formula multiplies a GP. None has an amplitude of its own, so the GP's keeps its meaning."""
+
+import equinox as eqx
+
+from bayesgp.kernels.base import Context, Kernel, Product
+from bayesgp.kernels.groups import Group
+from bayesgp.kernels.inner import DATA, Inner
+from bayesgp.kernels.stationary import RBF
+from bayesgp.priors import Hyper
+from bayesgp.runtime import Array
+
+
+class SameLevel(Group):
+    """1 where two rows share a level: an independent copy of the GP for each."""
+
+    def resolve(self, context: Context) -> Kernel:
+        return super().resolve(context._replace(spread=None))
+
+
+class Decay(RBF):
+    """exp(-r²/2), which lets a season drift."""
+
+    def resolve(self, context: Context) -> Kernel:
+        return super().resolve(context._replace(spread=None))
+
+
+class Multiplier(Inner):
+    """k = x x', which multiplies the GP by a column."""
+
+    amplitude: Hyper = None
+
+    def basis(self, X: Array) -> Array:
+        return X
+
+    def resolve(self, context: Context) -> Kernel:
+        return super().resolve(context._replace(spread=None))
+
+
+class Varying(Product):
+    """A coefficient that is a GP, times its column. The GP's default amplitude is divided by the column's `size`."""
+
+    size: Array = eqx.field(metadata=DATA)
+
+    def resolve(self, context: Context) -> Kernel:
+        return super().resolve(context._replace(spread=context.spread / self.size))
