@@ -88,7 +88,8 @@ class Builder:
                 column = part.variable.column
                 edges = coded_edges(self.graphs[column], self.coder.columns[column], self.coder.encoded[column])
                 amplitude = self.given.take(f"{name}_amplitude")
-                return [Graph(edges, column, amplitude, self.given.take(f"{name}_rho"), name=name)]
+                rho = self.given.take(f"{name}_rho")
+                return [Graph(edges=edges, columns=column, amplitude=amplitude, rho=rho).changed(name=name)]
         assert isinstance(part, Known)
         return [Offset(columns=self.coder.number(part.variable), name=name)]
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import Columns, Context, Kernel, Leaf, Product, as_columns
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.messages import nearest_names
 from bayesgp.priors import NONNEGATIVE, REAL, Hyper, column_indices, current_record, hyperparameter
-from bayesgp.runtime import Array
 
 SPREADS = 2.5  # of y for each sd of its column: the default prior sd of a coefficient
 
@@ -100,7 +100,7 @@ class Coefficients(Leaf):
             found[j] = name if name == owner else f"{owner}[{name.removeprefix(owner + '=')}]"
         return tuple(found), tuple(found.values())
 
-    def _default(self, X: Array, context: Context, key: str, prefix: str) -> tuple[Array, Array, Array]:
+    def _default(self, X: Array, context: Context, key: str, prefix: str) -> tuple[Scalar, Scalar, Scalar]:
         """The mean and sd of a coefficient that has no prior of its own, and the columns' centre."""
         if self.amplitude is not None:
             return 0.0, hyperparameter(prefix + "amplitude", self.amplitude, None, NONNEGATIVE), 0.0
@@ -120,10 +120,10 @@ class Coefficients(Leaf):
             mean, sd = _normal(label, prior)
             location = location.at[labels.index(label)].set(mean)
             scale = scale.at[labels.index(label)].set(sd)
-        return Weights(location, scale, centre, labels, columns=columns, name=self.name)
+        return Weights(location, scale, centre, labels, columns=columns, name=self.name or key)
 
 
-def _normal(label: str, prior: Hyper) -> tuple[Array, Array]:
+def _normal(label: str, prior: Hyper) -> tuple[Scalar, Scalar]:
     """A coefficient's prior mean and sd, given the hyperparameters."""
     shape = prior.shape() if isinstance(prior, dist.Distribution) else np.shape(prior)
     if shape:
@@ -144,12 +144,12 @@ class Regression(Coefficients):
     labels: tuple[str, ...] = eqx.field(static=True)
     centred: bool = eqx.field(default=False, static=True)
     level: bool = eqx.field(default=False, static=True)
-    shift: Array = eqx.field(default=0.0, metadata=DATA)
+    shift: Scalar = eqx.field(default=0.0, metadata=DATA)
 
     def _named_columns(self, context: Context) -> tuple[tuple[int, ...], tuple[str, ...]]:
         return column_indices(self.columns, context.X.shape[1]), self.labels
 
-    def _default(self, X: Array, context: Context, key: str, prefix: str) -> tuple[Array, Array, Array]:
+    def _default(self, X: Array, context: Context, key: str, prefix: str) -> tuple[Scalar, Scalar, Scalar]:
         assert context.spread is not None  # a formula puts these in no product
         if self.level and self.amplitude is not None:
             return 0.0, self.amplitude, 0.0

@@ -12,11 +12,11 @@ import numpyro.distributions as dist
 from jax.scipy.special import betaln
 from numpyro.distributions import constraints
 
+from bayesgp.arrays import Array
 from bayesgp.kernels.base import Columns, Context, Kernel
 from bayesgp.kernels.coefficients import SPREADS
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.priors import NONNEGATIVE, Hyper, Range, column_indices, hyperparameter
-from bayesgp.runtime import Array
 
 DEGREES = 3  # of freedom in the default prior of a group's sd, as in brms
 

@@ -2,12 +2,12 @@
 
 import equinox as eqx
 
+from bayesgp.arrays import Array, Scalar
 from bayesgp.kernels.base import Context, Kernel, Product
 from bayesgp.kernels.groups import Group
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.kernels.stationary import RBF
 from bayesgp.priors import Hyper
-from bayesgp.runtime import Array
 
 
 class SameLevel(Group):
@@ -39,7 +39,8 @@ class Multiplier(Inner):
 class Varying(Product):
     """A coefficient that is a GP, times its column. The GP's default amplitude is divided by the column's `size`."""
 
-    size: Array = eqx.field(metadata=DATA)
+    size: Scalar = eqx.field(metadata=DATA)
 
     def resolve(self, context: Context) -> Kernel:
+        assert context.spread is not None  # nothing stands to its left
         return super().resolve(context._replace(spread=context.spread / self.size))

@@ -105,10 +105,9 @@ def test_a_formula_is_never_run(tmp_path, monkeypatch):
     assert not called and not witness.exists()
 
 
-PIECES = [
-    *"y x z g a.b `x` 0 1 2.5 1e999 ~ + + + - * : / | || ( ( ) ) , = [ ] 'rbf' 'year' \" ` ^ . \\ \0 é ² True".split(),
-    *"gp( periodic( car( offset( log( factor( by= name= period= kernel= lengthscale= decay= scale=".split(),
-]
+SYMBOLS = "y x z g a.b `x` 0 1 2.5 1e999 ~ + + + - * : / | || ( ( ) ) , = [ ] 'rbf' 'year' \" ` ^ . \\ \0 é ² True"
+WORDS = "gp( periodic( car( offset( log( factor( by= name= period= kernel= lengthscale= decay= scale="
+PIECES = SYMBOLS.split() + WORDS.split()
 VALID = [
     "y ~ x * g + gp( x , z , by= g , lengthscale= [ 1 , 2.5 ] ) + ( 1 + x | g )",
     "log( y ) ~ 0 + factor( z ) : x + periodic( x , period= 2.5 , decay= True ) + ( gp( x ) || g / z )",
