@@ -21,6 +21,7 @@ from bayesgp.kernels import RBF, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
 from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter
 
+INTERCEPT = "Intercept"  # the name of the term that a left-out mean becomes
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -79,7 +80,8 @@ class GaussianProcess(dist.Distribution):
         kernels = []
         for k, m, scale in zip(given, means * len(given), scales * len(given)):
             k = k.resolve(Context(self.X, usable, scale.spread, names, scale.centre))
-            kernels.append(k + Constant(jnp.asarray(scale.spread, dtype=float)) if m is None else k)
+            intercept = Constant(jnp.asarray(scale.spread, dtype=float), name=INTERCEPT)
+            kernels.append(k + intercept if m is None else k)
         self.kernels = tuple(kernels)
 
         count = max(len(means), len(scales))

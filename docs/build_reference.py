@@ -10,7 +10,7 @@ from typing import Any
 import bayesgp as bg
 from bayesgp import criteria, datasets, estimators, kernels, machines, models
 
-HIDDEN = {"subset", "box", "earlier", "scale", "centre"}  # arguments that a fit fills in
+HIDDEN = {"subset", "box", "earlier", "scale", "centre", "codes"}  # arguments that a fit fills in
 
 
 def _signature(function: Any) -> str:
@@ -38,7 +38,8 @@ def _result(kind: type) -> Iterator[str]:
     yield _entry(kind.__name__, kind, called=False)
     if dataclasses.is_dataclass(kind):
         yield f"Fields: {', '.join(f'`{f.name}`' for f in dataclasses.fields(kind) if f.name[0] != '_')}.\n"
-    for name, member in vars(kind).items():
+    members = {name: member for base in reversed(kind.__mro__[:-1]) for name, member in vars(base).items()}
+    for name, member in members.items():
         is_property = isinstance(member, property | functools.cached_property)
         if name[0] != "_" and (is_property or inspect.isfunction(member)) and member.__doc__:
             yield _entry(f"{kind.__name__}.{name}", member, 4, called=not is_property)
@@ -53,13 +54,14 @@ def _module(module: Any, names: Any = None) -> Iterator[str]:
 def _results() -> list[type]:
     """The classes that the public functions and a fit return."""
     from bayesgp.posterior import Diagnostics
-    from bayesgp.posterior.prediction import Latent
+    from bayesgp.posterior.expected import Expected
+    from bayesgp.posterior.latent import Latent
 
     returned = [
         inspect.get_annotations(f, eval_str=True)["return"]
         for f in (bg.contrast, bg.evidence, bg.compare, bg.calibrate, bg.report)
     ]
-    return [bg.Fit, bg.Prediction, Latent, Diagnostics, *returned]
+    return [bg.Fit, bg.Prediction, Latent, Expected, Diagnostics, *returned]
 
 
 def render() -> str:

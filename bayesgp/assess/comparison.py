@@ -20,7 +20,8 @@ from bayesgp.assess.leave_one_out import quiet_loo
 from bayesgp.assess.marginal import quiet_evidence
 from bayesgp.assess.widening import widened_evidence
 from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.posterior import Evidence, Fit, Prediction, adapter
+from bayesgp.posterior import Evidence, Fit, FitState, adapter
+from bayesgp.posterior.reading import Readable
 from bayesgp.runtime import sharing_cores
 
 GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterior odds; Kass & Raftery (1995)
@@ -45,20 +46,19 @@ def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
 
 
 @dataclass(frozen=True)
-class Average:
-    """A mixture of fits."""
+class Average(Readable):
+    """A mixture of fits: p(y* | y) = Σ weight · p(y* | y, model). It has the terms that its models share."""
 
     _fits: dict[str, Fit]
     weights: dict[str, float]
 
-    def predict(self, X: Any) -> Prediction:
-        """p(y* | y) = Σ weight · p(y* | y, model) at new rows."""
-        used = [(self._fits[name], weight) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
-        if len({fit.state.target.labels for fit, _ in used}) > 1:
+    @property
+    def _states(self) -> list[tuple[float, FitState]]:
+        used = [(weight, self._fits[name].state) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
+        if len({state.target.labels for _, state in used}) > 1:
             raise UnsupportedError("These models have different classes, so their predictions cannot be averaged.")
-        total = sum(weight for _, weight in used)
-        parts = [fit.state.part(fit.state.inputs.encode(X), weight / total) for fit, weight in used]
-        return Prediction(parts, used[0][0].state.target)
+        total = sum(weight for weight, _ in used)
+        return [(weight / total, state) for weight, state in used]
 
     def __repr__(self) -> str:
         return f"Average({', '.join(f'{name}: {weight:.3f}' for name, weight in self.weights.items())})"
@@ -162,7 +162,7 @@ class Comparison:
         )
 
     def average(self, weights: str = "evidence") -> Average:
-        """The mixture of the models, weighted by posterior probability or by "stacking". It has `predict`."""
+        """The mixture of the models, weighted by posterior probability or by "stacking". It reads like a fit."""
         if weights not in ("evidence", "stacking"):
             raise InputError(f"weights must be 'evidence' or 'stacking', and is {weights!r}.")
         if weights == "stacking" and "stacking" not in self.table:

@@ -200,6 +200,7 @@ class Approx(eqx.Module, metaclass=Checked):
     exact: ClassVar[bool] = False  # whether it is the kernel's own K, on any subset of the rows
     low_rank: ClassVar[bool] = False  # whether it leaves out part of the prior variance
     bounded: ClassVar[bool] = False  # whether new rows can lie `outside`
+    separates_terms: ClassVar[bool] = True  # whether one term's posterior rests on all rows, as it must
     resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:

@@ -9,20 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, Scalar
+from bayesgp.arrays import Array
 from bayesgp.kernels import Kernel
 
 
 class Functional(eqx.Module):
-    """m linear functionals of each output: (Lf)_i = Σ_k weights_k g(points_ki) - mean_b g(reference_b).
+    """m linear functionals of each output, whose f is the sum of one GP g_j for each term of its kernel.
 
-    g is the sum of the chosen terms of f. One point a row gives a prediction, or with `terms` a component of it. Two
-    points give a difference or a slope, and a reference centres a component.
+    (Lf)_i = Σ_j [Σ_k weights_k shares_kij g_j(points_ki) - shares_0ij mean_b g_j(reference_b)]. One point a row gives a
+    prediction, or with `terms` a component of it. Two points give a difference, a slope or a coefficient, and a
+    reference centres a component.
     """
 
     points: Array  # inputs of the GP, (k, m, d)
     weights: Array  # (k,)
-    terms: tuple[Array, ...] | None = None  # for each kernel, 1 or 0 for each of its `terms`; None chooses all
+    terms: tuple[Array, ...] | None = None  # each kernel's shares, which broadcast to (k, m, terms); None is all 1
     reference: Array | None = None  # (b, d)
 
     @classmethod
@@ -30,49 +31,69 @@ class Functional(eqx.Module):
         """f itself at the rows of X."""
         return cls(X[None], np.ones(1))
 
+    def _in_full(self, shares: Array) -> Array:
+        return jnp.broadcast_to(shares, (*self.points.shape[:2], shares.shape[-1]))
+
     def take(self, rows: Array) -> Self:
         """Some of the m functionals."""
-        return dataclasses.replace(self, points=self.points[:, rows])
+        terms = None if self.terms is None else tuple(self._in_full(shares)[:, rows] for shares in self.terms)
+        return dataclasses.replace(self, points=self.points[:, rows], terms=terms)
 
     def of_kernel(self, index: int) -> Self:
-        """The functionals of the GP that has this kernel. The methods below that take a kernel need this form."""
+        """The functionals of the GP that has this kernel. The methods below need this form."""
         return self if self.terms is None else dataclasses.replace(self, terms=(self.terms[index],))
 
-    def shares(self, kernel: Kernel) -> list[tuple[Scalar, Kernel]]:
-        """Each term of the kernel, with 1 if it is chosen and else 0."""
-        return [(1.0 if self.terms is None else self.terms[0][j], term) for j, term in enumerate(kernel.terms)]
+    def _shares(self, term: int) -> Array:
+        """Those of one term, shape (k, m)."""
+        return np.ones((len(self.points), 1)) if self.terms is None else self._in_full(self.terms[0])[:, :, term]
 
-    def apply(self, function: Callable[[Array], Array]) -> Array:
-        """L applied to a function from inputs of shape (m, d) to values of shape (m, ...)."""
-        total = jnp.asarray(sum(weight * function(X) for weight, X in zip(self.weights, self.points)))
-        return total if self.reference is None else total - function(self.reference).mean(axis=0)
+    def apply(self, function: Callable[[Array], Array], term: int) -> Array:
+        """What L does to one term, done to a function from inputs of shape (m, d) to values of shape (m, ...)."""
 
-    def _chosen(self, kernel: Kernel, X: Array, Z: Array) -> Array:
-        return jnp.asarray(sum(share * term.cross(X, Z) for share, term in self.shares(kernel)))
+        def weighted(shares: Array, values: Array) -> Array:
+            if self.terms is None:
+                return values
+            shares = shares.reshape(-1, *[1] * (values.ndim - 1))
+            return jnp.where(shares == 0, 0.0, shares * values)  # a term need not be defined where it has no share
+
+        shares = self._shares(term)
+        parts = [weight * weighted(own, function(X)) for weight, own, X in zip(self.weights, shares, self.points)]
+        if self.reference is not None:
+            parts.append(-weighted(shares[0], function(self.reference).mean(axis=0, keepdims=True)))
+        return jnp.asarray(sum(parts))
+
+    def _cross(self, kernel: Kernel, term: int, Z: Array) -> Array:
+        return self.apply(lambda X: kernel.terms[term].cross(X, Z), term)
 
     def cross(self, kernel: Kernel, Z: Array) -> Array:
         """The prior covariance of Lf with f at other rows Z, shape (m, len(Z))."""
-        return self.apply(lambda X: self._chosen(kernel, X, Z))
+        return jnp.asarray(sum(self._cross(kernel, j, Z) for j in range(len(kernel.terms))))
 
     def covariance(self, kernel: Kernel, other: "Functional") -> Array:
-        """The prior covariance with other functionals of the same terms. It lacks white noise, as `cross` does."""
-        return self.apply(lambda X: other.cross(kernel, X).T)
+        """The prior covariance with other functionals. It lacks white noise, as `cross` does."""
+
+        def term(j: int) -> Array:
+            return self.apply(lambda X: other._cross(kernel, j, X).T, j)
+
+        return jnp.asarray(sum(map(term, range(len(kernel.terms)))))
 
     def variance(self, kernel: Kernel) -> Array:
         """The prior variance of Lf, shape (m,)."""
-
-        def diagonal(X: Array) -> Array:
-            return jnp.asarray(sum(share * term.diagonal(X) for share, term in self.shares(kernel)))
-
         if len(self.points) == 1 and self.reference is None:
-            return self.weights[0] ** 2 * diagonal(self.points[0])
+            factors = [self.weights[0] * self._shares(j)[0] for j in range(len(kernel.terms))]
+            return jnp.asarray(sum(w**2 * term.diagonal(self.points[0]) for w, term in zip(factors, kernel.terms)))
 
-        def row(points: Array) -> Array:
-            own = dataclasses.replace(self, points=points[:, None])
-            white = diagonal(points) - jnp.diagonal(self._chosen(kernel, points, points))
-            return own.covariance(kernel, own)[0, 0] + self.weights**2 @ white
+        def row(i: Array) -> Array:
+            own = self.take(i[None])
+            points = own.points[:, 0]
+            total = own.covariance(kernel, own)[0, 0]
+            for j, term in enumerate(kernel.terms):
+                white = term.diagonal(points) - jnp.diagonal(term.cross(points, points))
+                white = jnp.where(white > 1e-12 * term.diagonal(points), white, 0.0)  # the rest is rounding
+                total += (own.weights * own._shares(j)[:, 0]) ** 2 @ white
+            return total
 
-        return jax.vmap(row, in_axes=1)(self.points)
+        return jax.vmap(row)(jnp.arange(self.points.shape[1]))
 
 
 class Remainder(Protocol):

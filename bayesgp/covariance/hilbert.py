@@ -49,7 +49,7 @@ class HilbertBasis(Basis):
         self.factor = self.features(Functional.at(X))
 
     def features(self, functional: Functional) -> Array:
-        parts = [share * functional.apply(partial(self._basis, term)) for share, term in functional.shares(self.kernel)]
+        parts = [functional.apply(partial(self._basis, term), j) for j, term in enumerate(self.kernel.terms)]
         return jnp.concatenate(parts, axis=1)
 
     def remainders(self, functional: Functional, features: Array) -> tuple[()]:

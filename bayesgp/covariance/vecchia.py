@@ -169,6 +169,7 @@ class Vecchia(Approx):
     """
 
     accepts_sites = False
+    separates_terms = False
     resolution = "neighbours"
 
     neighbours: int = eqx.field(default=20, static=True)

@@ -72,6 +72,13 @@ class Factor(NamedTuple):
             return np.log(values)
         return np.sqrt(values) if self.function == "sqrt" else values
 
+    def derivative(self, values: np.ndarray) -> np.ndarray:
+        """That of `apply`. It is NaN for an indicator."""
+        with np.errstate(divide="ignore"):
+            if self.function in ("log", "sqrt"):
+                return 1 / values if self.function == "log" else 0.5 / np.sqrt(values)
+        return np.full(len(values), np.nan if self.function == "equals" else 1.0)
+
     def check(self, cells: pd.Series, values: np.ndarray) -> None:
         """Refuse values outside the function's domain."""
         if self.function == "log":
@@ -132,6 +139,17 @@ class Design(Inputs):
             for factor in each.factors:
                 whole[:, j] *= factor.apply(matrix[:, self.owners.index(factor.column)])
         return whole
+
+    def derivative(self, matrix: np.ndarray, j: int) -> np.ndarray:
+        """The derivative of each column of the matrix in column j, which is one of the user's own."""
+        found = np.zeros_like(matrix)
+        found[:, j] = 1.0
+        for k, each in enumerate(self.derived, self._width):
+            values = [factor.apply(matrix[:, self.owners.index(factor.column)]) for factor in each.factors]
+            for i, factor in enumerate(each.factors):
+                if factor.column == self.owners[j]:
+                    found[:, k] += np.prod([factor.derivative(matrix[:, j]), *values[:i], *values[i + 1 :]], axis=0)
+        return found
 
     def sources(self, j: int) -> tuple[Factor, ...]:
         """What encoded column j is the product of."""

@@ -1,7 +1,7 @@
 """Joint draws from a mixture, at new rows and at the training rows."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from bayesgp.covariance import Conditional, algebra
 from bayesgp.covariance.functional import Remainder
 from bayesgp.errors import ConvergenceWarning
 from bayesgp.posterior.mixture import LatentPosterior, Mixture, conditional
+from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 from bayesgp.runtime import compiled, in_batches, one_blas_thread, random_key
 
@@ -20,8 +21,8 @@ FACTOR = 30_000_000  # the most numbers in such a factor
 
 
 @compiled
-def _conditional(program: Program, theta: Array, latent: LatentPosterior, X: Array) -> tuple[Array, Conditional]:
-    return conditional(program, theta, latent)(X)
+def _conditional(program: Program, theta: Array, latent: LatentPosterior, query: Query) -> tuple[Array, Conditional]:
+    return conditional(program, theta, latent)(query)
 
 
 @compiled
@@ -58,25 +59,79 @@ def _observe(program: Program, X: Array, batch: tuple[Array, Array, Array]) -> A
     return jax.lax.map(lambda draw: program.trace(draw[0], draw[1], X).observation.sample(draw[2]), batch)
 
 
-def at_new_rows(mixture: Mixture, X: np.ndarray, count: int, rng: np.random.Generator, latent: bool) -> np.ndarray:
-    """Independent draws of t, shape (count, m, C), or of y, shape (count, m), each joint over the rows."""
+class NewDraws(NamedTuple):
+    """Independent draws, each joint over the m rows of a query."""
+
+    theta: np.ndarray  # (count, d)
+    f: np.ndarray  # (count, m, C)
+    t: np.ndarray
+
+
+def at_new_rows(mixture: Mixture, query: Query, count: int, rng: np.random.Generator) -> NewDraws:
+    """Draws of θ, and of a query's part of f and of t."""
     program, chosen = mixture.program, rng.choice(len(mixture), count, p=mixture.weights)
-    draws = np.empty((count, len(X), program.shape[1]))
+    draws = np.empty((count, len(query), program.shape[1]))
+    means = np.empty_like(draws)
     with one_blas_thread():
         for s in np.unique(chosen):
-            loc, f = _conditional(program, *mixture.take(s), X)
+            loc, f = _conditional(program, *mixture.take(s), query)
             size = int(np.sum(chosen == s))
-            values = np.tile(f.mean + loc if latent else f.mean, (size, 1, 1))
+            values = np.tile(f.mean, (size, 1, 1))
             if f.loadings is not None:
                 values += np.moveaxis(np.asarray(f.loadings) @ rng.standard_normal((f.loadings.shape[2], size)), 2, 0)
             for c, remainder in enumerate(f.remainders):
-                values[:, :, c] += _remainder_draws(remainder, size, len(X), rng)
+                values[:, :, c] += _remainder_draws(remainder, size, len(query), rng)
             draws[chosen == s] = values
-    if latent:
-        return draws
-    return in_batches(
-        lambda batch: _observe(program, X, batch), (mixture.theta[chosen], draws, random_key(rng, count)), 32
-    )
+            means[chosen == s] = loc
+    return NewDraws(mixture.theta[chosen], draws, draws + means)
+
+
+def of_y(mixture: Mixture, query: Query, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Independent draws of y, shape (count, m), each joint over the rows."""
+    theta, f, _ = at_new_rows(mixture, query, count, rng)
+    return in_batches(lambda batch: _observe(mixture.program, query.X, batch), (theta, f, random_key(rng, count)), 32)
+
+
+def dense_root(f: Conditional) -> Array:
+    """R with RRᵀ the covariance of all m functionals of all C outputs, shape (m, C, mC). For compiled code."""
+    m, C = f.mean.shape
+    covariance = jnp.zeros((m, C, m, C))
+    if f.loadings is not None:
+        covariance += jnp.einsum("ick,jdk->icjd", f.loadings, f.loadings)
+    for c, remainder in enumerate(f.remainders):
+        covariance = covariance.at[:, c, :, c].add(remainder.columns(jnp.arange(m)))
+    covariance = covariance.reshape(m * C, -1)
+
+    def by_eigenvectors() -> Array:
+        scale = jnp.sqrt(jnp.maximum(jnp.diagonal(covariance), 1e-30 * jnp.trace(covariance) + 1e-300))
+        values, vectors = jnp.linalg.eigh(jnp.clip(covariance / scale / scale[:, None], -1.0, 1.0))
+        return scale[:, None] * vectors * jnp.sqrt(jnp.maximum(values, 0.0))
+
+    root = algebra.cholesky(algebra.with_diagonal(covariance, algebra.jittered(jnp.diagonal(covariance))))
+    return jax.lax.cond(jnp.isfinite(root).all(), lambda: root, by_eigenvectors).reshape(m, C, -1)
+
+
+@compiled
+def _of_query(program: Program, query: Query, batch: tuple[Array, LatentPosterior, Array]) -> Array:
+    def component(theta: Array, latent: LatentPosterior, noise: Array) -> Array:
+        loc, f = conditional(program, theta, latent)(query)
+        return loc + f.mean + jnp.einsum("mck,sk->smc", dense_root(f), noise)
+
+    return jax.lax.map(lambda parts: component(*parts), batch)
+
+
+def of_components(
+    mixture: Mixture, query: Query, chosen: np.ndarray, each: int, rng: np.random.Generator
+) -> np.ndarray:
+    """`each` joint draws of a query from each chosen component, shape (len(chosen) · each, m, C)."""
+    shape = (len(query), mixture.program.shape[1])
+
+    def batch(parts: tuple[np.ndarray, np.ndarray]) -> Array:
+        index, seeds = parts
+        noise = np.random.default_rng(seeds[0]).standard_normal((len(index), each, shape[0] * shape[1]))
+        return _of_query(mixture.program, query, (*mixture.take(index), noise))
+
+    return in_batches(batch, (chosen, random_key(rng, len(chosen))), min(len(chosen), 16)).reshape(-1, *shape)
 
 
 @compiled

@@ -13,6 +13,17 @@ from bayesgp.program import Program
 from bayesgp.runtime import compiled, in_batches, random_key
 
 
+def components(outcome: Outcome, seed: int, count: int) -> tuple[np.ndarray, int]:
+    """The components behind the draws of `training_draws`, and how many draws each gives."""
+    mixture, (n, C) = outcome.mixture, outcome.mixture.program.shape
+    count = min(count, max(100, 10_000_000 // (n * C)))
+    if outcome.chains:
+        return np.arange(len(mixture)), outcome.stats["diverging"].size // len(mixture)
+    if len(mixture) == 1:
+        return np.zeros(1, int), 1 if mixture.latent.plug_in else count
+    return np.random.default_rng(seed).permutation(mixture.stratified(count)), 1
+
+
 def training_draws(
     outcome: Outcome, seed: int = 0, count: int = 1000, latent: bool = True
 ) -> tuple[np.ndarray, np.ndarray | None]:
@@ -21,14 +32,8 @@ def training_draws(
     A sampler gives its own draws, and MAP its one point. Others give about `count`, or fewer for large data. f is None
     without `latent`, and for a posterior that has no joint form at the training rows.
     """
-    mixture, (n, C) = outcome.mixture, outcome.mixture.program.shape
-    count = min(count, max(100, 10_000_000 // (n * C)))
-    if outcome.chains:
-        chosen, each = np.arange(len(mixture)), outcome.stats["diverging"].size // len(mixture)
-    elif len(mixture) == 1:
-        chosen, each = np.zeros(1, int), 1 if mixture.latent.plug_in else count
-    else:
-        chosen, each = np.random.default_rng(seed).permutation(mixture.stratified(count)), 1
+    mixture = outcome.mixture
+    chosen, each = components(outcome, seed, count)
     f = None if outcome.latent is None or not latent else outcome.latent[chosen]
     if f is None and latent and mixture.latent.can_draw(mixture.program):
         f = draws.at_training_rows(mixture, chosen, each, np.random.default_rng(seed))

@@ -11,6 +11,7 @@ from jax.scipy.special import logsumexp
 
 from bayesgp.arrays import Array
 from bayesgp.posterior.mixture import LatentPosterior, Mixture, conditional
+from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 from bayesgp.quadrature import log_expectation, normal_rule, normal_scores, place, small_root
 from bayesgp.runtime import compiled, in_batches, padded_size, random_key
@@ -22,13 +23,13 @@ CHUNK = 16  # quadrature nodes evaluated at once
 
 @compiled
 def _marginals(
-    program: Program, components: tuple[Array, LatentPosterior], blocks: Array
+    program: Program, components: tuple[Array, LatentPosterior], query: Query, blocks: Array
 ) -> tuple[Array, Array, Array]:
     def component(pair: tuple[Array, LatentPosterior]) -> tuple[Array, Array, Array]:
         at = conditional(program, *pair)
 
-        def block(X: Array) -> tuple[Array, Array, Array]:
-            loc, f = at(X)
+        def block(rows: Array) -> tuple[Array, Array, Array]:
+            loc, f = at(query.take(rows))
             return f.mean, loc + f.mean, f.covariance()
 
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(block, blocks))
@@ -41,7 +42,7 @@ def _each(function: Callable[..., Any], program: Program, X: Array, shared: Any,
     return jax.lax.map(lambda component: function(program, X, shared, *component), components)
 
 
-def _fold(term: Callable[..., Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
+def fold(term: Callable[..., Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
     """Combine `term(scores, weights)` over chunks of a quadrature rule."""
     size = min(CHUNK, len(rule[1]))
     chunks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rule)
@@ -70,7 +71,7 @@ def _moments(
 
     root, centre = small_root(covariance), given(mean, key)[0]
     rule = (*rule, key + jnp.arange(len(rule[1]), dtype=key.dtype)[:, None])
-    first, second = _fold(term, jnp.add, jnp.zeros((2, len(X))), rule)
+    first, second = fold(term, jnp.add, jnp.zeros((2, len(X))), rule)
     return centre + first, second - first**2
 
 
@@ -87,7 +88,7 @@ def _classes(
     def term(scores: Array, weights: Array) -> Array:
         return logsumexp(jnp.log(weights)[:, None, None] + jax.vmap(node)(place(mean, root, scores)), axis=0)
 
-    return _fold(term, jnp.logaddexp, jnp.full((len(codes), len(X)), -jnp.inf), rule).T
+    return fold(term, jnp.logaddexp, jnp.full((len(codes), len(X)), -jnp.inf), rule).T
 
 
 def _density(program: Program, X: Array, y: Array, theta: Array, mean: Array, covariance: Array, scores: Any) -> Array:
@@ -102,12 +103,13 @@ def _density(program: Program, X: Array, y: Array, theta: Array, mean: Array, co
 class Page:
     """A mixture at some new rows. Arrays have a first axis over its S components and a second over the padded rows."""
 
-    def __init__(self, mixture: Mixture, X: np.ndarray) -> None:
-        self.mixture, self.rows = mixture, len(X)
-        self.X = self.pad(X)
-        blocks = self.X.reshape(-1, min(BLOCK, len(self.X)), *X.shape[1:])
+    def __init__(self, mixture: Mixture, query: Query) -> None:
+        self.mixture, self.rows = mixture, len(query)
+        query = query.take(self.pad(np.arange(self.rows)))
+        self.X = query.X
+        blocks = np.arange(len(query)).reshape(-1, min(BLOCK, len(query)))
         components = (mixture.theta, mixture.latent)
-        found = in_batches(lambda batch: _marginals(mixture.program, batch, blocks), components, self._batch)
+        found = in_batches(lambda batch: _marginals(mixture.program, batch, query, blocks), components, self._batch)
         self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)
 
     def pad(self, values: np.ndarray) -> np.ndarray:
@@ -119,7 +121,8 @@ class Page:
     def _batch(self) -> int:
         return 1 if len(self.mixture) == 1 else 32
 
-    def _map(self, function: Callable[..., Any], shared: Any, *extra: Any) -> Any:
+    def map(self, function: Callable[..., Any], shared: Any, *extra: Any) -> Any:
+        """`function(program, X, shared, θ, mean of f, covariance, *extra)` for each component."""
         program, components = self.mixture.program, (self.mixture.theta, self.f, self.covariance, *extra)
         return in_batches(lambda batch: _each(function, program, self.X, shared, batch), components, self._batch)
 
@@ -129,7 +132,7 @@ class Page:
         count = max(least, budget >> (S - 1).bit_length())
         return normal_scores(S * count, dimension).reshape(S, count, dimension)
 
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+    def rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Nodes and weights for each component. The fewer the components, the more nodes each gets."""
         S, _, C = self.f.shape
         if self.mixture.latent.plug_in:  # moments from draws need many nodes, though all are at one t
@@ -150,8 +153,8 @@ class Page:
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of y, shapes (S, m)."""
         if self.is_normal:
-            return self._map(_normal, None)
-        return self._map(_moments, None, self._rule(), random_key(np.random.default_rng(0), len(self.mixture)))
+            return self.map(_normal, None)
+        return self.map(_moments, None, self.rule(), random_key(np.random.default_rng(0), len(self.mixture)))
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """log p(y) for padded y, shape (S, m)."""
@@ -159,13 +162,13 @@ class Page:
             return normal_log_density(y, *self.moments)
         others = self.f.shape[2] - 1
         scores = None if self.mixture.latent.plug_in else self._scores(128 if others else 1, 1, others)
-        return self._map(_density, y, scores)
+        return self.map(_density, y, scores)
 
     def log_classes(self, codes: np.ndarray) -> np.ndarray:
         """The log probability, or density, of each class, shape (S, m, classes)."""
         if self.is_normal:
             return normal_log_density(codes, *(moment[..., None] for moment in self.moments))
-        return self._map(_classes, codes, self._rule())
+        return self.map(_classes, codes, self.rule())
 
 
 def rests_on_tail(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Conditional, ExactPosterior, Functional, Posterior, SitePosterior, Sites
+from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 
 Predictor = Callable[[Functional], Conditional]
@@ -125,13 +125,13 @@ class Mixture(eqx.Module):
 
 def conditional(
     program: Program, theta: Theta, latent: LatentPosterior
-) -> Callable[[Array], tuple[Array, Conditional]]:
-    """For one component, the function from new rows X to the prior mean of t there and the posterior of f."""
+) -> Callable[[Query], tuple[Array, Conditional]]:
+    """For one component, the function from a query to its prior mean and the posterior of its part of f."""
     predict = latent.predictor(program, theta)
 
-    def at(X: Array) -> tuple[Array, Conditional]:
-        gp = program.gp(theta, X)
-        found = predict(Functional.at(gp.X))
-        return jnp.asarray(gp.loc), Conditional(found.mean) if latent.plug_in else found
+    def at(query: Query) -> tuple[Array, Conditional]:
+        loc, functional = query.functional(program, theta)
+        found = predict(functional)
+        return loc, Conditional(found.mean) if latent.plug_in else found
 
     return at

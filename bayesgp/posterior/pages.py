@@ -7,11 +7,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesgp.arguments import check_count
+from bayesgp.arrays import Array
 from bayesgp.encoding import Target
 from bayesgp.errors import InputError
-from bayesgp.posterior import draws, quantiles
+from bayesgp.posterior import quantiles
 from bayesgp.posterior.marginals import Page, page_slices
 from bayesgp.posterior.mixture import Mixture
+from bayesgp.posterior.query import Query
 
 
 class Part(NamedTuple):
@@ -19,7 +21,12 @@ class Part(NamedTuple):
 
     weight: float
     mixture: Mixture
-    X: np.ndarray  # the new rows, as its program takes them
+    query: Query
+
+    @property
+    def X(self) -> Array:
+        """The new rows, as its program takes them."""
+        return self.query.X
 
 
 class Pages:
@@ -36,7 +43,7 @@ class Pages:
         """Join `function(each part's page, rows)` along the axis that runs over rows."""
         results = []
         for rows in self.slices:
-            pages = self._kept or [Page(part.mixture, part.X[rows]) for part in self.parts]
+            pages = self._kept or [Page(part.mixture, part.query.take(rows)) for part in self.parts]
             if not all(np.isfinite(page.t).all() and np.isfinite(page.covariance).all() for page in pages):
                 raise InputError(
                     "The prediction of t is not finite. Check that the new rows are in the training units."
@@ -79,9 +86,10 @@ class Pages:
 
         return self.map(page, 1)
 
-    def sample(self, count: int, seed: int, latent: bool) -> np.ndarray:
+    def sample(self, count: int, seed: int, draw: Callable[[Part, int, np.random.Generator], np.ndarray]) -> np.ndarray:
+        """`count` of `draw(part, size, rng)`, from each model in proportion to its weight."""
         check_count("The number of draws", count)
         rng = np.random.default_rng(seed)
         sizes = rng.multinomial(count, [part.weight for part in self.parts])
-        found = [draws.at_new_rows(p.mixture, p.X, size, rng, latent) for p, size in zip(self.parts, sizes) if size]
+        found = [draw(part, size, rng) for part, size in zip(self.parts, sizes) if size]
         return found[0] if len(found) == 1 else rng.permutation(np.concatenate(found))

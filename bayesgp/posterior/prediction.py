@@ -1,7 +1,7 @@
 """The one prediction path: a mixture over components, and over models, worked through in pages of rows."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,97 +11,17 @@ from scipy.special import log_softmax
 
 from bayesgp.encoding import Target, check_lengths
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
-from bayesgp.posterior import quantiles
-from bayesgp.posterior.marginals import Page, normal_log_density, rests_on_tail
+from bayesgp.posterior import draws, joint
+from bayesgp.posterior.expected import Expected
+from bayesgp.posterior.latent import Latent, Marginals, at_levels
+from bayesgp.posterior.marginals import Page, rests_on_tail
 from bayesgp.posterior.pages import Pages, Part
+from bayesgp.posterior.terms import Terms
 
 LOSSES = "'squared', 'absolute', 'zero_one' or a cost matrix"
 
 
-def _at_levels(q: Any, solve: Callable[[list[float]], np.ndarray]) -> np.ndarray:
-    levels = np.atleast_1d(np.asarray(q, dtype=float))
-    if levels.ndim != 1 or not len(levels) or not np.all((levels > 0) & (levels < 1)):
-        raise InputError(f"A quantile's level must lie strictly between 0 and 1, and is {q}.")
-    found = solve(levels.tolist())
-    return found if np.ndim(q) else found[0]
-
-
-class _Marginals:
-    """What predictions of t and of y share."""
-
-    mean: Any
-    sd: Any
-
-    def to_frame(self) -> pd.DataFrame:
-        """The mean and sd, one row for each new row."""
-        if self.mean.ndim == 1:
-            return pd.DataFrame({"mean": self.mean, "sd": self.sd})
-        return pd.concat({"mean": pd.DataFrame(self.mean), "sd": pd.DataFrame(self.sd)}, axis=1)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}\n{self.to_frame().to_string(max_rows=10)}"
-
-    def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=10)
-
-
-class Latent(_Marginals):
-    """The posterior of t at m new rows. Shapes are (m,), or (m, C) for a GP with C outputs."""
-
-    def __init__(self, pages: Pages) -> None:
-        shapes = {part.mixture.program.layout.latent_shape for part in pages.parts}
-        if len(shapes) > 1:
-            raise UnsupportedError("These models' latent values have different shapes, and cannot be averaged.")
-        self.pages, self._shape = pages, (pages.rows, *shapes.pop())
-
-    @staticmethod
-    def _components(pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
-        variances = [np.diagonal(page.covariance, axis1=2, axis2=3) for page in pages]
-        return np.concatenate([page.t for page in pages]), np.concatenate(variances)
-
-    @cached_property
-    def _moments(self) -> np.ndarray:
-        return self.pages.map(lambda pages, _: self.pages.moments(*self._components(pages)), 1).reshape(2, *self._shape)
-
-    @property
-    def mean(self) -> np.ndarray:
-        """The posterior mean."""
-        return self._moments[0]
-
-    @property
-    def sd(self) -> np.ndarray:
-        """The posterior standard deviation. It is 0 under MAP, which plugs in."""
-        return self._moments[1]
-
-    def quantile(self, q: Any) -> np.ndarray:
-        """Quantiles of the mixture. k levels add a first axis of length k."""
-
-        def page(pages: list[Page], levels: list[float]) -> np.ndarray:
-            components = self._components(pages)
-            mean, sd = self.pages.moments(*components)
-            cdf = quantiles.normal_cdf(self.pages.weights, *components)
-            return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
-
-        return _at_levels(q, lambda levels: self.pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
-
-    def log_prob(self, t: Any) -> np.ndarray:
-        """The marginal log density of each value of t."""
-        values = np.asarray(t, dtype=float)
-        if values.shape != self._shape or np.isnan(values).any():
-            raise InputError(f"t must have shape {self._shape} and no NaN, and has shape {values.shape}.")
-
-        def page(pages: list[Page], rows: slice) -> np.ndarray:
-            padded = pages[0].pad(values.reshape(len(values), -1)[rows])
-            return self.pages.log_mean([normal_log_density(padded, *self._components(pages))])
-
-        return self.pages.map(page).reshape(self._shape)
-
-    def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws that are joint over the rows, along a first axis of length `count`."""
-        return self.pages.sample(count, seed, latent=True).reshape(count, *self._shape)
-
-
-class Prediction(_Marginals):
+class Prediction(Marginals):
     """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read."""
 
     def __init__(self, parts: Sequence[Part], target: Target) -> None:
@@ -111,6 +31,39 @@ class Prediction(_Marginals):
     def latent(self) -> Latent:
         """The same for t."""
         return Latent(self.pages)
+
+    @cached_property
+    def expected(self) -> Expected:
+        """The same for E[y | t]: the curve on y's scale, without the noise. Its shape is that of `mean`."""
+        return Expected(self.pages, self._target)
+
+    def term(self, *names: str, centred: bool = False) -> Latent:
+        """The share of t that one term, or a sum of terms, has at these rows.
+
+        The terms of an output add up to its t. A coefficient's term is β x, in the user's origin.
+
+        Args:
+            *names: some of `Fit.terms`, all of one output.
+            centred: take away the mean over the training rows (over 2,000 of them, if there are more), as plots do.
+
+        Returns:
+            Its posterior, with `mean`, `sd`, `quantile`, `cdf` and `sample`. Shapes are (m,), or (m, C) for C outputs
+            that share a kernel.
+
+        Raises:
+            InputError: for a name that the model, or any model of an average, lacks.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> sleep = bg.datasets.load("sleepstudy")
+            >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep, bg.Exact())
+            >>> fit.predict(sleep[:3]).term("Intercept", "Days").mean.round().tolist()
+            [252.0, 262.0, 272.0]
+        """
+        parts = [
+            part._replace(query=Terms(part.mixture).share(part.query, names, centred)) for part in self.pages.parts
+        ]
+        return Latent.of(parts)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -187,7 +140,7 @@ class Prediction(_Marginals):
             below = np.cumsum(np.exp(self._log_probs), axis=1)[:, :-1]
             return self.classes[np.sum(below < np.reshape(levels, (-1, 1, 1)), axis=2)]
 
-        return _at_levels(q, solve)
+        return at_levels(q, solve)
 
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that each row's number or count is at most `y`, which is one value or m. Shape (m,)."""
@@ -211,9 +164,38 @@ class Prediction(_Marginals):
 
         return self.pages.map(page)
 
+    def joint_log_prob(self, y: Any) -> float:
+        """log p(y₁, ..., y_m): the log predictive density, or probability, of all the rows together.
+
+        Unlike the sum of `log_prob` it counts what the rows share, such as a new subject's effect. It is exact given
+        the hyperparameters under normal noise, and is otherwise found by seeded importance sampling. It warns with
+        `ConvergenceWarning` if its Monte Carlo error passes 0.2.
+
+        Args:
+            y: m numbers, counts or labels.
+
+        Returns:
+            The log density.
+
+        Raises:
+            InputError: if y has another length.
+            UnsupportedError: for more than 2,000 rows.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> sleep = bg.datasets.load("sleepstudy")
+            >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep[10:], bg.Exact())
+            >>> p = fit.predict(sleep[:10])
+            >>> bool(p.joint_log_prob(sleep["Reaction"][:10]) > p.log_prob(sleep["Reaction"][:10]).sum() - 10)
+            True
+        """
+        values = self._target.encode(y)
+        check_lengths(self.pages.parts[0].X, values)
+        return joint.log_prob(self.pages.parts, values, self._target)
+
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
         """Draws of y that are joint over the rows, shape (count, m). A classifier gives labels."""
-        found = self.pages.sample(count, seed, latent=False)
+        found = self.pages.sample(count, seed, lambda part, size, rng: draws.of_y(part.mixture, part.query, size, rng))
         if self.classes is None:
             return found
         if self._target.kind == "signs":  # cut each row's real draws where they give the probabilities of `probs`

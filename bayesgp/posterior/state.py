@@ -7,12 +7,20 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.encoding import Inputs, Target
+from bayesgp.encoding.design import Codes, Design, Factor, labels
 from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.kernels import Constant, White
+from bayesgp.kernels.coefficients import Weights
 from bayesgp.messages import row_numbers
 from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.prediction import Part, Prediction
+from bayesgp.posterior.query import Query
 from bayesgp.posterior.results import Outcome
+from bayesgp.posterior.terms import Term, Terms
 from bayesgp.program import Program
+
+BUDGET, FEWEST = 5e10, 500  # multiplications for one table, and the components that it uses in any case
+KERNEL_COST = 200  # of one entry of a kernel with a few terms, in multiplications
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +50,17 @@ class FitState:
         y, codes = np.asarray(self.program.y), self.target.codes
         return y if codes is None else np.searchsorted(codes, y)
 
+    @property
+    def has_named_parts(self) -> bool:
+        """Whether the model has coefficients or groups, or is a formula, and its terms can be told apart."""
+        program = self.program
+        if not program.representation.separates_terms or program.likelihood.no_new_t:
+            return False
+        if program.model.formula is not None:
+            return True
+        leaves = (leaf for term in Terms(self.mixture).by_name.values() for leaf in term.leaves)
+        return any(leaf.groups_rows or isinstance(leaf, Weights) for leaf in leaves)
+
     def decode(self, matrix: np.ndarray) -> pd.DataFrame | np.ndarray:
         """An X that encodes as `matrix`, shape (m, d)."""
         inputs, table = self.inputs, {}
@@ -51,10 +70,29 @@ class FitState:
             j = inputs.owners.index(column.name)
             table[column.name] = inputs.axis(j, matrix[:, j])
             if column.kind == "category":
-                block = matrix[:, j : j + len(column.names)]
-                codes = block[:, 0].astype(int) if len(column.levels) == 2 else block.argmax(axis=1)
-                table[column.name] = np.array(column.levels, dtype=object)[codes]
-        return pd.DataFrame(table)
+                table[column.name] = self.labels(column.name, matrix)
+        return pd.DataFrame(table or {"row": range(len(matrix))})
+
+    def labels(self, name: str, matrix: np.ndarray) -> np.ndarray:
+        """The user's values of one column at encoded rows, with whole numbers and whole days as such."""
+        column = next(column for column in self.inputs.columns if column.name == name)
+        block = matrix[:, [owner == name for owner in self.inputs.owners]]
+        if column.kind != "category" or isinstance(column, Codes):
+            return labels(column, block[:, 0])
+        codes = block[:, 0].astype(int) if len(column.levels) == 2 else block.argmax(axis=1)
+        return np.array(column.levels, dtype=object)[codes]
+
+    def sources(self, j: int) -> list[tuple[str, bool]]:
+        """The user's columns behind encoded column j, each with whether it enters by its levels."""
+        inputs = self.inputs
+        factors = inputs.sources(j) if isinstance(inputs, Design) else (Factor(inputs.owners[j]),)
+        categories = {column.name for column in inputs.columns if column.kind == "category"}
+        return [(each.column, each.function == "equals" or each.column in categories) for each in factors]
+
+    def columns_of(self, term: Term) -> set[str]:
+        """The user's columns that a term depends on."""
+        leaves = [leaf for leaf in term.leaves if not isinstance(leaf, Constant | White)]
+        return {name for leaf in leaves for j in leaf.columns for name, _ in self.sources(j)}
 
     def part(self, encoded: np.ndarray, weight: float = 1.0) -> Part:
         """This fit's share of a prediction at encoded rows, shape (m, d)."""
@@ -68,11 +106,17 @@ class FitState:
                 f"New {row_numbers(outside)} lie outside the domain that {program.representation!r} fixed at the fit. "
                 "Fit again with a larger boundary."
             )
-        return Part(weight, self.mixture, X)
+        return Part(weight, self.mixture, Query.at(X))
 
     def predict(self, encoded: np.ndarray) -> Prediction:
         """The predictive distribution at encoded rows."""
         return Prediction([self.part(encoded)], self.target)
+
+    def affordable(self, least: int = FEWEST) -> "FitState":
+        """The state with as many components as `BUDGET` allows, each of which costs a factorisation."""
+        n, C = self.program.shape
+        each = n * self.program.rank * (self.program.rank / 3 + KERNEL_COST) * C
+        return self.thinned(max(least, int(BUDGET / each)))
 
     def thinned(self, count: int) -> "FitState":
         """The state with at most `count` components, spread evenly over its weights. Chains are joined into one."""

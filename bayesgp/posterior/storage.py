@@ -7,7 +7,7 @@ from typing import Any
 
 from bayesgp import models
 from bayesgp.errors import UnsupportedError
-from bayesgp.posterior import container, export
+from bayesgp.posterior import container, export, named_draws
 from bayesgp.posterior.expansion import Expansion
 from bayesgp.posterior.fingerprint import fingerprint
 from bayesgp.posterior.mixture import Conjugate, LatentDraw, LatentPosterior, SiteGaussian
@@ -47,6 +47,8 @@ def save(path: str | Path, method: str, settings: dict[str, Any], seed: int, sta
     count = outcome.stats["diverging"].size if outcome.chains else 1 if mixture.latent.plug_in else DRAWS
     latent = count * math.prod(program.shape) <= LATENT_NUMBERS
     tree = export.to_tree(outcome, state.target, seed, predictive=False, count=DRAWS, latent=latent)
+    if latent:
+        tree = named_draws.add_to(tree, state, seed, DRAWS)
     container.write(path, tree, description, arrays)
 
 

@@ -73,7 +73,15 @@ def _settled(program: Program) -> dict[str, Any]:
         name: {type(fn).__name__: [jnp.asarray(getattr(fn, key)) for key in _parameter_names(fn)]}
         for name, fn in priors.items()
     }
-    return {"priors": parameters, "fixed": record.fixed, "integrated": record.integrated, "relative": record.relative}
+    fixed = record.fixed
+    if program.model.formula is not None:  # whose mean is in its terms
+        fixed = {name: value for name, value in fixed.items() if name not in ("mean", "mean_0", "mean_1")}
+    return {"priors": parameters, "fixed": fixed, "integrated": record.integrated, "relative": record.relative}
+
+
+def relative_lengths(program: Program) -> dict[str, Array]:
+    """By site, the columns' sds that a shared length-scale is a multiple of."""
+    return _settled(program)["relative"]
 
 
 def _parameter_names(fn: dist.Distribution) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.encoding.design import Design
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.messages import nearest_names
 from bayesgp.plots import fits, style
@@ -27,8 +28,10 @@ def default_columns(state: FitState) -> list[int]:
     """The columns that vary, if they are one or two numbers or dates; otherwise none."""
     inputs, varying = state.inputs, np.flatnonzero(np.ptp(state.encoded, axis=0)).tolist()
     kinds = {column.name: column.kind for column in inputs.columns}
+    varying = [j for j in varying if inputs.owners[j] in kinds]  # the rest are derived from these
     smooth = all(kinds[inputs.owners[j]] != "category" for j in varying)
-    return varying if smooth and len(varying) <= 2 and not state.program.layout.exposures else []
+    by_level = isinstance(inputs, Design) and inputs.closed
+    return varying if smooth and len(varying) <= 2 and not by_level and not state.program.layout.exposures else []
 
 
 def _named_columns(state: FitState, columns: Any) -> list[int]:
@@ -56,7 +59,7 @@ def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
     grid = np.tile(typical, (next(iter(values.values())).size, 1))
     for j, column_values in values.items():
         grid[:, j] = column_values.ravel()
-    return state.predict(grid)
+    return state.predict(inputs.complete(grid) if isinstance(inputs, Design) else grid)
 
 
 def _span(values: np.ndarray, count: int) -> np.ndarray:

@@ -181,12 +181,13 @@ class Program(eqx.Module):
         """Which new rows lie outside the domain of the covariance, shape (m,)."""
         if not self.representation.bounded:
             return np.zeros(len(X), dtype=bool)
-        inputs = _gp_inputs(self, X)
+        inputs = gp_inputs(self, X)
         return np.any([approx.outside(inputs) for approx in self.approx], axis=0)
 
 
 @compiled
-def _gp_inputs(program: Program, X: Array) -> Any:
+def gp_inputs(program: Program, X: Array) -> Any:
+    """On the host: what the program makes of some rows for its GP."""
     return program.gp(jnp.zeros(program.size), X).X
 
 

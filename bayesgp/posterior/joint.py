@@ -1,0 +1,141 @@
+"""The predictive density of several rows together.
+
+Given a component, f = μ + Rz at the new rows with z standard normal. Normal noise then has a closed form. Any other
+is integrated by importance sampling from a Gaussian fitted to z by natural-gradient steps (Opper & Archambeau, 2009),
+mixed with the prior so that the weights are bounded (Hesterberg, 1995).
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import logsumexp
+
+from bayesgp.arrays import Array
+from bayesgp.covariance import algebra
+from bayesgp.encoding import Target
+from bayesgp.errors import ConvergenceWarning, UnsupportedError
+from bayesgp.posterior.draws import dense_root
+from bayesgp.posterior.mixture import LatentPosterior, conditional
+from bayesgp.posterior.pages import Part
+from bayesgp.posterior.query import Query
+from bayesgp.program import Program
+from bayesgp.quadrature import normal_scores
+from bayesgp.runtime import compiled, in_batches, random_key
+
+MOST_ROWS = 2000  # whose covariance is held whole
+DRAWS, LEAST_DRAWS = 32_768, 64  # of z: over all components, and for each
+FROM_PRIOR = 16  # one draw in this many
+STEPS, NODES = 20, 16  # of fitting the proposal, and the values of f that smooth each row's curvature
+LENGTHS = 0.25 ** np.arange(7)  # tried for each step
+MOST_ERROR = 0.2  # nats
+WORK = 2e11  # multiplications, beyond which the components are thinned
+
+LogLik = Callable[[Array], Array]  # from f, shape (m, C), to the log density of all rows
+
+
+def _proposal(log_lik: LogLik, mean: Array, root: Array) -> tuple[Array, Array]:
+    """The mean of z, and the Cholesky factor of its precision."""
+    R = root.reshape(-1, root.shape[2])
+    half = normal_scores(NODES // 2, mean.shape[1])
+    scores = np.concatenate([half, -half])[:, None] / np.sqrt(np.mean(half**2, axis=0))
+
+    def objective(z: Array, sd: Array) -> Array:
+        value = jnp.mean(jax.vmap(log_lik)(mean + root @ z + sd * scores)) - 0.5 * z @ z
+        return jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        z, sd, _factor = state
+        slopes = jnp.nan_to_num(jax.vmap(jax.grad(log_lik))(mean + root @ z + sd * scores), posinf=0.0, neginf=0.0)
+        curvature = jnp.maximum(-jnp.mean(slopes * scores, axis=0) / jnp.maximum(sd, 1e-150), 0.0)  # Stein's lemma
+        factor = algebra.cholesky(jnp.eye(len(z)) + (R.T * curvature.ravel()) @ R)
+        ascent = jnp.mean(slopes, axis=0).ravel() @ R - z
+        tried = z + np.r_[LENGTHS, 0.0][:, None] * algebra.backward(factor, algebra.forward(factor, ascent))
+        best = tried[jnp.argmax(jax.vmap(objective, (0, None))(tried, sd))]
+        marginal = jnp.linalg.norm(algebra.forward(factor, R.T), axis=0).reshape(mean.shape)
+        return best, jnp.sqrt(sd * marginal), factor
+
+    start = (jnp.zeros(R.shape[1]), 0.01 * jnp.linalg.norm(root, axis=2), jnp.eye(R.shape[1]))
+    z, _, factor = jax.lax.fori_loop(0, STEPS, step, start)
+    return z, factor
+
+
+def _log_weights(log_lik: LogLik, mean: Array, root: Array, noise: Array) -> Array:
+    centre, factor = _proposal(log_lik, mean, root)
+    from_prior = np.arange(len(noise)) % FROM_PRIOR == 0
+    z = jnp.where(from_prior[:, None], noise, centre + algebra.backward(factor, noise.T).T)
+    prior = -0.5 * jnp.sum(z**2, axis=1)
+    fitted = -0.5 * jnp.sum(((z - centre) @ factor) ** 2, axis=1) + algebra.log_det(factor)
+    proposal = jnp.logaddexp(np.log(from_prior.mean()) + prior, np.log1p(-from_prior.mean()) + fitted)
+    logs = jax.vmap(lambda z: log_lik(mean + root @ z))(z)
+    return jnp.where(jnp.isnan(logs), -jnp.inf, logs) + prior - proposal
+
+
+@compiled
+def _estimates(
+    program: Program, query: Query, y: Array, codes: Array | None, batch: tuple[Array, LatentPosterior, Array]
+) -> Array:
+    """For each component, the logs of equally good estimates of p(y). `codes` are labels to be normalised over."""
+
+    def component(theta: Array, latent: LatentPosterior, noise: Array) -> Array:
+        def log_lik(f: Array) -> Array:
+            observation = program.trace(theta, f, query.X, y).observation
+            terms = observation.log_prob(y)
+            if codes is not None:
+                each = jax.vmap(lambda code: observation.log_prob(jnp.full(len(y), code)))(codes)
+                terms -= jax.nn.logsumexp(each, axis=0)
+            return jnp.sum(terms)
+
+        _, f = conditional(program, theta, latent)(query)
+        if latent.plug_in:
+            return log_lik(f.mean)[None]
+        root = dense_root(f)
+        if program.likelihood.conjugate and codes is None:
+            normal = program.trace(theta, f.mean, query.X, y).observation.distribution
+            covariance = root[:, 0] @ root[:, 0].T + jnp.eye(len(y)) * normal.scale**2
+            return algebra.normal_log_density(covariance, y - normal.loc)[None]
+        return _log_weights(log_lik, f.mean, root, noise)
+
+    return jax.lax.map(lambda parts: component(*parts), batch)
+
+
+def _part(part: Part, y: np.ndarray, codes: np.ndarray | None) -> tuple[float, float]:
+    """One model's log density, and its Monte Carlo standard error."""
+    mixture, program = part.mixture, part.mixture.program
+    size = len(y) * program.shape[1]
+    exact = mixture.latent.plug_in or (program.likelihood.conjugate and codes is None)
+    most = max(200, int(WORK / (size**3 * (1 if exact else 3 * STEPS))))
+    index = np.arange(len(mixture)) if len(mixture) <= most else mixture.stratified(most)
+    weights = mixture.weights if len(mixture) <= most else np.full(most, 1 / most)
+    count = 1 if exact else max(LEAST_DRAWS, min(DRAWS // len(index), 4_000_000 // size))
+
+    def batch(parts: tuple[np.ndarray, np.ndarray]) -> Array:
+        chosen, seeds = parts
+        noise = np.random.default_rng(seeds[0]).standard_normal((len(chosen), count, size))
+        return _estimates(program, part.query, y, codes, (*mixture.take(chosen), noise))
+
+    logs = in_batches(batch, (index, random_key(np.random.default_rng(0), len(index))), min(len(index), 16))
+    with np.errstate(divide="ignore"):
+        logs = logs + np.log(weights[:, None] / logs.shape[1])
+    value = float(logsumexp(logs))
+    if not np.isfinite(value):
+        return value, 0.0
+    shares = np.exp(logs - value)
+    if len(index) >= 100 and np.ptp(weights) == 0:  # the components are draws, and so part of the error
+        return value, float(np.sqrt(len(index) * shares.sum(axis=1).var()))
+    return value, float(np.sqrt(shares.shape[1] * shares.var(axis=1).sum()))
+
+
+def log_prob(parts: Sequence[Part], y: np.ndarray, target: Target) -> float:
+    """The work of `Prediction.joint_log_prob`, for y as the program takes it."""
+    if len(y) > MOST_ROWS:
+        raise UnsupportedError(f"A joint density takes at most {MOST_ROWS:,} rows. Score each group of rows alone.")
+    values, errors = np.transpose([_part(part, y, target.codes if target.kind == "signs" else None) for part in parts])
+    values = values + np.log([part.weight for part in parts])
+    total = float(logsumexp(values))
+    if np.isfinite(total) and (error := np.linalg.norm(np.exp(values - total) * errors)) > MOST_ERROR:
+        message = f"The joint log density rests on few draws: its error is {error:.1f} or more. Score fewer rows."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return total

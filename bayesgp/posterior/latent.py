@@ -1,0 +1,147 @@
+"""The posterior of t, or of a linear functional of it, at m rows: a mixture of normals."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.encoding import Target
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.posterior import draws, quantiles
+from bayesgp.posterior.marginals import Page, normal_log_density
+from bayesgp.posterior.pages import Pages, Part
+
+
+def at_levels(q: Any, solve: Callable[[list[float]], np.ndarray]) -> np.ndarray:
+    """`solve` for one level or for several, which are checked first."""
+    levels = np.atleast_1d(np.asarray(q, dtype=float))
+    if levels.ndim != 1 or not len(levels) or not np.all((levels > 0) & (levels < 1)):
+        raise InputError(f"A quantile's level must lie strictly between 0 and 1, and is {q}.")
+    found = solve(levels.tolist())
+    return found if np.ndim(q) else found[0]
+
+
+def by_element(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """One number, or one for each element of `shape`, as shape (m, columns)."""
+    try:
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"Expected numbers, and got {values!r}.") from None
+    if array.shape not in ((), shape) or np.isnan(array).any():
+        raise InputError(f"Give one number, or shape {shape} with no NaN. These have shape {array.shape}.")
+    return np.broadcast_to(array, shape).reshape(shape[0], -1)
+
+
+class Marginals:
+    """What predictions of t and of y share."""
+
+    mean: Any
+    sd: Any
+
+    def to_frame(self) -> pd.DataFrame:
+        """The mean and sd, one row for each new row."""
+        if self.mean.ndim == 1:
+            return pd.DataFrame({"mean": self.mean, "sd": self.sd})
+        return pd.concat({"mean": pd.DataFrame(self.mean), "sd": pd.DataFrame(self.sd)}, axis=1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}\n{self.to_frame().to_string(max_rows=10)}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=10)
+
+
+def _row_shape(part: Part) -> tuple[int, ...]:
+    outputs = part.query.outputs
+    return part.mixture.program.layout.latent_shape if outputs is None else outputs.shape[1:]
+
+
+def _combination(part: Part) -> np.ndarray:
+    """The matrix from the C outputs to those that are shown."""
+    count = part.mixture.program.shape[1]
+    return np.eye(count) if part.query.outputs is None else part.query.outputs.reshape(count, -1)
+
+
+class Latent(Marginals):
+    """The posterior of t, or of a term, slope or difference, at m rows. Shapes are (m,), or (m, C) for C outputs."""
+
+    def __init__(self, pages: Pages) -> None:
+        shapes = {_row_shape(part) for part in pages.parts}
+        if len(shapes) > 1:
+            raise UnsupportedError("These models' latent values have different shapes, and cannot be averaged.")
+        self.pages, self._shape = pages, (pages.rows, *shapes.pop())
+
+    @classmethod
+    def of(cls, parts: Sequence[Part]) -> "Latent":
+        return cls(Pages(parts, Target("real")))
+
+    def _components(self, pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
+        """The means and variances, shapes (components, padded rows, outputs)."""
+        matrices = [_combination(part) for part in self.pages.parts]
+        means = [page.t @ A for page, A in zip(pages, matrices)]
+        variances = [np.sum(page.covariance @ A * A, axis=2) for page, A in zip(pages, matrices)]
+        return np.concatenate(means), np.maximum(np.concatenate(variances), 0.0)
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        return self.pages.map(lambda pages, _: self.pages.moments(*self._components(pages)), 1).reshape(2, *self._shape)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The posterior mean."""
+        return self._moments[0]
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The posterior standard deviation. It is 0 under MAP, which plugs in."""
+        return self._moments[1]
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """Quantiles of the mixture. k levels add a first axis of length k."""
+
+        def page(pages: list[Page], levels: list[float]) -> np.ndarray:
+            components = self._components(pages)
+            mean, sd = self.pages.moments(*components)
+            cdf = quantiles.normal_cdf(self.pages.weights, *components)
+            return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
+
+        return at_levels(q, lambda levels: self.pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
+
+    def cdf(self, x: Any) -> np.ndarray:
+        """The probability that each value is at most `x`, which is one number or one for each.
+
+        `1 - fit.slope(new, "day").cdf(0)` is the probability that the curve is rising.
+        """
+        values = by_element(x, self._shape)
+
+        def page(pages: list[Page], rows: slice) -> np.ndarray:
+            mean, variance = self._components(pages)
+            at = pages[0].pad(values[rows])
+            mean = np.where((variance == 0) & (mean == at), -np.inf, mean)  # a point mass is at most itself
+            return np.clip(quantiles.normal_cdf(self.pages.weights, mean, variance)(at), 0.0, 1.0)
+
+        return self.pages.map(page).reshape(self._shape)
+
+    def log_prob(self, t: Any) -> np.ndarray:
+        """The marginal log density of each value of t."""
+        values = np.asarray(t, dtype=float)
+        if values.shape != self._shape or np.isnan(values).any():
+            raise InputError(f"t must have shape {self._shape} and no NaN, and has shape {values.shape}.")
+
+        def page(pages: list[Page], rows: slice) -> np.ndarray:
+            padded = pages[0].pad(values.reshape(len(values), -1)[rows])
+            return self.pages.log_mean([normal_log_density(padded, *self._components(pages))])
+
+        return self.pages.map(page).reshape(self._shape)
+
+    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+        """Draws that are joint over the rows, along a first axis of length `count`."""
+
+        def draw(part: Part, size: int, rng: np.random.Generator) -> np.ndarray:
+            query = dataclasses.replace(part.query, outputs=None)
+            return draws.at_new_rows(part.mixture, query, size, rng).t @ _combination(part)
+
+        return self.pages.sample(count, seed, draw).reshape(count, *self._shape)

@@ -1,0 +1,81 @@
+"""What is asked of a posterior: t at new rows, or any linear functional of its terms."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesgp.arrays import Array, Theta
+from bayesgp.covariance import Functional
+from bayesgp.program import Program
+
+
+class Shares(eqx.Module):
+    """How much of each part of t counts at each of a row's k points."""
+
+    summands: tuple[Array, ...]  # for each kernel, (m, k, its summands)
+    mean: Array  # of the model's own mean, which is in no summand, (m, k, C)
+
+
+class Query(eqx.Module):
+    """m weighted sums of the parts of t over k points each, in the program's own columns.
+
+    Without `shares` it is t at one point a row. With a `reference`, each part loses its mean over those rows, in its
+    share at the first point. `outputs` combines the C outputs: a vector picks one, and a matrix keeps several.
+    """
+
+    points: Array  # (m, k, d), or (m, k) for a program that takes a flat X
+    shares: Shares | None = None
+    reference: Array | None = None
+    outputs: np.ndarray | None = None
+
+    @classmethod
+    def at(cls, X: Array) -> "Query":
+        return cls(X[:, None])
+
+    @classmethod
+    def joined(cls, queries: Sequence["Query"]) -> "Query":
+        """The rows of queries that have the same number of points and the same reference, one after another."""
+        by_row = [(query.points, query.shares) for query in queries]
+        points, shares = jax.tree.map(lambda *parts: np.concatenate(parts), *by_row)
+        return dataclasses.replace(queries[0], points=points, shares=shares)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def X(self) -> Array:
+        """The first point of each row."""
+        return self.points[:, 0]
+
+    def take(self, rows: Any) -> "Query":
+        """Some of the m rows. This is what compiled code is given, so it leaves `outputs` to the host."""
+        points, shares = jax.tree.map(lambda leaf: leaf[rows], (self.points, self.shares))
+        return Query(points, shares, self.reference)
+
+    def functional(self, program: Program, theta: Theta) -> tuple[Array, Functional]:
+        """The prior mean, shape (m, C), and the functional of f. For compiled code."""
+        gps = [program.gp(theta, self.points[:, k]) for k in range(self.points.shape[1])]
+        if self.shares is None:
+            return jnp.asarray(gps[0].loc), Functional.at(gps[0].X)
+        centre = None if self.reference is None else program.gp(theta, self.reference)
+        terms = tuple(jnp.swapaxes(each, 0, 1) for each in self.shares.summands)
+        points = jnp.stack([gp.X for gp in gps])
+        functional = Functional(points, np.ones(len(gps)), terms, None if centre is None else centre.X)
+
+        loc = sum(self.shares.mean[:, k] * _own_mean(gp) for k, gp in enumerate(gps))
+        if centre is not None:
+            loc -= self.shares.mean[:, 0] * _own_mean(centre).mean(axis=0)
+        by_kernel = [
+            sum(functional.of_kernel(c).apply(summand.mean, j) for j, summand in enumerate(kernel.terms))
+            for c, kernel in enumerate(gps[0].kernels)
+        ]
+        return loc + jnp.stack(by_kernel, axis=1), functional
+
+
+def _own_mean(gp: Any) -> Array:
+    return gp.loc - jnp.stack([kernel.mean(gp.X) for kernel in gp.kernels], axis=1)

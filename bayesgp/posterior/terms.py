@@ -1,0 +1,199 @@
+"""A fit's named terms. Each is a set of summands of the GP's kernel, and all that is read of one is a `Query`."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.kernels import Kernel
+from bayesgp.kernels.base import Leaf
+from bayesgp.kernels.coefficients import Weights
+from bayesgp.messages import listed, nearest_names, quoted
+from bayesgp.posterior.mixture import Mixture
+from bayesgp.posterior.query import Query, Shares
+from bayesgp.process import INTERCEPT
+from bayesgp.program.reader import gp_inputs, prior_at
+
+REFERENCE_ROWS = 2000  # the most over which a term is centred, since their covariance is held whole
+
+
+class Term(NamedTuple):
+    """A named part of t, with its kernels at typical hyperparameters."""
+
+    name: str
+    kernel: int  # which of the GP's kernels it is in
+    summands: dict[int, Kernel]  # by their positions in that kernel
+    has_mean: bool = False  # whether the model's own mean belongs to it
+    is_level: bool = False  # whether it carries the level of t, as an intercept does
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [leaf for summand in self.summands.values() for leaf in summand.leaves]
+
+    @property
+    def grouping(self) -> tuple[int, ...]:
+        """The encoded columns by which it is grouped."""
+        return tuple(dict.fromkeys(j for leaf in self.leaves if leaf.groups_rows for j in leaf.columns))
+
+    @property
+    def weights(self) -> Weights | None:
+        """Its coefficients, if that is what it is."""
+        summands = list(self.summands.values())
+        return summands[0] if len(summands) == 1 and isinstance(summands[0], Weights) else None
+
+
+def _default_names(kernels: Sequence[Kernel]) -> list[list[str]]:
+    """For each summand, the first name among its factors, or else their kinds."""
+    found = []
+    for kernel in kernels:
+        seen: Counter[str] = Counter()
+        names = []
+        for summand in kernel.terms:
+            given = [leaf.name for leaf in summand.leaves if leaf.name]
+            name = given[0] if given else "*".join(type(leaf).__name__.lower() for leaf in summand.leaves)
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        found.append(names)
+    return found
+
+
+class Terms:
+    """The terms of a mixture's program, by name."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self.program = program = mixture.program
+        self.kernels, self.inputs, loc = prior_at(program, mixture.weights @ mixture.theta)
+        self.X = np.reshape(program.X, (len(program.X), -1))
+        self.sees_X = np.array_equal(self.inputs, self.X)  # so that the kernels' columns are those of X
+        formula = program.model.formula
+        names = _default_names(self.kernels)
+        self.by_name: dict[str, Term] = {}
+        for c, kernel in enumerate(self.kernels):
+            if formula is not None and len(formula.terms) == len(names) and len(formula.terms[c]) == len(names[c]):
+                self._add(c, kernel, formula.terms[c], "")
+                continue
+            prefix = self.prefix(c)
+            self._add(c, kernel, names[c], prefix)
+            own = loc if len(self.kernels) == 1 else loc[:, c]
+            if prefix + INTERCEPT in self.by_name:
+                intercept = self.by_name[prefix + INTERCEPT]
+                self.by_name[intercept.name] = intercept._replace(has_mean=True, is_level=True)
+            elif np.any(own) and not _is_zero(program.model.options.get("mean"), c):
+                self.by_name[f"{prefix}mean"] = Term(f"{prefix}mean", c, {}, has_mean=True)
+        self.by_name = dict(sorted(self.by_name.items(), key=lambda item: (item[1].kernel, not item[1].has_mean)))
+
+    def prefix(self, c: int) -> str:
+        """What the names of kernel c begin with."""
+        second = getattr(self.program.snapshot.original.program, "second_output", None) if c == 1 else None
+        return f"{second or f'output {c}'}: " if c else ""
+
+    def carried(self, X: np.ndarray, direction: np.ndarray, step: float) -> np.ndarray:
+        """A direction at encoded rows, as one in the inputs that the program makes of them for its GP."""
+        shape = (len(X), *self.program.X.shape[1:])
+        ahead, behind = (gp_inputs(self.program, (X + sign * step * direction).reshape(shape)) for sign in (1, -1))
+        return (ahead - behind) / (2 * step)
+
+    def _add(self, c: int, kernel: Kernel, names: Sequence[str], prefix: str) -> None:
+        for j, (name, summand) in enumerate(zip(names, kernel.terms)):
+            level = isinstance(summand, Weights) and summand.level
+            self.by_name.setdefault(prefix + name, Term(prefix + name, c, {}, is_level=level)).summands[j] = summand
+
+    def of_kernel(self, c: int) -> list[Term]:
+        return [term for term in self.by_name.values() if term.kernel == c]
+
+    def named(self, names: Sequence[str]) -> list[Term]:
+        """The terms of these names, which must belong to one output."""
+        if not names:
+            raise InputError(f"Name at least one of the terms {listed(self.by_name, 30)}.")
+        for name in names:
+            if not isinstance(name, str) or name not in self.by_name:
+                nearest = nearest_names(name, self.by_name)
+                others = f" It has {listed(self.by_name, 30)}." if nearest.startswith("Did") else ""
+                raise InputError(f"{self.program.snapshot.original!r} has no term {quoted(name)}. {nearest}{others}")
+        terms = [self.by_name[name] for name in dict.fromkeys(names)]
+        if len({term.kernel for term in terms}) > 1:
+            raise InputError(f"The terms {listed(names)} belong to different outputs, and cannot be added.")
+        self.check_separable()
+        return terms
+
+    def check_separable(self) -> None:
+        """Refuse a covariance that cannot give the posterior of one term."""
+        if not self.program.representation.separates_terms:
+            raise UnsupportedError(
+                f"{self.program.representation!r} predicts from a row's neighbours, which cannot tell terms apart. "
+                "Leave out approx=, or use Nystrom or Hilbert."
+            )
+
+    def query(self, points: Sequence[np.ndarray], weighted: Sequence[tuple[Term, Sequence[object]]]) -> Query:
+        """Σ weights[k] · term(points[k]) over terms. Points are encoded rows (m, d); a weight is one number or m."""
+        m, k = len(points[0]), len(points)
+        summands = [np.zeros((m, k, len(kernel.terms))) for kernel in self.kernels]
+        mean = np.zeros((m, k, self.program.shape[1]))
+        for term, weights in weighted:
+            shares = np.stack([np.broadcast_to(np.asarray(weight, dtype=float), m) for weight in weights], axis=1)
+            summands[term.kernel][:, :, list(term.summands)] += shares[:, :, None]
+            if term.has_mean:
+                outputs = slice(None) if len(self.kernels) == 1 else slice(term.kernel, term.kernel + 1)
+                mean[:, :, outputs] += shares[:, :, None]
+        stacked = np.stack([np.reshape(each, (m, *self.program.X.shape[1:])) for each in points], axis=1)
+        return Query(stacked, Shares(tuple(summands), mean))
+
+    def outputs(self, c: int, contrasts: bool = False) -> np.ndarray | None:
+        """`Query.outputs` for the terms of kernel c. With `contrasts`, classes lose their mean, which is unknown."""
+        count = self.program.shape[1]
+        if len(self.kernels) > 1:
+            return np.eye(count)[c]
+        return np.eye(count) - 1 / count if contrasts and count > 1 else None
+
+    def coefficient_terms(self, c: int) -> list[Term]:
+        """The terms of kernel c that are coefficients, the intercept among them."""
+        terms = self.of_kernel(c) if self.sees_X else []
+        return [term for term in terms if term.weights is not None or term.is_level]
+
+    def origin(self, c: int) -> np.ndarray:
+        """A training row with 0 in every column that has a coefficient, shape (1, d)."""
+        row = self.X[:1].copy()
+        for term in self.coefficient_terms(c):
+            if term.weights is not None:
+                row[:, list(term.weights.columns)] = 0.0
+        return row
+
+    def share(self, prediction: Query, names: Sequence[str], centred: bool) -> Query:
+        """The share that some terms have of a prediction.
+
+        A coefficient's summand is β (x - x̄). Its value at x = 0 is moved to the intercept, which leaves β x.
+        """
+        chosen = self.named(names)
+        c = chosen[0].kernel
+        X = np.reshape(prediction.X, (len(prediction), -1))
+        if left_out := [term.name for term in chosen if not _counts(prediction, term)]:
+            raise InputError(f"This prediction was made without the term {listed(left_out)}.")
+        weighted: list[tuple[Term, Sequence[object]]] = [(term, (1.0, 0.0)) for term in chosen]
+        linear = self.coefficient_terms(c)
+        if not centred and any(term.is_level for term in linear):
+            to_level = any(term.is_level for term in chosen)
+            weighted += [(term, (0.0, to_level - (term.name in names))) for term in linear if not term.is_level]
+        query = self.query([X, np.broadcast_to(self.origin(c), X.shape)], weighted)
+        return dataclasses.replace(query, reference=self.reference if centred else None, outputs=self.outputs(c))
+
+    @property
+    def reference(self) -> np.ndarray:
+        """The training rows over which terms are centred."""
+        X = np.asarray(self.program.X)
+        return X if len(X) <= REFERENCE_ROWS else X[np.random.default_rng(0).permutation(len(X))[:REFERENCE_ROWS]]
+
+
+def _counts(prediction: Query, term: Term) -> bool:
+    """Whether a prediction keeps a term."""
+    if prediction.shares is None or not term.summands:
+        return True
+    return bool(np.any(prediction.shares.summands[term.kernel][:, 0, list(term.summands)]))
+
+
+def _is_zero(mean: object, c: int) -> bool:
+    """Whether the option `mean` is the number 0 for output c."""
+    own = mean[min(c, len(mean) - 1)] if isinstance(mean, list | tuple) else mean
+    return isinstance(own, int | float | np.ndarray) and not np.any(own)
