@@ -28,7 +28,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Part of a file was left out, or a column may not mean what it was read as."""
+    """Part of a file was left out, or a column of a file or a frame may not mean what it was read as."""
 
 
 class Doubt(str):

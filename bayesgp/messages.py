@@ -1,7 +1,9 @@
-"""Phrases that the errors about data share."""
+"""Phrases that the errors and warnings about data share."""
 
 import difflib
+import inspect
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesgp.errors import InputError
+from bayesgp.errors import DataWarning, InputError
 
 T = TypeVar("T")
 
@@ -64,3 +66,12 @@ def refuse(cells: pd.Series, bad: ArrayLike, problem: str, advice: str = "", val
     """Raise an InputError with the column's name and the first bad rows, if there are any."""
     if np.any(bad):
         raise InputError(f"Column {quoted(cells.name)} {problem} in {bad_rows(cells, bad, values)}. {advice}".strip())
+
+
+def warn(message: str) -> None:
+    """Raise a DataWarning at the user's own call, however deep in the library the data are read."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("bayesgp."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, DataWarning, stacklevel=level)

@@ -135,7 +135,7 @@ def normal_scores(count: int, dimension: int) -> np.ndarray:
 
 
 def normal_rule(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
-    """LatentDraw (count, dimension) and weights for expectations under N(0, I), exact for polynomials of degree 3."""
+    """Points (count, dimension) and weights for expectations under N(0, I), exact for polynomials of degree 3."""
     if dimension == 1:
         x = np.linspace(-8, 8, count)
         return x[:, None], np.exp(-(x**2) / 2) / np.sum(np.exp(-(x**2) / 2))

@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayesgp.encoding.cells import check_present, text, try_numbers
 from bayesgp.encoding.inputs import Column, Inputs
+from bayesgp.encoding.levels import warn_of_misspellings
 from bayesgp.messages import listed, refuse
 
 
@@ -37,6 +38,7 @@ class Codes(Column):
             levels = [text(cell) for cell in distinct.sort_values()]
         elif np.isnan(try_numbers(distinct)).any():
             levels = sorted(map(text, distinct))
+            warn_of_misspellings(str(cells.name), map(text, cells), "give the column the dtype 'category'")
         else:
             levels = sorted(map(text, distinct), key=lambda level: (try_numbers(pd.Series([level]))[0], level))
         return cls(str(cells.name), "category", tuple(dict.fromkeys([*levels, *others])), numeric)
@@ -103,6 +105,12 @@ class Design(Inputs):
 
     derived: tuple[Derived, ...] = ()
     closed: tuple[tuple[str, tuple[float, ...]], ...] = ()
+
+    @classmethod
+    def like(cls, table: pd.DataFrame, columns: Iterable[Column], **fields: Any) -> Design:
+        """A design of these columns, which keeps the conventions of the file that the table was read from."""
+        conventions = {"decimal": table.attrs.get("bayesgp_decimal"), "dates": table.attrs.get("bayesgp_dates")}
+        return cls(tuple(columns), **conventions, **fields)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -174,7 +182,7 @@ class Design(Inputs):
         )
         derived = tuple(Derived(name, tuple(Factor(*each) for each in factors)) for name, factors in saved["derived"])
         closed = tuple((name, tuple(levels)) for name, levels in saved["closed"])
-        return cls(columns, plain.flat, plain.named, derived, closed)
+        return cls(columns, plain.flat, plain.named, plain.decimal, plain.dates, derived, closed)
 
 
 def labels(column: Column, values: np.ndarray) -> np.ndarray:

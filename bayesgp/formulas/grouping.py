@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.encoding import Column, Inputs
-from bayesgp.encoding.cells import as_frame, text
+from bayesgp.encoding.cells import as_frame, has_names, text
 from bayesgp.encoding.design import Codes, Design, labels
-from bayesgp.encoding.inputs import _has_names
+from bayesgp.encoding.frames import to_pandas
 from bayesgp.errors import InputError
 from bayesgp.kernels import Graph
 from bayesgp.kernels.base import Leaf
@@ -41,8 +41,9 @@ def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
     leaves = [leaf for leaf in jax.tree.leaves(model.options, is_leaf=_is_leaf) if _is_leaf(leaf)]
     if not any(leaf.groups_rows for leaf in leaves):
         return model, Inputs.learn(X)
+    X = to_pandas(X, "X")
     frame, flat = as_frame(X, "X")
-    named = _has_names(X)
+    named = has_names(X)
     frame = frame.set_axis([str(name) if named else f"x{j}" for j, name in enumerate(frame.columns)], axis=1)
     names = list(frame.columns)
 
@@ -61,7 +62,7 @@ def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
         nodes = sorted({node for graph in graphs for edge in graph.edges for node in edge})
         coded = name in grouping and cells.infer_objects().dtype.kind == "O"
         columns[name] = Codes.of(cells, nodes) if coded else Column.learn(cells)
-    inputs = Design(tuple(columns.values()), flat, named)
+    inputs = Design.like(X if isinstance(X, pd.DataFrame) else frame, columns.values(), flat=flat, named=named)
     inputs.encode(X)
 
     def recoded(leaf: Any) -> Any:

@@ -13,6 +13,7 @@ from bayesgp import models
 from bayesgp.encoding import Inputs
 from bayesgp.encoding.cells import as_frame, numbers
 from bayesgp.encoding.design import Factor
+from bayesgp.encoding.frames import to_pandas
 from bayesgp.errors import InputError
 from bayesgp.formulas import expansion, grouping
 from bayesgp.formulas.building import Builder
@@ -138,10 +139,11 @@ def _check_graphs(written: Formula) -> None:
 
 
 def _as_table(table: Any) -> pd.DataFrame:
-    if isinstance(table, np.ndarray | list | tuple | pd.Series):
+    table = to_pandas(table, "The table")
+    if not isinstance(table, pd.DataFrame):
         raise InputError(f"A formula reads columns by name, so it needs a data frame, not a {type(table).__name__}.")
-    frame, _ = as_frame(table, "The table")
-    return frame.set_axis([str(name) for name in frame.columns], axis=1)
+    as_frame(table, "The table")  # which refuses an empty one
+    return table.set_axis([str(name) for name in table.columns], axis=1)
 
 
 def response(model: Callable[..., Any], table: Any, y: Any = None) -> Any:

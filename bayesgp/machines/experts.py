@@ -31,7 +31,7 @@ from bayesgp.posterior.mixture import Predictor
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.quadrature import small_root
-from bayesgp.runtime import compiled, float64, sharing_cores
+from bayesgp.runtime import compiled, float64, n_jobs, sharing_cores
 
 ROWS = 500  # for each expert, by default
 
@@ -177,7 +177,7 @@ def committee(
     programs = [program.on_rows(rows).replace(keep=kept) for rows, kept in zip(parts, keep)]
     check_memory(programs[0], "Use more experts.")
     whole = method.objective(program)
-    with sharing_cores(), Parallel(n_jobs=-1, prefer="threads") as parallel:
+    with sharing_cores(), Parallel(n_jobs=n_jobs(), prefer="threads") as parallel:
         objective = _pooled(whole, _Panel([Objective(whole.solver, part, False) for part in programs], parallel))
         mode = objective.polish(objective.maxima(method.starts, rng)[0])
     forms = [method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)]

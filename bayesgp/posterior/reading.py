@@ -175,7 +175,7 @@ def _grouping_columns(state: FitState, terms: Terms) -> set[str]:
 
 
 def _part_without(state: FitState, terms: Terms, X: Any, names: list[str], weight: float) -> Part:
-    """A prediction's part without the terms that are grouped by some columns. Columns that only they use may be absent."""
+    """A part without the terms that some columns group. Columns that only those terms use may be absent."""
     inputs = state.inputs
     left_out = {name for name, term in terms.by_name.items() if {inputs.owners[j] for j in term.grouping} & set(names)}
     if not left_out:
