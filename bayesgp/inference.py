@@ -99,7 +99,8 @@ def simulate(
     """Draws of every site from the prior, t and y among them, each with a first axis of length `count`.
 
     Default priors follow the units of `y` if it is given, as in a fit, and else those of a unit-scale y. Labels come
-    as their codes.
+    as their codes. A formula takes y from X, if it is there.
     """
     check_count("count", count)
+    y = formulas.checked_response(model, X, y, optional=True)
     return prior_draws(prepare(model, X, y)[0], count, np.random.default_rng(seed))[2]

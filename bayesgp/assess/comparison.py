@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesgp import inference
+from bayesgp import formulas, inference
 from bayesgp.approximate import Method
 from bayesgp.arguments import check_count
 from bayesgp.assess.checking import predictive_check
@@ -202,15 +202,16 @@ def _fit(model: Callable[..., Any], X: Any, y: Any, method: Method, seed: int) -
 
 
 def fit_all(
-    models: Mapping[str, Callable[..., Any]], X: Any, y: Any, method: Method | None = None, seed: int = 0
+    models: Mapping[str, Callable[..., Any]], X: Any, y: Any = None, method: Method | None = None, seed: int = 0
 ) -> dict[str, Fit]:
     """`bayesgp.fit` for each model, side by side: in threads, or as `joblib.parallel_config` says."""
     method = inference.checked_method(method)
     check_count("seed", seed, least=0)
-    if y is None:
+    responses = [formulas.checked_response(model, X, y) for model in models.values()]
+    if any(each is None for each in responses):
         raise InputError("fit_all needs y.")
     with sharing_cores():
-        tasks = (joblib.delayed(_fit)(model, X, y, method, seed) for model in models.values())
+        tasks = (joblib.delayed(_fit)(model, X, own, method, seed) for model, own in zip(models.values(), responses))
         fits = dict(zip(models, joblib.Parallel(n_jobs=n_jobs(), prefer="threads")(tasks)))
     inference.warn(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts)
     return fits

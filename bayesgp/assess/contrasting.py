@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.assess import gaps, importance
+from bayesgp.assess import gaps, importance, term_gaps
 from bayesgp.assess.decisions import Rule, firm_flips
 from bayesgp.assess.forecast import Forecast
 from bayesgp.errors import Doubt, InputError
@@ -28,6 +28,8 @@ class Contrast:
     rows: pd.DataFrame  # the gaps and the decisions, row by row
     scores: pd.DataFrame | None  # on held-out y
     hyperparameters: pd.DataFrame
+    coefficients: pd.DataFrame  # each fit's mean and sd, the shift in sds, and the ratio of the sds
+    terms: pd.DataFrame  # the same for each centred term, as root mean squares over the rows
     pareto_k: dict[str, float]  # of each fit that approximates t by a Gaussian
     doubts: tuple[Doubt, ...]  # of either fit
     _values: tuple[np.ndarray, np.ndarray]  # the probabilities or point forecasts that `plot` draws
@@ -67,7 +69,8 @@ class Contrast:
     def verdict(self) -> str:
         """All of it in one sentence."""
         caution = "; but a fit is doubtful" if self.doubts else ""
-        return f"{self._distance()}{self._decisions()}{self._outcome()}{caution}."
+        narrow = term_gaps.remark(self.coefficients, self.names[0])
+        return f"{self._distance()}{self._decisions()}{self._outcome()}{narrow}{caution}."
 
     def _distance(self) -> str:
         (a, b), table = self.names, self.table
@@ -115,7 +118,8 @@ class Contrast:
 
     def _parts(self) -> list[str | pd.DataFrame]:
         parts = [f"{self.names[0]} against {self.names[1]} at {len(self.rows):,} rows", self.table]
-        for title, table in (("Held-out scores", self.scores), ("Hyperparameters", self.hyperparameters)):
+        tables = {"Held-out scores": self.scores, "Coefficients": self.coefficients, "Terms": self.terms}
+        for title, table in (tables | {"Hyperparameters": self.hyperparameters}).items():
             parts += [title, table] if table is not None and len(table) else []
         for name, k in self.pareto_k.items():
             reading = "too high to correct by importance sampling" if k > 0.7 else "good, being below 0.7"
@@ -153,12 +157,13 @@ def contrast(
         threshold: for two classes, decide on the second where its probability is above this. For numbers, decide
             whether the point forecast is above it.
 
-    Monte Carlo noise is estimated by leaving out each of 16 blocks of draws in turn.
+    Where the fits share coefficients or terms, `coefficients` and `terms` set those side by side, with the ratio of
+    their sds. Monte Carlo noise is estimated by leaving out each of 16 blocks of draws in turn.
     """
     check_alike([a, b])
     rule = Rule.of(b.state.target, loss, threshold)
     X_new = training_inputs([b, a], y_new) if X_new is None else X_new
-    result = between(Forecast.of(a, X_new, y_new), Forecast.of(b, X_new, y_new), _names(a, b), rule, y_new)
+    result = between(Forecast.of(a, X_new, y_new), Forecast.of(b, X_new, y_new), _names(a, b), rule, X_new, y_new)
     warn(result.doubts)
     return result
 
@@ -168,7 +173,12 @@ def training_inputs(fits: list[Fit], y_new: Any) -> Any:
     if y_new is not None:
         raise InputError("y_new needs X_new. Scores on the training rows would flatter the fit.")
     widest = max((fit.state for fit in fits), key=lambda state: state.encoded.shape[::-1])
-    return widest.decode(widest.encoded)
+    table = widest.decode(widest.encoded)
+    for state in (fit.state for fit in fits if fit.model.formula is not None):  # which may each name other columns
+        own = state.decode(state.encoded)
+        if isinstance(table, pd.DataFrame) and isinstance(own, pd.DataFrame) and len(own) == len(table):
+            table = table.join(own.drop(columns=table.columns, errors="ignore"))
+    return table
 
 
 def check_alike(fits: list[Fit]) -> None:
@@ -176,6 +186,9 @@ def check_alike(fits: list[Fit]) -> None:
     for fit in fits:
         if not isinstance(fit, Fit):
             raise InputError(f"Expected a fit from bayesgp.fit, and got a {type(fit).__name__}.")
+    responses = list(dict.fromkeys(fit.state.target.name for fit in fits if fit.model.formula is not None))
+    if len(responses) > 1:
+        raise InputError(f"The fits must predict the same target, and have {responses[0]!r} and {responses[1]!r}.")
     kinds = list(dict.fromkeys(fit.state.target.labels or fit.state.target.kind for fit in fits))
     if len(kinds) > 1:
         raise InputError(f"The fits must predict the same target, and have {kinds[0]!r} and {kinds[1]!r}.")
@@ -187,7 +200,7 @@ def _names(a: Fit, b: Fit) -> tuple[str, str]:
     return next((pair for pair in zip(*options) if pair[0] != pair[1]), (f"{a.method} a", f"{b.method} b"))
 
 
-def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, y: Any) -> Contrast:
+def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, X: Any, y: Any) -> Contrast:
     """The contrast of two forecasts at the same rows."""
     found, target, fits = gaps.gaps(a, b), b.fit.state.target, dict(zip(names, (a.fit, b.fit)))
     table = pd.DataFrame(
@@ -217,6 +230,8 @@ def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, y: Any
         pd.DataFrame(columns, index=range(len(values[0]))),
         None if y is None else gaps.score_table(a, b, names, rule, y),
         gaps.hyperparameter_table(a.fit, b.fit, names),
+        term_gaps.coefficient_table(a.fit, b.fit, names),
+        term_gaps.term_table(a.fit, b.fit, X, names),
         {name: k for name, fit in fits.items() if (k := importance.pareto_k(fit)) is not None},
         tuple(doubt.about(name) for name, fit in fits.items() for doubt in fit.diagnostics.doubts),
         values,

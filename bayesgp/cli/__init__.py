@@ -12,7 +12,7 @@ import platformdirs
 
 from bayesgp.cli import terminal
 from bayesgp.cli.commands import bayesgp
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import FormulaError, InputError, UnsupportedError
 from bayesgp.outputs import discard_unfinished
 
 __all__ = ["main"]
@@ -33,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         error.show()
     except click.ClickException as error:
         terminal.complain("error", error.format_message())
+    except FormulaError as error:  # its other lines draw the place that the first gives
+        terminal.complain("error", str(error).splitlines()[0])
     except (InputError, UnsupportedError) as error:
         terminal.complain("error", str(error))
     except MemoryError:

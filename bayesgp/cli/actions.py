@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp import inference
+from bayesgp import formulas, inference
 from bayesgp.cli import names
+from bayesgp.cli.formulas import Written
 from bayesgp.cli.terminal import complain, say, show_warnings
 from bayesgp.defaults import DEFAULTS
-from bayesgp.encoding import Inputs, Target, guess_kind, split
+from bayesgp.encoding import Target, guess_kind, split
 from bayesgp.encoding.cells import text
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, quoted, refuse
 from bayesgp.posterior import Prediction
 from bayesgp.posterior.loading import load
+from bayesgp.posterior.reading import leaving_out
+from bayesgp.posterior.terms import Terms
 from bayesgp.program import Model
 from bayesgp.program.binding import learn_target
 from bayesgp.tables import ReadOptions, atomic, check_writable, find_column, read_like, read_table, write_csv
@@ -36,6 +39,7 @@ class Training:
     y: pd.Series
     options: dict[str, Any]
     notes: list[str]
+    written: Written | None = None
 
     @property
     def kind(self) -> str:
@@ -43,10 +47,24 @@ class Training:
             return "count"
         return "ordinal" if getattr(self.y.dtype, "ordered", False) else guess_kind(self.y)
 
+    def model(self, program: Callable[..., Any], **options: Any) -> Model:
+        """The program under the formula if there is one, and else with these options."""
+        if self.written is not None:
+            return self.written.model(program, **self.options)
+        return Model(program, **options, **self.options)
+
     def target(self, program: Callable[..., Any]) -> Target:
         """y as `program` reads it. This refuses a program that does not suit the target or the options."""
-        inputs = Inputs.learn(self.X)
-        return learn_target(Model(program, **self.options), inputs, inputs.encode(self.X), self.y)[1]
+        model, inputs = formulas.settle(self.model(program), self.X)
+        return learn_target(model, inputs, inputs.encode(self.X), self.y)[1]
+
+    def read_test(self, path: str, program: Callable[..., Any], flags: Flags) -> tuple[pd.DataFrame, pd.Series]:
+        """The rows of another file, read as the training rows were, and their y."""
+        _, inputs = formulas.settle(self.model(program), self.X)
+        transformed = self.written is not None and self.written.response.function
+        target = Target("real", self.written.response.column) if self.written and transformed else self.target(program)
+        test = read_like(path, inputs, target, **_reading(flags))
+        return test, self.written.y(test) if self.written and transformed else test[target.name]
 
 
 def _guess(data: Training) -> tuple[Callable[..., Any], str]:
@@ -66,9 +84,14 @@ def _dropped(frame: pd.DataFrame, path: str) -> list[str]:
 
 def _read_training(flags: Flags) -> Training:
     options: dict[str, Any] = {} if flags["approx"] is None else {"approx": names.approx(flags["approx"])}
-    columns = {key: flags[key] for key in ("target", "drop", "categorical")}
-    frame = read_table(flags["data"], **columns, **_reading(flags))
-    X, y = frame.drop(columns=frame.attrs["target"]), frame[frame.attrs["target"]]
+    written = Written.of(flags)
+    if written is None:
+        columns = {key: flags[key] for key in ("target", "drop", "categorical")}
+        frame = read_table(flags["data"], **columns, **_reading(flags))
+        X, y = frame.drop(columns=frame.attrs["target"]), frame[frame.attrs["target"]]
+    else:
+        frame = written.read(flags, _reading(flags))
+        X, y = frame, written.y(frame)
     if flags["exposure"] is not None:
         options["exposure"] = find_column(flags["exposure"], X.columns)
     if levels := flags["levels"]:
@@ -77,7 +100,7 @@ def _read_training(flags: Flags) -> Training:
         y = y.astype(object).map(text)
         refuse(y, ~y.isin(levels), "has a label that --levels lacks")
         y = y.astype(pd.CategoricalDtype(levels, ordered=True))
-    return Training(X, y, options, _dropped(frame, flags["data"]))
+    return Training(X, y, options, _dropped(frame, flags["data"]), written)
 
 
 def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
@@ -94,7 +117,7 @@ def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) 
 
 def report(flags: Flags) -> None:
     """`bayesgp report`."""
-    _check_outputs([flags["out"], flags["json"]], [flags["data"], flags["test"]])
+    _check_outputs([flags["out"], flags["json"]], [flags["data"], flags["test"], flags["graph"]])
     if flags["test"] is not None and flags["holdout"] is not None:
         raise InputError("Give --test or --holdout, not both.")
     programs = list(dict.fromkeys(map(names.model, flags["model"])))
@@ -106,15 +129,17 @@ def report(flags: Flags) -> None:
 
     X, y, notes = data.X, data.y, data.notes
     if flags["test"] is None:
-        train, held = split(y, flags["holdout"] or HOLDOUT, flags["seed"], X)
+        may_be_new = [] if data.written is None else list(data.written.groups)
+        train, held = split(y, flags["holdout"] or HOLDOUT, flags["seed"], X.drop(columns=may_be_new))
         X, y, X_test, y_test = X.iloc[train], y.iloc[train], X.iloc[held], y.iloc[held]
         notes.append(f"{len(held):,} of {len(data.y):,} rows are held out, stratified, with seed {flags['seed']}.")
     else:
-        test = read_like(flags["test"], Inputs.learn(X), target, **_reading(flags))
-        X_test, y_test = test[X.columns], test[target.name]
-        notes += [*_dropped(test, flags["test"]), f"The held-out rows are those of {Path(flags['test']).name}."]
+        X_test, y_test = data.read_test(flags["test"], guess, flags)
+        notes += [*_dropped(X_test, flags["test"]), f"The held-out rows are those of {Path(flags['test']).name}."]
     if reason and data.kind != guess_kind(y):  # the flags, or the whole file, say more than the training rows do
         programs = [guess]
+    if data.written is not None:
+        programs = [data.model(program) for program in programs or DEFAULTS[data.kind].models]
     if reason:
         say(f"{quoted(y.name)} {reason}, so the first model is {guess.__name__}. --model names others.")
     show_warnings()
@@ -134,13 +159,13 @@ def report(flags: Flags) -> None:
 
 def fit(flags: Flags) -> None:
     """`bayesgp fit`."""
-    _check_outputs([flags["out"]], [flags["data"]])
+    _check_outputs([flags["out"]], [flags["data"], flags["graph"]])
     program = None if flags["model"] is None else names.model(flags["model"])
     method, (_, kernel) = names.method(flags["method"], flags), names.kernel(flags["kernel"], flags["ard"])
     data, reason = _read_training(flags), ""
     if program is None:
         program, reason = _guess(data)
-    prepared = inference.prepare(Model(program, kernel=kernel, **data.options), data.X, data.y, method.factorises)
+    prepared = inference.prepare(data.model(program, kernel=kernel), data.X, data.y, method.factorises)
     if reason:
         say(f"{quoted(data.y.name)} {reason}, so the model is {program.__name__}. --model names another.")
     show_warnings()
@@ -161,12 +186,32 @@ def predict(flags: Flags) -> None:
     loss = names.costs(flags["threshold"], result.state.target)
     if flags["interval"] is not None and result.state.target.labels:
         raise InputError("--interval is for a target of numbers, and this fit is of classes.")
-    X = read_like(flags["data"], result.state.inputs, **_reading(flags))
-    columns = _columns(result.predict(X), flags["interval"] or INTERVAL, loss)
+    inputs = result.state.inputs
+    without = [find_column(name, [column.name for column in inputs.columns]) for name in flags["without"]]
+    kept, unused = leaving_out(result.state, Terms(result.state.mixture), without) if without else ([], set())
+    needed = tuple(column for column in inputs.columns if column.name not in unused)
+    X = read_like(flags["data"], dataclasses.replace(inputs, columns=needed), **_reading(flags))
+    prediction = result.predict(X if needed else X.assign(row=0), without=without)
+    columns = _columns(prediction, flags["interval"] or INTERVAL, loss)
+    if flags["terms"]:
+        columns |= _term_columns(prediction, [term.name for term in kept] if without else result.terms)
     write_csv(pd.DataFrame({"row": X.index, **columns}), flags["out"])
     say(f"Wrote {len(X):,} predictions of {quoted(result.state.target.name)} to {flags['out']}.")
     for doubt in result.diagnostics.doubts:
         complain("warning", f"When it was fitted: {doubt}")
+
+
+def _term_columns(prediction: Prediction, terms: Sequence[str]) -> dict[str, np.ndarray]:
+    """The mean and sd of each term, for each class if the classes share it."""
+    columns: dict[str, np.ndarray] = {}
+    for name in terms:
+        term = prediction.term(name)
+        labels = [name]
+        if term.mean.ndim > 1 and prediction.classes is not None:
+            labels = [f"{label}: {name}" for label in prediction.classes]
+        for label, mean, sd in zip(labels, np.atleast_2d(term.mean.T), np.atleast_2d(term.sd.T)):
+            columns |= {f"{label}_mean": mean, f"{label}_sd": sd}
+    return columns
 
 
 def _columns(prediction: Prediction, interval: float, loss: np.ndarray | None) -> dict[str, np.ndarray]:

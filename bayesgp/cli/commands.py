@@ -53,7 +53,9 @@ def _all(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 _training = _all(
     click.argument("data"),
-    click.option("--target", required=True, metavar="COLUMN", help="The column to predict."),
+    click.option("--target", metavar="COLUMN", help="The column to predict from all the others."),
+    click.option("--formula", metavar="TEXT", help="In place of --target: such as 'y ~ x + gp(day) + (1 | subject)'."),
+    click.option("--graph", metavar="FILE", help="For car() in a formula: two columns of neighbouring levels."),
     click.option("--drop", multiple=True, metavar="COLUMN...", help="Columns to leave out."),
     click.option("--categorical", multiple=True, metavar="COLUMN...", help="Columns whose numbers are category codes."),
     click.option("--levels", multiple=True, metavar="LABEL...", help="The order of a text target, for ordinal."),
@@ -88,6 +90,7 @@ def bayesgp() -> None:
     \b
     bayesgp report crabs.csv --target sex --drop index
     bayesgp fit crabs.csv --target sex --drop index --out fit.nc
+    bayesgp fit sleepstudy.csv --formula 'Reaction ~ Days + (1 + Days | Subject)' --out fit.nc
     bayesgp predict fit.nc new.csv --out predictions.csv
     """
 
@@ -139,6 +142,8 @@ def fit(**flags: Any) -> None:
 @click.option("--out", required=True, metavar="PREDICTIONS.csv", help="One row for each row of DATA.")
 @click.option("--interval", type=SHARE, metavar="SHARE", help="What the interval of a number holds. 0.9 if left out.")
 @click.option("--threshold", type=SHARE, metavar="P", help="Decide for the second of two classes above this chance.")
+@click.option("--terms", is_flag=True, help="Add the mean and sd of each term's share of t.")
+@click.option("--without", multiple=True, metavar="COLUMN...", help="Leave out the terms grouped by these columns.")
 @_reading
 def predict(**flags: Any) -> None:
     """Predict the rows of DATA, whose columns are matched to those of the fit by name."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.encoding.cells import check_present, text, try_numbers
-from bayesgp.encoding.inputs import Column, Inputs
+from bayesgp.encoding.inputs import MAX_CATEGORIES, Column, Inputs
 from bayesgp.encoding.levels import warn_of_misspellings
 from bayesgp.messages import listed, refuse
 
@@ -38,7 +38,8 @@ class Codes(Column):
             levels = [text(cell) for cell in distinct.sort_values()]
         elif np.isnan(try_numbers(distinct)).any():
             levels = sorted(map(text, distinct))
-            warn_of_misspellings(str(cells.name), map(text, cells), "give the column the dtype 'category'")
+            if len(levels) <= MAX_CATEGORIES:  # the search takes time as their square
+                warn_of_misspellings(str(cells.name), map(text, cells), "give the column the dtype 'category'")
         else:
             levels = sorted(map(text, distinct), key=lambda level: (try_numbers(pd.Series([level]))[0], level))
         return cls(str(cells.name), "category", tuple(dict.fromkeys([*levels, *others])), numeric)

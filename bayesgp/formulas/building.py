@@ -87,9 +87,8 @@ class Builder:
             case Autoregression():
                 column = part.variable.column
                 edges = coded_edges(self.graphs[column], self.coder.columns[column], self.coder.encoded[column])
-                amplitude = self.given.take(f"{name}_amplitude")
-                rho = self.given.take(f"{name}_rho")
-                return [Graph(edges=edges, columns=column, amplitude=amplitude, rho=rho).changed(name=name)]
+                values = {key: self.given.take(f"{name}_{key}") for key in ("amplitude", "rho")}
+                return [Graph(edges).changed(columns=column, name=name, **values)]
         assert isinstance(part, Known)
         return [Offset(columns=self.coder.number(part.variable), name=name)]
 

@@ -71,7 +71,9 @@ class Coder:
     def design(self) -> Design:
         """The recipe for all that was asked for. A model of no column gets a constant one."""
         derived = tuple(self.derived.values()) if self.columns else (Derived("Intercept", ()),)
-        return Design.like(self.table, self.columns.values(), named=True, derived=derived, closed=tuple(self.closed.items()))
+        return Design.like(
+            self.table, self.columns.values(), named=True, derived=derived, closed=tuple(self.closed.items())
+        )
 
     def is_category(self, variable: Variable) -> bool:
         """Whether a variable has levels in place of values."""

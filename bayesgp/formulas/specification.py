@@ -163,6 +163,22 @@ def response(model: Callable[..., Any], table: Any, y: Any = None) -> Any:
     return pd.Series(transform.apply(values), cells.index, name=left.name)
 
 
+def checked_response(model: Callable[..., Any], table: Any, y: Any, optional: bool = False) -> Any:
+    """For callers that take y beside a formula: that y if it is named as the left side is, or else the table's.
+
+    With `optional`, a table without the response gives None.
+    """
+    written = Model(model).formula
+    if written is None:
+        return y
+    left, _ = _read(written)
+    if y is None:
+        return None if optional and left.column not in _as_table(table) else response(model, table)
+    if left.function and getattr(y, "name", None) != left.name:
+        raise InputError(f"The formula models {left.name}, so y must be those values, in a Series of that name.")
+    return y
+
+
 def _option_columns(model: Model, table: pd.DataFrame) -> dict[str, str]:
     """The options that name a column of the table, with its name."""
     found = {}

@@ -54,6 +54,8 @@ class _Unjoined(eqx.Module):
 class Committee(LatentPosterior):
     """M experts on parts of one size. A shorter part repeats a row, which `keep` leaves out."""
 
+    separates_terms = False
+
     parts: Array  # row numbers, (M, size)
     keep: Array  # (M, size)
     forms: LatentPosterior  # with a first axis over the experts

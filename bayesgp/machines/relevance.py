@@ -29,6 +29,8 @@ DEFAULT_KERNEL = kernels.RBF()
 class Weights(LatentPosterior):
     """A Gaussian over the weights of k basis functions: kernel columns at `centres`, or else columns of X."""
 
+    separates_terms = False
+
     centres: Array | None  # (k, d)
     columns: Array  # (k,)
     origin: Array  # subtracted from each function, (k,)
@@ -43,7 +45,7 @@ class Weights(LatentPosterior):
             return jnp.where(self.is_bias, 1.0, raw - self.origin)
 
         def predict(functional: Functional) -> Conditional:
-            design = functional.apply(basis)[:, None] * self.outputs.T
+            design = functional.apply(basis, 0)[:, None] * self.outputs.T
             return Conditional(design @ self.weights, design @ self.root)
 
         return predict

@@ -33,7 +33,8 @@ def sections(state: FitState, coefficients: pd.DataFrame | None) -> dict[str, pd
 
 def _headings(state: FitState, terms: Terms, rows: pd.Index) -> dict[str, str]:
     """The heading of each row that belongs to a term. A coefficient's is empty, since it has its own table."""
-    groups, curves = {}, {}
+    groups: dict[str, str] = {}
+    curves: dict[str, str] = {}
     for term in terms.by_name.values():
         if term.weights is not None:
             curves |= dict.fromkeys(term.weights.labels, "")

@@ -168,7 +168,8 @@ class Expected(Marginals):
                 return np.quantile(self._nodes(pages, rows, probing=False)[1], levels, axis=0, method="hazen")
             components = self._first_output(pages, rows)
             cdf = quantiles.normal_cdf(self.pages.weights, *components)
-            t = quantiles.solve(cdf, levels, *self.pages.moments(*components), whole=False)
+            mean, sd = self.pages.moments(*components)
+            t = quantiles.solve(cdf, levels, mean, sd, whole=False)
             return np.transpose([np.interp(*row) for row in zip(t.T, *link)])[:, :, None]
 
         return at_levels(q, lambda levels: self._by_block(lambda pages, rows, _: block(pages, rows, levels)))

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -23,6 +23,7 @@ class LatentPosterior(eqx.Module):
     """
 
     plug_in: bool = eqx.field(default=False, static=True, kw_only=True)
+    separates_terms: ClassVar[bool] = True  # whether its f is the sum of the kernel's terms, as a GP's is
 
     @abstractmethod
     def predictor(self, program: Program, theta: Theta) -> Predictor:
@@ -113,6 +114,11 @@ class Mixture(eqx.Module):
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    @property
+    def separates_terms(self) -> bool:
+        """Whether the posterior of one term of the kernel can be had."""
+        return self.latent.separates_terms and self.program.representation.separates_terms
 
     def take(self, index: Any) -> tuple[np.ndarray, LatentPosterior]:
         """θ and q(t) of one component, or of several."""

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
 from bayesgp.encoding import Target
 from bayesgp.errors import InputError
 from bayesgp.posterior import quantiles
@@ -24,9 +23,9 @@ class Part(NamedTuple):
     query: Query
 
     @property
-    def X(self) -> Array:
+    def X(self) -> np.ndarray:
         """The new rows, as its program takes them."""
-        return self.query.X
+        return np.asarray(self.query.X)
 
 
 class Pages:

@@ -227,6 +227,6 @@ class _View:
             grid = [self.inputs.axis(j, side) for j, side in zip(self.numbers, sides)]
             seen = [self.inputs.axis(j, self.state.encoded[:, j]) for j in self.numbers]
             draw.field(ax, grid, values, seen, signed)
-            style.finish(ax, *(self.inputs.names[j] for j in self.numbers), legend=False)  # type: ignore[misc]
+            style.finish(ax, self.inputs.names[self.numbers[0]], self.inputs.names[self.numbers[1]], legend=False)
 
         return Panel(title, paint)

@@ -14,7 +14,7 @@ from bayesgp.posterior.latent import Latent
 from bayesgp.posterior.pages import Part
 from bayesgp.posterior.prediction import Prediction
 from bayesgp.posterior.state import FitState
-from bayesgp.posterior.terms import Terms
+from bayesgp.posterior.terms import Term, Terms
 
 
 def _as_names(names: str | Sequence[str]) -> list[str]:
@@ -174,17 +174,25 @@ def _grouping_columns(state: FitState, terms: Terms) -> set[str]:
     return {state.inputs.owners[j] for term in grouped for j in term.grouping}
 
 
+def leaving_out(state: FitState, terms: Terms, names: Sequence[str]) -> tuple[list[Term], set[str]]:
+    """The terms that none of these columns groups, and the columns that the model then has no use for."""
+    owners = state.inputs.owners
+    kept = [term for term in terms.by_name.values() if not any(owners[j] in names for j in term.grouping)]
+    needed = {name for term in kept for name in state.columns_of(term)}
+    needed |= {value for value in state.program.model.options.values() if isinstance(value, str)}
+    needed |= {owners[j] for j in state.program.layout.exposures}
+    if any(term.has_mean and not term.is_level for term in kept):  # a mean function may read any column
+        needed |= set(owners) - set(names)
+    return kept, {name for term in terms.by_name.values() for name in state.columns_of(term)} - needed
+
+
 def _part_without(state: FitState, terms: Terms, X: Any, names: list[str], weight: float) -> Part:
     """A part without the terms that some columns group. Columns that only those terms use may be absent."""
     inputs = state.inputs
-    left_out = {name for name, term in terms.by_name.items() if {inputs.owners[j] for j in term.grouping} & set(names)}
-    if not left_out:
+    kept, unused = leaving_out(state, terms, names)
+    if len(kept) == len(terms.by_name):
         return state.part(inputs.encode(X), weight)
     terms.check_separable()
-    kept = [term for term in terms.by_name.values() if term.name not in left_out]
-    needed = {name for term in kept for name in state.columns_of(term)}
-    needed |= {value for value in state.program.model.options.values() if isinstance(value, str)}
-    unused = {name for term in left_out for name in state.columns_of(terms.by_name[term])} - needed
     if inputs.named and not isinstance(X, np.ndarray | list):
         frame, _ = as_frame(X, "X")
         X = frame.assign(**{name: state.labels(name, state.encoded[:1])[0] for name in unused})

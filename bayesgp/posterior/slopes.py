@@ -82,7 +82,7 @@ def _moving(terms: Terms, chosen: Sequence[Term], direction: np.ndarray, name: s
                     f"The term {quoted(term.name)} has no slope in {quoted(name)}: it takes it as a category, or "
                     "takes the square root of 0. Use difference."
                 )
-            if not _has_derivative(leaf, inputs, lengths, own.any(axis=0)):
+            if not _has_derivative(leaf, inputs, lengths, np.abs(own).max(axis=0) > 0):
                 raise UnsupportedError(
                     f"The term {quoted(term.name)} has no slope in {quoted(name)}: under its {type(leaf).__name__} "
                     "kernel t has no derivative. Use difference, or a smoother kernel such as Matern32."
@@ -106,5 +106,6 @@ def query(state: FitState, X: np.ndarray, column: str | int, names: Sequence[str
     step = STEP / np.maximum(rate, 1 / spread if any(term.has_mean for term in kept) else 0.01 / spread)
     step = 2.0 ** np.round(np.log2(step))  # so that x + step is exact
     shift = step[:, None] * np.nan_to_num(direction, posinf=0.0, neginf=0.0)
+    kept = kept if state.mixture.separates_terms else chosen
     found = terms.query([X + shift, X - shift], [(term, (0.5 / step, -0.5 / step)) for term in kept])
     return found if names is None else dataclasses.replace(found, outputs=terms.outputs(chosen[0].kernel))

@@ -54,7 +54,7 @@ class FitState:
     def has_named_parts(self) -> bool:
         """Whether the model has coefficients or groups, or is a formula, and its terms can be told apart."""
         program = self.program
-        if not program.representation.separates_terms or program.likelihood.no_new_t:
+        if not self.mixture.separates_terms or program.likelihood.no_new_t:
             return False
         if program.model.formula is not None:
             return True
@@ -71,7 +71,7 @@ class FitState:
             table[column.name] = inputs.axis(j, matrix[:, j])
             if column.kind == "category":
                 table[column.name] = self.labels(column.name, matrix)
-        return pd.DataFrame(table or {"row": range(len(matrix))})
+        return pd.DataFrame(table or {"row": np.arange(len(matrix))})
 
     def labels(self, name: str, matrix: np.ndarray) -> np.ndarray:
         """The user's values of one column at encoded rows, with whole numbers and whole days as such."""

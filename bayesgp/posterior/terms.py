@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.kernels import Kernel
+from bayesgp.kernels import Constant, Kernel
 from bayesgp.kernels.base import Leaf
-from bayesgp.kernels.coefficients import Weights
+from bayesgp.kernels.coefficients import Offset, Weights
 from bayesgp.messages import listed, nearest_names, quoted
 from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.query import Query, Shares
@@ -32,6 +32,11 @@ class Term(NamedTuple):
     @property
     def leaves(self) -> list[Leaf]:
         return [leaf for summand in self.summands.values() for leaf in summand.leaves]
+
+    @property
+    def varies(self) -> bool:
+        """Whether it is uncertain and differs between rows, as intercepts and offsets do not."""
+        return any(leaf.columns and not isinstance(leaf, Constant | Offset) for leaf in self.leaves)
 
     @property
     def grouping(self) -> tuple[int, ...]:
@@ -64,6 +69,7 @@ class Terms:
     """The terms of a mixture's program, by name."""
 
     def __init__(self, mixture: Mixture) -> None:
+        self.mixture = mixture
         self.program = program = mixture.program
         self.kernels, self.inputs, loc = prior_at(program, mixture.weights @ mixture.theta)
         self.X = np.reshape(program.X, (len(program.X), -1))
@@ -121,6 +127,8 @@ class Terms:
 
     def check_separable(self) -> None:
         """Refuse a covariance that cannot give the posterior of one term."""
+        if not self.mixture.latent.separates_terms:
+            raise UnsupportedError("A kernel machine's function is not a sum of the kernel's terms. Use bayesgp.fit.")
         if not self.program.representation.separates_terms:
             raise UnsupportedError(
                 f"{self.program.representation!r} predicts from a row's neighbours, which cannot tell terms apart. "

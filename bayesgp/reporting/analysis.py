@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from bayesgp import inference
+from bayesgp import formulas, inference
 from bayesgp.approximate import EP, MAP, Laplace, Method
 from bayesgp.arguments import check_count
 from bayesgp.assess.decisions import Rule
@@ -42,8 +42,8 @@ def analyse(
     Args:
         X, y: the training rows.
         X_test, y_test: the held-out rows. They play no part in the choice.
-        models: programs. Left out, they follow from y: probit, softmax, Poisson against negative binomial, or normal
-            against Student-t noise.
+        models: programs or formulas. Left out, they follow from y: probit, softmax, Poisson against negative
+            binomial, or normal against Student-t noise.
         kernels: by name. Left out, they are RBF, Matérn 3/2 and, without `approx`, linear.
         options: for every model, such as `approx` and `exposure`.
         sampler: the reference method, `NUTS()` if left out.
@@ -60,6 +60,8 @@ def analyse(
     reason, usual = ("", ()) if models is not None else DEFAULTS[guess_kind(y)][:2]
     offered = choosing.candidates(usual if models is None else models, kernels, options or {})
 
+    for model in offered.values():
+        formulas.checked_response(model, X, y)
     leading = {noise: model for (noise, _), model in reversed(offered.items())}
     program, inputs, target = inference.prepare(next(iter(offered.values())), X, y)
     check_lengths(inputs.encode(X_test), target.encode(y_test))

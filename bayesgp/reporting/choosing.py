@@ -70,7 +70,7 @@ def candidates(
     for number, program in enumerate(programs, 1):
         model = Model(program, **options)
         name = f"{model.name} {number}" if any(model.name == taken for taken, _ in found) else model.name
-        if kernels is None and not model.leaves_out("kernel"):
+        if kernels is None and (model.formula is not None or not model.leaves_out("kernel")):
             found[name, ""] = model
         else:
             found |= {(name, str(key)): Model(model, kernel=kernel) for key, kernel in (kernels or usual).items()}

@@ -10,10 +10,10 @@ import numpy as np
 from bayesgp.assess.checking import replicates
 from bayesgp.errors import UnsupportedError
 from bayesgp.plots import checks, style
-from bayesgp.posterior import Fit, summary, views
+from bayesgp.posterior import Fit, panels, summary, views
 from bayesgp.reporting.study import Study
 
-MOST_HYPERPARAMETERS, MOST_TRACES = 12, 4
+MOST_HYPERPARAMETERS, MOST_TRACES, MOST_PANELS = 12, 4, 24
 
 
 class Picture(NamedTuple):
@@ -46,6 +46,21 @@ def side_by_side(study: Study) -> list[Picture]:
         for ax in drawn.values():
             ax.set_ylim(ends.min(), ends.max())
     return [_picture(name, ax) for name, ax in drawn.items()]
+
+
+def terms(study: Study) -> list[Picture]:
+    """The reference's terms, if it is a formula or has coefficients or groups."""
+    state = study.fit.state
+    try:
+        found = panels.panels(state) if state.has_named_parts else []
+    except UnsupportedError:
+        return []
+    pictures = []
+    for panel in found[:MOST_PANELS]:
+        ax = _axes(*panels.SIZE)
+        panel.paint(ax)
+        pictures.append(_picture(panel.title, ax))
+    return pictures
 
 
 def agreement(study: Study) -> list[Picture]:

@@ -38,6 +38,8 @@ def subtitle(study: Study) -> str:
     """The model and the size of the data."""
     fit, kernel = study.fit, study.fit.model.options.get("kernel")
     with_kernel = "" if kernel is None else f" with kernel {repr(kernel).replace('()', '')}"
+    if fit.model.formula is not None:
+        with_kernel = f", {fit.model.formula}"
     held_out = f", {study.held_out:,} held out" if study.held_out else ""
     return f"{fit.model.name}{with_kernel}; {fit.state.program.shape[0]:,} training rows{held_out}"
 
@@ -78,6 +80,18 @@ def _gaps(study: Study) -> pd.DataFrame:
     return frame.loc[sorted(frame.index, key=lambda name: name == "enough")]
 
 
+def _widths(study: Study) -> pd.DataFrame:
+    """Each fit's shift and sd ratio against the reference, for each coefficient and then each other term."""
+    table = {}
+    for name, found in study.contrasts.items():
+        parts = [each[["shift", "sd ratio"]] for each in (found.coefficients, found.terms) if len(each)]
+        if parts:
+            both = pd.concat(parts).dropna()
+            both = both[~both.index.duplicated()]
+            table[name] = {row: f"{ratio:.2f} ({shift:+.2f})" for row, (shift, ratio) in both.iterrows()}
+    return pd.DataFrame(table, dtype=object)
+
+
 def _formatted(table: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:
     known = [name for name in formats if name in table]
     return table.assign(**{name: table[name].map(formats[name].format, na_action="ignore") for name in known})
@@ -95,6 +109,8 @@ def render(study: Study) -> str:
     tables = {
         "scores": _scoreboard(study),
         "gaps": _gaps(study),
+        "coefficients": _formatted(study.coefficients, dict.fromkeys(study.coefficients, "{:,.4g}")),
+        "widths": _widths(study),
         "evidence": evidence.filter(["value", "se", *weights, "method"]),
         "estimates": estimates.drop(columns="prior").dropna(how="all"),
         "check": _formatted(study.check, {"p_value": "{:.3f}"}),
@@ -102,6 +118,7 @@ def render(study: Study) -> str:
     }
     drawn = ("side_by_side", "agreement", "spreads", "hyperparameters", "relevance", "calibration", "predictive_check")
     pictures = {name: getattr(figures, name)(study) for name in drawn}
+    pictures["terms"] = figures.terms(study)
     pictures["traces"] = figures.traces(study, mixing["ess_bulk"]) if mixing.size else []
 
     environment = jinja2.Environment(

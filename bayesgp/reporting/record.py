@@ -21,13 +21,15 @@ def versions() -> dict[str, str]:
 def of(study: Study) -> dict[str, Any]:
     """The JSON of a report, but for its verdict."""
     fit, choice, kernel = study.fit, study.choice, study.fit.model.options.get("kernel")
+    formula = fit.model.formula
     n = fit.state.program.shape[0]
     return _plain(
         {
             "title": study.title,
             "target": fit.state.target.name,
             "model": fit.model.name,
-            "kernel": None if kernel is None else repr(kernel),
+            "formula": None if formula is None else formula.text,
+            "kernel": None if kernel is None or formula is not None else repr(kernel),
             "rows": n + study.held_out,
             "training_rows": n,
             "held_out_rows": study.held_out,
@@ -38,6 +40,7 @@ def of(study: Study) -> dict[str, Any]:
             "skipped": study.skipped,
             "evidence": [{"name": name, **row} for name, row in choice.table.to_dict("index").items()],
             "model_choice": choice.verdict or None,
+            "coefficients": study.coefficients.to_dict("index"),
             "hyperparameters": fit.summary().to_dict("index"),
             "predictive_check": study.check.to_dict("index"),
             "warnings": [*study.doubts, *choice.doubts],

@@ -53,6 +53,12 @@ class Report:
         lines += [f"  {finding}" for finding in study.findings] + [""]
         if study.held_out:
             lines += [study.scores.to_string(formatters={"log score": "{:.3f}".format}, float_format=page.number), ""]
+        if len(study.coefficients):
+            lines += [
+                f"Coefficients under {study.reference}",
+                study.coefficients.to_string(float_format="{:.4g}".format),
+                "",
+            ]
         if study.choice.verdict:
             lines.append(f"Model choice: {study.choice.verdict}")
         lines += [f"{study.reference}: {study.fit.diagnostics.status}", *study.skipped.values()]

@@ -45,7 +45,7 @@ class Study:
         used = {name: _affordable(fit, m) for name, fit in fits.items()}
         forecasts = dict(zip(fits, in_threads(lambda fit: Forecast.of(fit, X, y), used.values())))
         others = [name for name in fits if name != reference]
-        contrasts = {n: between(forecasts[n], forecasts[reference], (n, reference), rule, y) for n in others}
+        contrasts = {n: between(forecasts[n], forecasts[reference], (n, reference), rule, X, y) for n in others}
         notes = tuple(
             f"The predictions of {name} use {len(used[name].state.mixture):,} of its "
             f"{len(fit.state.mixture):,} draws, evenly spaced."
@@ -70,6 +70,12 @@ class Study:
         each = {} if self.y is None else {name: self.rule.scores(f, self.y) for name, f in self.forecasts.items()}
         means = {name: {key: values[0].mean() for key, values in found.items()} for name, found in each.items()}
         return pd.DataFrame.from_dict(means, orient="index").reindex(list(self.fits))
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """The reference's; empty if it has none."""
+        fit = self.forecasts[self.reference].fit
+        return fit.coefficients() if fit.state.has_named_parts else pd.DataFrame()
 
     @cached_property
     def light(self) -> Fit:

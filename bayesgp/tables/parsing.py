@@ -97,11 +97,16 @@ def _check_units(cells: pd.Series, values: np.ndarray) -> None:
         refuse(cells, odd, "changes its unit", "Write all its cells in one unit.")
 
 
-def read_categories(cells: pd.Series, options: ReadOptions, known: Sequence[str] | None = None) -> pd.Categorical:
-    """Levels as text. With `known` levels, those of a fit, each cell must be one of them."""
+def read_categories(
+    cells: pd.Series, options: ReadOptions, known: Sequence[str] | None = None, takes_new: bool = False
+) -> pd.Categorical:
+    """Levels as text. With `known` levels, those of a fit, each cell must be one of them unless it `takes_new` ones."""
     words, kept = [text(cell) for cell in cells], {*options.not_missing, *(known or ())}
     counts = Counter(word for word in words if word.lower() not in MISSING or word in kept)
-    spelling = _own_levels(cells, counts, options) if known is None else _known_levels(cells, counts, options, known)
+    if known is None:
+        spelling = _own_levels(cells, counts, options)
+    else:
+        spelling = _known_levels(cells, counts, options, known, takes_new)
     return pd.Categorical([spelling.get(word) for word in words], sorted(set(spelling.values())))
 
 
@@ -119,14 +124,20 @@ def _own_levels(cells: pd.Series, counts: Counter[str], options: ReadOptions) ->
     return spelling
 
 
-def _known_levels(cells: pd.Series, counts: Counter[str], options: ReadOptions, known: Sequence[str]) -> dict[str, str]:
+def _known_levels(
+    cells: pd.Series, counts: Counter[str], options: ReadOptions, known: Sequence[str], takes_new: bool
+) -> dict[str, str]:
     def loose(word: str) -> object:  # a spreadsheet rewrites 01 and 1.0 as 1, and True as TRUE
         value = number(word, ".")
         return value if value is not None else key(word) if options.fold_case or key(word) in TRUTH else tidy(word)
 
     times = Counter(map(loose, known))
     by_loose = {loose(level): level for level in known if times[loose(level)] == 1}
-    spelling = {word: word if word in known else by_loose.get(loose(word)) for word in counts}
+    exact = set(known)
+    spelling = {word: word if word in exact else by_loose.get(loose(word)) for word in counts}
+    if takes_new:  # but not a known level in another case, which is more likely a slip than a new member
+        taken = set(map(key, known))
+        spelling = {word: level or (None if key(word) in taken else word) for word, level in spelling.items()}
     if unseen := {word for word, level in spelling.items() if level is None}:
         advice = " Give --fold-case to ignore case." if set(map(key, unseen)) & set(map(key, known)) else ""
         bad = where(cells, lambda cell: text(cell) in unseen)

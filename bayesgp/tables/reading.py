@@ -1,7 +1,7 @@
 """A user's file as a typed frame that `Inputs` and `Target` take as it is."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.encoding.cells import text
+from bayesgp.encoding.design import Codes
 from bayesgp.encoding.inputs import MAX_CATEGORIES, Inputs
 from bayesgp.encoding.targets import MAX_CLASSES, Target
 from bayesgp.errors import InputError
@@ -29,6 +30,8 @@ def read_table(
     target: str | None = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    only: Sequence[str] | None = None,
+    groups: Sequence[str] | None = (),
     **options: Any,
 ) -> pd.DataFrame:
     """Read training data from a CSV, TSV, xlsx or Parquet file. `options` are the fields of `ReadOptions`.
@@ -36,6 +39,9 @@ def read_table(
     The index holds the file's row numbers. `attrs["target"]` is the target's name as the file spells it, and
     `attrs["dropped"]` the number of rows that `drop_missing` removed. The file's decimal mark and order of dates are
     there too, for `Inputs.learn` to keep. Text inputs become Categoricals.
+
+    With `only`, those of these columns that the file has are read, and `attrs["columns"]` names all of the file's.
+    `groups` are categories of any number of levels; None says that all columns are.
     """
     settings = ReadOptions(**options)
     wanted = [] if target is None else [target]
@@ -48,24 +54,28 @@ def read_table(
         dropped = {find_column(name, names) for name in drop}
         if target in dropped:
             raise InputError(f"Column {quoted(target)} is the target, so it cannot be dropped.")
+        if only is not None:
+            dropped |= set(names) - _present(only, names)
         cells = cells.loc[:, ~cells.columns.isin(dropped)]
-        if cells.shape[1] <= len(wanted):
+        if cells.shape[1] <= len(wanted) and only is None:
             raise InputError("No column is left to predict from.")
-        forced = {find_column(name, names) for name in categorical}
+        grouping = set(names) if groups is None else _present(groups, names)
+        forced = {find_column(name, names) for name in categorical} | grouping
         kinds = {name: "category" if name in forced else find_kind(column) for name, column in cells.items()}
         _check_distinct(cells)
         conventions = Conventions.find(cells, kinds, settings, separator)
         frame, lost = _parse(cells, kinds, {}, settings, conventions)
         for name, column in frame.items():
-            if name != target:
+            if name != target and name not in grouping:
                 _check_levels(column)
             if name in forced:
                 continue
             if name != target:
-                warn_of_input(column, cells[name], alone=frame.shape[1] == len(wanted) + 1, typed=separator is None)
+                alone = frame.shape[1] == len(wanted) + 1 or only is not None  # either way it was chosen
+                warn_of_input(column, cells[name], alone, typed=separator is None)
             elif kinds[name] == "category" and len(column.cat.categories) <= MAX_CLASSES:
                 warn_of_levels(column)
-    frame.attrs = {"target": target, "dropped": lost, **conventions.shared()}
+    frame.attrs = {"target": target, "dropped": lost, "columns": names, **conventions.shared()}
     return frame
 
 
@@ -90,9 +100,9 @@ def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **
             raise InputError(f"There is no column {listed(lacking)}.")
         cells = cells[list(found)].rename(columns=found)
         _check_distinct(cells)
-        frame, lost = _parse(
-            cells, kinds, levels, settings, Conventions.find(cells, kinds, settings, separator, inputs)
-        )
+        conventions = Conventions.find(cells, kinds, settings, separator, inputs)
+        coded = {column.name for column in inputs.columns if isinstance(column, Codes)}
+        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded)
         if target is not None:
             target.encode(frame[target.name])
     frame.attrs = {"target": None if target is None else target.name, "dropped": lost}
@@ -111,6 +121,15 @@ def find_column(name: str, names: Iterable[str]) -> str:
         advice = " Only one column was found: see --separator and --header-row." if len(names) == 1 else ""
         raise InputError(f"There is no column {quoted(name)}. {nearest_names(name, names)}{advice}")
     return matches[0]
+
+
+def _present(wanted: Iterable[str], names: list[str]) -> set[str]:
+    """Those of the wanted columns that the table has, as it spells them."""
+    found = set()
+    for name in wanted:
+        with suppress(InputError):
+            found.add(find_column(name, names))
+    return found
 
 
 @contextmanager
@@ -135,13 +154,14 @@ def _parse(
     levels: dict[str, tuple[str, ...]],
     options: ReadOptions,
     found: Conventions,
+    open_ended: Container[str] = (),
 ) -> tuple[pd.DataFrame, int]:
     """The typed frame, and how many rows were dropped from it."""
     columns = dict(cells.items())
     parsed: dict[str, Any] = {}
     for name, column in columns.items():
         if kinds[name] == "category":
-            parsed[name] = read_categories(column, options, levels.get(name))
+            parsed[name] = read_categories(column, options, levels.get(name), name in open_ended)
         elif kinds[name] == "date":
             parsed[name] = read_dates(column, found.orders.get(name))
         else:
