@@ -41,7 +41,7 @@ class Codes(Column):
             if len(levels) <= MAX_CATEGORIES:  # the search takes time as their square
                 warn_of_misspellings(str(cells.name), map(text, cells), "give the column the dtype 'category'")
         else:
-            levels = sorted(map(text, distinct), key=lambda level: (try_numbers(pd.Series([level]))[0], level))
+            levels = [level for _, level in sorted(zip(try_numbers(distinct), map(text, distinct)))]
         return cls(str(cells.name), "category", tuple(dict.fromkeys([*levels, *others])), numeric)
 
     @property

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 
@@ -16,8 +17,9 @@ from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.prediction import Part, Prediction
 from bayesgp.posterior.query import Query
 from bayesgp.posterior.results import Outcome
-from bayesgp.posterior.terms import Term, Terms
+from bayesgp.posterior.terms import Term
 from bayesgp.program import Program
+from bayesgp.runtime import float64
 
 BUDGET, FEWEST = 5e10, 500  # multiplications for one table, and the components that it uses in any case
 KERNEL_COST = 200  # of one entry of a kernel with a few terms, in multiplications
@@ -58,8 +60,8 @@ class FitState:
             return False
         if program.model.formula is not None:
             return True
-        leaves = (leaf for term in Terms(self.mixture).by_name.values() for leaf in term.leaves)
-        return any(leaf.groups_rows or isinstance(leaf, Weights) for leaf in leaves)
+        kernels = float64(eqx.filter_eval_shape)(lambda theta: program.gp(theta).kernels, self.mixture.theta[0])
+        return any(leaf.groups_rows or isinstance(leaf, Weights) for kernel in kernels for leaf in kernel.leaves)
 
     def decode(self, matrix: np.ndarray) -> pd.DataFrame | np.ndarray:
         """An X that encodes as `matrix`, shape (m, d)."""
