@@ -203,6 +203,16 @@ def _default_second(first: Predictor, coder: Coder) -> Predictor:
     return Predictor(True, parts, first.place)
 
 
+def settle_again(model: Model, inputs: Inputs, X: np.ndarray) -> Model:
+    """A formula's model on the encoded training rows of a saved fit."""
+    table = pd.DataFrame(index=range(len(X)))
+    for j, column in enumerate(inputs.columns):
+        is_coded = column.kind == "category"
+        codes = X[:, j].astype(int)
+        table[column.name] = pd.Categorical.from_codes(codes, column.levels) if is_coded else inputs.axis(j, X[:, j])
+    return settle(model, table if inputs.columns else table.assign(row=0))[0]
+
+
 def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
     """The model with the kernel and mean that its formula stands for on this table, and the table's encoding."""
     written = model.formula

@@ -120,7 +120,7 @@ class Coefficients(Leaf):
             mean, sd = _normal(label, prior)
             location = location.at[labels.index(label)].set(mean)
             scale = scale.at[labels.index(label)].set(sd)
-        return Weights(location, scale, centre, labels, columns=columns, name=self.name or key)
+        return Weights(location, scale, centre, labels, columns=columns, name=self.name)
 
 
 def _normal(label: str, prior: Hyper) -> tuple[Scalar, Scalar]:

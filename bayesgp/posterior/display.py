@@ -1,5 +1,7 @@
 """The tables that a printed fit shows: for a formula, one for each kind of parameter."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -11,13 +13,26 @@ from bayesgp.posterior.terms import Terms
 _VALUES = ("estimate", "mean", "sd", "5%", "50%", "95%")
 
 
+def in_words(coefficients: pd.DataFrame) -> pd.DataFrame:
+    """Each row as text, with as many digits as its sd makes meaningful. Points alone have one column."""
+    if not coefficients["sd"].any():
+        return coefficients[["mean"]].set_axis(["estimate"], axis=1).map("{:.6g}".format)
+
+    def row(values: pd.Series) -> pd.Series:
+        if not 1e-6 < values["sd"] < 1e9:
+            return values.map("{:.6g}".format)
+        places = max(0, 2 - math.floor(math.log10(values["sd"])))
+        return values.map(lambda value: f"{value:.{places}f}")
+
+    return coefficients.apply(row, axis=1)
+
+
 def sections(state: FitState, coefficients: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
     """The tables by their headings, in the user's units. An empty heading is that of a lone table."""
     table = summary.table(state.outcome)
     found = {}
     if coefficients is not None and len(coefficients):
-        points = coefficients[["mean"]].set_axis(["estimate"], axis=1)
-        found["Coefficients"] = points if state.mixture.latent.plug_in and len(state.mixture) == 1 else coefficients
+        found["Coefficients"] = in_words(coefficients)
     if state.program.model.formula is None:
         return found | {"Hyperparameters" if found else "": table}
 

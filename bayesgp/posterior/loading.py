@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp import models
+from bayesgp import formulas, models
 from bayesgp.covariance import Sites
 from bayesgp.encoding import Target
 from bayesgp.encoding.design import Design
@@ -55,6 +55,8 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
         return {key: rebuild(recipe, arrays) for key, recipe in saved[name].items()}
 
     inputs, target = Design.from_dict(saved["inputs"]), Target.from_dict(saved["target"])
+    if isinstance(given, Model) and given.formula is not None and "formula" in saved["model"]:
+        given = formulas.settle_again(given, inputs, arrays["X"])
     model = _model(saved["model"], arrays, given)
     defaults = {name: np.asarray(value) for name, value in each("defaults").items()}
     settled = {"keep": arrays["counted"], "centre": arrays["centre"], "scale": arrays["scale"], "defaults": defaults}
@@ -110,12 +112,14 @@ def _model(saved: dict[str, Any], arrays: Arrays, given: Callable[..., Any] | No
     model = Model(getattr(models, name) if given is None else given)
     if lacking := [option for option in saved["code"] if option not in model.options]:
         call = ", ".join([f"models.{name}" if saved["built_in"] else name, *(f"{option}=..." for option in lacking)])
+        remedy = "bg.formula(...)" if "formula" in saved else f"bg.Model({call})"
         raise InputError(
-            f"The model's {' and '.join(lacking)} is code, which no file holds. Use bg.load(path, bg.Model({call}))."
+            f"The model's {' and '.join(lacking)} is code, which no file holds. Use bg.load(path, {remedy})."
         )
     options = {option: rebuild(recipe, arrays) for option, recipe in saved["options"].items()}
     try:
-        return Model(model.program, **options | model.options).with_formula(rebuild(saved.get("formula"), arrays))
+        written = model.formula or rebuild(saved.get("formula"), arrays)
+        return Model(model.program, **options | model.options).with_formula(written)
     except InputError as error:
         raise InputError(f"This is not the program of the fit, {name!r}: {error}") from None
 

@@ -50,6 +50,10 @@ class Term(NamedTuple):
         return summands[0] if len(summands) == 1 and isinstance(summands[0], Weights) else None
 
 
+def _kind(leaf: Leaf) -> str:
+    return "coefficients" if isinstance(leaf, Weights) else type(leaf).__name__.lower()
+
+
 def _default_names(kernels: Sequence[Kernel]) -> list[list[str]]:
     """For each summand, the first name among its factors, or else their kinds."""
     found = []
@@ -58,7 +62,7 @@ def _default_names(kernels: Sequence[Kernel]) -> list[list[str]]:
         names = []
         for summand in kernel.terms:
             given = [leaf.name for leaf in summand.leaves if leaf.name]
-            name = given[0] if given else "*".join(type(leaf).__name__.lower() for leaf in summand.leaves)
+            name = given[0] if given else "*".join(map(_kind, summand.leaves))
             seen[name] += 1
             names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
         found.append(names)

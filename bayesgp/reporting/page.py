@@ -109,7 +109,7 @@ def render(study: Study) -> str:
     tables = {
         "scores": _scoreboard(study),
         "gaps": _gaps(study),
-        "coefficients": _formatted(study.coefficients, dict.fromkeys(study.coefficients, "{:,.4g}")),
+        "coefficients": study.shown_coefficients,
         "widths": _widths(study),
         "evidence": evidence.filter(["value", "se", *weights, "method"]),
         "estimates": estimates.drop(columns="prior").dropna(how="all"),

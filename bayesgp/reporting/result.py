@@ -54,11 +54,7 @@ class Report:
         if study.held_out:
             lines += [study.scores.to_string(formatters={"log score": "{:.3f}".format}, float_format=page.number), ""]
         if len(study.coefficients):
-            lines += [
-                f"Coefficients under {study.reference}",
-                study.coefficients.to_string(float_format="{:.4g}".format),
-                "",
-            ]
+            lines += [f"Coefficients under {study.reference}", study.shown_coefficients.to_string(), ""]
         if study.choice.verdict:
             lines.append(f"Model choice: {study.choice.verdict}")
         lines += [f"{study.reference}: {study.fit.diagnostics.status}", *study.skipped.values()]

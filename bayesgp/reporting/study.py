@@ -13,7 +13,7 @@ from bayesgp.assess.contrasting import Contrast, between
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.forecast import Forecast
 from bayesgp.machines.base import Machine
-from bayesgp.posterior import Fit
+from bayesgp.posterior import Fit, display
 from bayesgp.reporting.choosing import Choice
 from bayesgp.runtime import in_threads
 
@@ -76,6 +76,10 @@ class Study:
         """The reference's; empty if it has none."""
         fit = self.forecasts[self.reference].fit
         return fit.coefficients() if fit.state.has_named_parts else pd.DataFrame()
+
+    @property
+    def shown_coefficients(self) -> pd.DataFrame:
+        return display.in_words(self.coefficients) if len(self.coefficients) else self.coefficients
 
     @cached_property
     def light(self) -> Fit:
