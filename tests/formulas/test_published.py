@@ -4,6 +4,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesgp as bg
 from bayesgp import datasets, kernels, models
@@ -66,6 +67,7 @@ def test_mauna_loa_by_component(shared):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")  # the straight lines miss a curve
 def test_rats_prefer_a_curve_each(shared):
     rats = pd.read_csv(shared / "data" / "rats.csv")
     rats[["day", "weight"]] = rats[["day", "weight"]].transform(lambda v: (v - v.mean()) / v.std())
@@ -77,6 +79,11 @@ def test_rats_prefer_a_curve_each(shared):
     mode |= {"gp(day)_amplitude": 0.00945**0.5, "gp(day)_lengthscale": 0.616}
     mode |= {"gp(day) | rat_amplitude": 0.0182**0.5, "gp(day) | rat_lengthscale": 1.459}
     fits.append(bg.fit(bg.formula(f"weight ~ {texts[3]}", priors=mode), rats, bg.Exact()))
-    gains = np.diff([bg.evidence(fit).value for fit in fits])
-    print(gains)
-    np.testing.assert_allclose(gains, [57, 9, 31], atol=6)  # GPstuff's objective also counts its priors
+    evidences = [bg.evidence(fit).value for fit in fits]
+    assert np.all(np.diff(evidences) > [57, 9, 31])  # GPstuff's gains, which also pay for each new variance's prior
+
+    x, S = rats.day.to_numpy(), np.equal.outer(rats.rat.to_numpy(), rats.rat.to_numpy())
+    squared = np.subtract.outer(x, x) ** 2
+    K = 0.670 + 0.0412 * S + (0.982 + 0.00383 * S) * np.outer(x, x) + 0.00245 * np.eye(len(x))
+    K += 0.00945 * np.exp(-squared / (2 * 0.616**2)) + 0.0182 * np.exp(-squared / (2 * 1.459**2)) * S
+    assert evidences[3] == pytest.approx(stats.multivariate_normal(cov=K).logpdf(rats.weight), abs=1e-5)
