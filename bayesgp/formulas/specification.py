@@ -48,7 +48,7 @@ def formula(
         program: a noise model, or your own program if it has the options `kernel` and `mean`.
         priors: by the row names of `Fit.summary` and `Fit.coefficients`, a NumPyro distribution or a fixed number.
         graphs: for each column under `car()`, the pairs of its levels that are neighbours.
-        **options: the program's own, such as `df=4.0`; and a second output's formula, such as `noise="~ gp(x)"`.
+        options: the program's own, such as `df=4.0`; and a second output's formula, such as `noise="~ gp(x)"`.
 
     Returns:
         A `Model` for `fit(model, table)`.

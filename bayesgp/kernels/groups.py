@@ -96,7 +96,7 @@ class Graph(Leaf, _Edges):
     _: dataclasses.KW_ONLY
     by_degree: bool = eqx.field(default=True, static=True)
     codes: Any = eqx.field(default=None, static=True)  # the edges as the encoded column has them, once a fit knows
-    covariance: Array = eqx.field(default=None, metadata=DATA)  # of the nodes at unit amplitude, once ρ has a value
+    node_covariance: Array = eqx.field(default=None, metadata=DATA)  # at a = 1, once ρ has a value
     groups_rows: ClassVar[bool] = True
 
     def _nodes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +124,7 @@ class Graph(Leaf, _Edges):
         limit = 1.0 if self.by_degree else 1 / np.linalg.eigvalsh(adjacency)[-1]
         rho = hyperparameter(prefix + "rho", self.rho, dist.Uniform(0.0, limit), Range(0.0, limit, closed=True))
         factor = jax.scipy.linalg.cho_factor(jnp.diag(degree) - rho * adjacency, lower=True)
-        return self.changed(rho=rho, covariance=jax.scipy.linalg.cho_solve(factor, jnp.eye(len(nodes))))
+        return self.changed(rho=rho, node_covariance=jax.scipy.linalg.cho_solve(factor, jnp.eye(len(nodes))))
 
     def _find(self, X: Array) -> tuple[Array, Array]:
         """Each row's position among the nodes, and whether it is one of them."""
@@ -135,11 +135,11 @@ class Graph(Leaf, _Edges):
     def formula(self, X: Array, Z: Array) -> Array:
         rows, linked = self._find(X)
         others, others_linked = self._find(Z)
-        return jnp.where(linked[:, None] & others_linked, self.covariance[rows][:, others], X == Z.T)
+        return jnp.where(linked[:, None] & others_linked, self.node_covariance[rows][:, others], X == Z.T)
 
     def own(self, X: Array) -> Array:
         rows, linked = self._find(X)
-        return jnp.where(linked, jnp.diagonal(self.covariance)[rows], 1.0)
+        return jnp.where(linked, jnp.diagonal(self.node_covariance)[rows], 1.0)
 
     def __repr__(self) -> str:
         text = Leaf.__repr__(self.changed(codes=None))

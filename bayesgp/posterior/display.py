@@ -27,9 +27,8 @@ def in_words(coefficients: pd.DataFrame) -> pd.DataFrame:
     return coefficients.apply(row, axis=1)
 
 
-def sections(state: FitState, coefficients: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
-    """The tables by their headings, in the user's units. An empty heading is that of a lone table."""
-    table = summary.table(state.outcome)
+def sections(state: FitState, table: pd.DataFrame, coefficients: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
+    """The summary `table` and the coefficients by their headings, in the user's units. An empty heading is that of a lone table."""
     found = {}
     if coefficients is not None and len(coefficients):
         found["Coefficients"] = in_words(coefficients)

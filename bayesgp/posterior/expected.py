@@ -64,6 +64,13 @@ class Expected(Marginals):
 
     For counts it is the rate times the exposure, and for two classes the probability of the second. Where it is one
     rising function of t, its quantiles are those of t, carried through. Otherwise they come from 16,384 nodes.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> print(fit.predict([1.5, 4.5]).expected.mean.round(1))
+        [ 1.  -0.9]
     """
 
     def __init__(self, pages: Pages, target: Target) -> None:
@@ -160,7 +167,24 @@ class Expected(Marginals):
         return self.pages.map(page, 1).reshape(-1, *self._shape)
 
     def quantile(self, q: Any) -> np.ndarray:
-        """Quantiles. k levels add a first axis of length k."""
+        """Quantiles of the mixture.
+
+        Args:
+            q: one level or k, each strictly between 0 and 1.
+
+        Returns:
+            The shape of `mean`. k levels add a first axis of length k.
+
+        Raises:
+            InputError: a level is out of range.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).expected.quantile(0.5).round(1))
+            [ 1.  -0.9]
+        """
 
         def block(pages: list[Page], rows: slice, levels: list[float]) -> np.ndarray:
             link = self._link(pages, rows)
@@ -175,7 +199,24 @@ class Expected(Marginals):
         return at_levels(q, lambda levels: self._by_block(lambda pages, rows, _: block(pages, rows, levels)))
 
     def cdf(self, x: Any) -> np.ndarray:
-        """The probability that each value is at most `x`, which is one number or one for each."""
+        """The probability that each value is at most `x`.
+
+        Args:
+            x: one number, or one for each value.
+
+        Returns:
+            The shape of `mean`.
+
+        Raises:
+            InputError: `x` has another shape, or is not a number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).expected.cdf(0.0).round(1))
+            [0. 1.]
+        """
         limits = by_element(x, self._shape)
 
         def block(pages: list[Page], rows: slice, page_rows: slice) -> np.ndarray:
@@ -190,7 +231,25 @@ class Expected(Marginals):
         return self._by_block(block)[0]
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws that are joint over the rows, along a first axis of length `count`."""
+        """Draws of t that are joint over the rows.
+
+        Args:
+            count: the number of draws.
+            seed: the same seed gives the same draws.
+
+        Returns:
+            Shape (count, m), or (count, m, C).
+
+        Raises:
+            InputError: `count` is not a positive whole number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.predict([1.5, 4.5]).expected.sample(100).shape
+            (100, 2)
+        """
 
         def draw(part: Part, size: int, rng: np.random.Generator) -> np.ndarray:
             theta, f, _ = draws.at_new_rows(part.mixture, part.query, size, rng)

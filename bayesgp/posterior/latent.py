@@ -42,7 +42,18 @@ class Marginals:
     sd: Any
 
     def to_frame(self) -> pd.DataFrame:
-        """The mean and sd, one row for each new row."""
+        """The prediction as a table.
+
+        Returns:
+            The mean and sd, one row for each new row.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> list(fit.predict([1.5, 4.5]).latent.to_frame().columns)
+            ['mean', 'sd']
+        """
         if self.mean.ndim == 1:
             return pd.DataFrame({"mean": self.mean, "sd": self.sd})
         return pd.concat({"mean": pd.DataFrame(self.mean), "sd": pd.DataFrame(self.sd)}, axis=1)
@@ -66,7 +77,16 @@ def _combination(part: Part) -> np.ndarray:
 
 
 class Latent(Marginals):
-    """The posterior of t, or of a term, slope or difference, at m rows. Shapes are (m,), or (m, C) for C outputs."""
+    """The posterior of t, or of a term, slope or difference, at m rows. Shapes are (m,), or (m, C) for C outputs.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> prediction = fit.predict([1.5, 4.5])
+        >>> print(prediction.latent.sd < prediction.sd)
+        [ True  True]
+    """
 
     def __init__(self, pages: Pages) -> None:
         shapes = {_row_shape(part) for part in pages.parts}
@@ -100,7 +120,24 @@ class Latent(Marginals):
         return self._moments[1]
 
     def quantile(self, q: Any) -> np.ndarray:
-        """Quantiles of the mixture. k levels add a first axis of length k."""
+        """Quantiles of the mixture.
+
+        Args:
+            q: one level or k, each strictly between 0 and 1.
+
+        Returns:
+            The shape of `mean`. k levels add a first axis of length k.
+
+        Raises:
+            InputError: a level is out of range.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).latent.quantile(0.5).round(1))
+            [ 1.  -0.9]
+        """
 
         def page(pages: list[Page], levels: list[float]) -> np.ndarray:
             components = self._components(pages)
@@ -111,9 +148,23 @@ class Latent(Marginals):
         return at_levels(q, lambda levels: self.pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
 
     def cdf(self, x: Any) -> np.ndarray:
-        """The probability that each value is at most `x`, which is one number or one for each.
+        """The probability that each value is at most `x`.
 
-        `1 - fit.slope(new, "day").cdf(0)` is the probability that the curve is rising.
+        Args:
+            x: one number, or one for each value.
+
+        Returns:
+            The shape of `mean`.
+
+        Raises:
+            InputError: `x` has another shape, or is not a number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(1 - fit.slope([0.5, 3.5], 0).cdf(0.0).round(1))  # that the curve is rising
+            [1. 0.]
         """
         values = by_element(x, self._shape)
 
@@ -126,7 +177,25 @@ class Latent(Marginals):
         return self.pages.map(page).reshape(self._shape)
 
     def log_prob(self, t: Any) -> np.ndarray:
-        """The marginal log density of each value of t."""
+        """The marginal log density of each value of t.
+
+        Args:
+            t: values with the shape of `mean`.
+
+        Returns:
+            An array of that shape.
+
+        Raises:
+            InputError: t has another shape, or holds NaN.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> latent = fit.predict([1.5, 4.5]).latent
+            >>> print(latent.log_prob([1.0, -1.0]) > latent.log_prob([0.0, 0.0]))
+            [ True  True]
+        """
         values = np.asarray(t, dtype=float)
         if values.shape != self._shape or np.isnan(values).any():
             raise InputError(f"t must have shape {self._shape} and no NaN, and has shape {values.shape}.")
@@ -138,7 +207,25 @@ class Latent(Marginals):
         return self.pages.map(page).reshape(self._shape)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws that are joint over the rows, along a first axis of length `count`."""
+        """Draws of t that are joint over the rows.
+
+        Args:
+            count: the number of draws.
+            seed: the same seed gives the same draws.
+
+        Returns:
+            Shape (count, m), or (count, m, C).
+
+        Raises:
+            InputError: `count` is not a positive whole number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.predict([1.5, 4.5]).latent.sample(100).shape
+            (100, 2)
+        """
 
         def draw(part: Part, size: int, rng: np.random.Generator) -> np.ndarray:
             query = dataclasses.replace(part.query, outputs=None)

@@ -37,6 +37,21 @@ def load(path: str | Path, program: Callable[..., Any] | None = None) -> Fit:
         path: the netCDF file.
         program: what the file cannot hold. That is your own program, or a `Model` with the options that are code, such
             as a callable mean or a `Features` kernel. It is checked against the file, and a different one is refused.
+
+    Returns:
+        A `Fit` that predicts the same numbers as the one saved.
+
+    Raises:
+        InputError: the file is missing, damaged, foreign or of a newer format; or `program` is needed and left out, or
+            is not that of the fit.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> fit.save("fit.nc")
+        >>> print(bg.load("fit.nc").predict([1.5, 4.5]).mean.round(1))
+        [ 1.  -0.9]
     """
     try:
         saved, arrays, stats = container.read(Path(path))
@@ -95,8 +110,10 @@ def _with_doubts(fields: dict[str, Any]) -> dict[str, Any]:
 def _as_conjugate(program: Program, theta: np.ndarray) -> Program:
     """A program that format 1 took for normal noise without a proof. The fit opens as it was, and warns if wrong."""
     program = program.replace(likelihood=dataclasses.replace(program.likelihood, location=True, conjugate=True))
+    rng = np.random.default_rng(0)
+    around = theta[-1] + rng.standard_normal((8, program.size))  # a misread site stays where the shortcut holds
     try:
-        audit(program, theta[-8:], np.random.default_rng(0).standard_normal((len(theta[-8:]), *program.shape)))
+        audit(program, around, rng.standard_normal((8, *program.shape)))
     except InputError:
         message = f"The release that made this fit took {program.model.name} for plain normal noise, which it is not."
         warnings.warn(f"{message} Fit again.", ConvergenceWarning, stacklevel=5)

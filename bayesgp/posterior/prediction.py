@@ -22,7 +22,16 @@ LOSSES = "'squared', 'absolute', 'zero_one' or a cost matrix"
 
 
 class Prediction(Marginals):
-    """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read."""
+    """The posterior predictive distribution of y at m new rows. Each property is computed when it is first read.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+        >>> prediction = fit.predict([1.5, 4.5])
+        >>> print(prediction.mean.round(1), prediction.sd.shape)
+        [ 1.  -0.9] (2,)
+    """
 
     def __init__(self, parts: Sequence[Part], target: Target) -> None:
         self.pages, self._target = Pages(parts, target), target
@@ -43,7 +52,7 @@ class Prediction(Marginals):
         The terms of an output add up to its t. A coefficient's term is β x, in the user's origin.
 
         Args:
-            *names: some of `Fit.terms`, all of one output.
+            names: some of `Fit.terms`, all of one output.
             centred: take away the mean over the training rows (over 2,000 of them, if there are more), as plots do.
 
         Returns:
@@ -130,7 +139,26 @@ class Prediction(Marginals):
         return self._checked("sd")
 
     def quantile(self, q: Any) -> np.ndarray:
-        """Quantiles of the mixture: shape (m,) for one level, (k, m) for k. Counts and labels come back as such."""
+        """Quantiles of the mixture. Counts and labels come back as such.
+
+        Args:
+            q: one level or k, each strictly between 0 and 1.
+
+        Returns:
+            Shape (m,) for one level, and (k, m) for k.
+
+        Raises:
+            InputError: a level is out of range.
+            UnsupportedError: y has more than two unordered classes.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> low, high = fit.predict([1.5, 4.5]).quantile([0.05, 0.95])
+            >>> print(low > 0, high < 0)
+            [ True False] [False  True]
+        """
 
         def solve(levels: list[float]) -> np.ndarray:
             if self.classes is None:
@@ -143,7 +171,25 @@ class Prediction(Marginals):
         return at_levels(q, solve)
 
     def cdf(self, y: Any) -> np.ndarray:
-        """The probability that each row's number or count is at most `y`, which is one value or m. Shape (m,)."""
+        """The probability that each row's number or count is at most `y`.
+
+        Args:
+            y: one value, or m.
+
+        Returns:
+            Shape (m,).
+
+        Raises:
+            InputError: y has another length, or is not finite.
+            UnsupportedError: the model is a classifier.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> print(fit.predict([1.5, 4.5]).cdf(0.0).round(1))
+            [0. 1.]
+        """
         if self.classes is not None:
             raise UnsupportedError("Labels have no distribution function. Use probs.")
         values = Target("real").encode(np.full(self.pages.rows, y) if np.ndim(y) == 0 else y)
@@ -153,7 +199,25 @@ class Prediction(Marginals):
         return self.pages.cdf(values)
 
     def log_prob(self, y: Any) -> np.ndarray:
-        """The log predictive density, or probability, of each y, shape (m,)."""
+        """The log predictive density, or probability, of each y.
+
+        Args:
+            y: m numbers, counts or labels.
+
+        Returns:
+            Shape (m,). Each row is scored on its own, so the sum is not a joint density.
+
+        Raises:
+            InputError: y has another length, or a value that the model cannot give.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> prediction = bg.fit(model, x, labels, bg.Laplace()).predict([0, 5])
+            >>> print(prediction.log_prob([0, 0]).round(1))
+            [-0.2 -1.8]
+        """
         values = self._target.encode(y) if self.classes is None else self._target.index(y)
         check_lengths(self.pages.parts[0].X, values)
         if self.classes is not None:
@@ -186,15 +250,33 @@ class Prediction(Marginals):
             >>> sleep = bg.datasets.load("sleepstudy")
             >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep[10:], bg.Exact())
             >>> p = fit.predict(sleep[:10])
-            >>> bool(p.joint_log_prob(sleep["Reaction"][:10]) > p.log_prob(sleep["Reaction"][:10]).sum() - 10)
-            True
+            >>> round(p.joint_log_prob(sleep["Reaction"][:10])), round(p.log_prob(sleep["Reaction"][:10]).sum())
+            (0, 0)
         """
         values = self._target.encode(y)
         check_lengths(self.pages.parts[0].X, values)
         return joint.log_prob(self.pages.parts, values, self._target)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws of y that are joint over the rows, shape (count, m). A classifier gives labels."""
+        """Draws of y that are joint over the rows.
+
+        Args:
+            count: the number of draws.
+            seed: the same seed gives the same draws.
+
+        Returns:
+            Shape (count, m). A classifier gives labels.
+
+        Raises:
+            InputError: `count` is not a positive whole number.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> fit.predict([1.5, 4.5]).sample(100).shape
+            (100, 2)
+        """
         found = self.pages.sample(count, seed, lambda part, size, rng: draws.of_y(part.mixture, part.query, size, rng))
         if self.classes is None:
             return found
@@ -205,8 +287,24 @@ class Prediction(Marginals):
     def decide(self, loss: Any = None) -> np.ndarray:
         """The action of least expected loss for each row.
 
-        "squared" gives the mean, "absolute" the median, and "zero_one" the most probable class. A matrix holds the cost
-        of deciding class j when the truth is class i at [i, j]. The default is "zero_one" or "squared", by the model.
+        Args:
+            loss: "squared" gives the mean, "absolute" the median, and "zero_one" the most probable class. A matrix
+                holds the cost of deciding class j when the truth is class i at [i, j]. The default is "zero_one" or
+                "squared", by the model.
+
+        Returns:
+            m numbers or labels.
+
+        Raises:
+            InputError: the loss is unknown, needs a classifier, or is a matrix of another shape.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> prediction = bg.fit(model, x, labels, bg.Laplace()).predict([0, 5])
+            >>> prediction.decide().tolist(), prediction.decide([[0, 1], [100, 0]]).tolist()
+            ([0, 1], [1, 1])
         """
         loss = ("squared" if self.classes is None else "zero_one") if loss is None else loss
         if isinstance(loss, str) and loss != "zero_one":
@@ -222,5 +320,16 @@ class Prediction(Marginals):
         return self.classes[np.argmin(np.exp(self._log_probs) @ costs, axis=1)]
 
     def to_frame(self) -> pd.DataFrame:
-        """The class probabilities, or the mean and sd, one row for each new row."""
+        """The prediction as a table.
+
+        Returns:
+            The class probabilities, or the mean and sd, one row for each new row.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
+            >>> list(fit.predict([1.5, 4.5]).to_frame().columns)
+            ['mean', 'sd']
+        """
         return super().to_frame() if self.classes is None else pd.DataFrame(self.probs, columns=self.classes)

@@ -29,17 +29,21 @@ class Readable:
         raise NotImplementedError
 
     def predict(self, X: Any, *, without: str | Sequence[str] = ()) -> Prediction:
-        """The predictive distribution at new rows. A level of a group that the fit did not see is a new member.
+        """The predictive distribution at new rows: p(y* | y) = ∫ p(y* | t*, θ) p(t*, θ | y) dt* dθ.
+
+        A level of a group that the fit did not see is a new member, drawn from the population.
 
         Args:
-            X: m rows. A data frame is matched to the training columns by name.
+            X: shape (m, d) or (m,). A data frame is matched to the training columns by name.
             without: grouping columns whose terms are left out, which gives the typical member. X may lack them.
 
         Returns:
-            The distribution of y, which has those of t, of E[y | t] and of each term.
+            A `Prediction`, which computes each result when it is read.
 
         Raises:
-            InputError: if X lacks a column, or no term is grouped by a column in `without`.
+            InputError: a column is missing, a value is not finite or is an unseen category, a row lies outside the box
+                of `Hilbert`, or no term is grouped by a column in `without`.
+            UnsupportedError: the program cannot run on new rows, or the models of an average have different classes.
 
         Example:
             >>> import bayesgp as bg
