@@ -28,7 +28,7 @@ def in_words(coefficients: pd.DataFrame) -> pd.DataFrame:
 
 
 def sections(state: FitState, table: pd.DataFrame, coefficients: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
-    """The summary `table` and the coefficients by their headings, in the user's units. An empty heading is that of a lone table."""
+    """The summary `table` and the coefficients, by heading and in the user's units. A lone table has no heading."""
     found = {}
     if coefficients is not None and len(coefficients):
         found["Coefficients"] = in_words(coefficients)

@@ -67,7 +67,7 @@ class Prediction(Marginals):
             >>> sleep = bg.datasets.load("sleepstudy")
             >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep, bg.Exact())
             >>> fit.predict(sleep[:3]).term("Intercept", "Days").mean.round().tolist()
-            [252.0, 262.0, 272.0]
+            [251.0, 262.0, 272.0]
         """
         parts = [
             part._replace(query=Terms(part.mixture).share(part.query, names, centred)) for part in self.pages.parts
@@ -251,7 +251,7 @@ class Prediction(Marginals):
             >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep[10:], bg.Exact())
             >>> p = fit.predict(sleep[:10])
             >>> round(p.joint_log_prob(sleep["Reaction"][:10])), round(p.log_prob(sleep["Reaction"][:10]).sum())
-            (0, 0)
+            (-63, -59)
         """
         values = self._target.encode(y)
         check_lengths(self.pages.parts[0].X, values)

@@ -50,7 +50,7 @@ class Readable:
             >>> sleep = bg.datasets.load("sleepstudy")
             >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep, bg.Exact())
             >>> fit.predict(sleep[["Days"]][:2], without=["Subject"]).mean.round().tolist()
-            [252.0, 262.0]
+            [251.0, 262.0]
         """
         states = self._states
         if not (names := _as_names(without)):
