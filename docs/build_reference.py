@@ -79,7 +79,8 @@ def _markdown(entry: Entry) -> str:
     prose, found = sections(entry.thing)
     parts = [f"{'####' if '.' in entry.name else '###'} {entry.name}"]
     if entry.called:
-        parts.append(f"`{entry.name}{inspect.Signature(parameters(entry.thing))}`")
+        signature = re.sub(r"<function (\w+) at \w+>", r"models.\1", str(inspect.Signature(parameters(entry.thing))))
+        parts.append(f"`{entry.name}{signature}`")
     parts += [prose, *(_section(heading, text) for heading, text in found.items())]
     return "\n\n".join(parts) + "\n"
 
