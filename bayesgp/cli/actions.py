@@ -61,10 +61,12 @@ class Training:
     def read_test(self, path: str, program: Callable[..., Any], flags: Flags) -> tuple[pd.DataFrame, pd.Series]:
         """The rows of another file, read as the training rows were, and their y."""
         _, inputs = formulas.settle(self.model(program), self.X)
-        transformed = self.written is not None and self.written.response.function
-        target = Target("real", self.written.response.column) if self.written and transformed else self.target(program)
+        if self.written is not None and self.written.response.function:
+            test = read_like(path, inputs, Target("real", self.written.response.column), **_reading(flags))
+            return test, self.written.y(test)
+        target = self.target(program)
         test = read_like(path, inputs, target, **_reading(flags))
-        return test, self.written.y(test) if self.written and transformed else test[target.name]
+        return test, test[target.name]
 
 
 def _guess(data: Training) -> tuple[Callable[..., Any], str]:
@@ -188,13 +190,13 @@ def predict(flags: Flags) -> None:
         raise InputError("--interval is for a target of numbers, and this fit is of classes.")
     inputs = result.state.inputs
     without = [find_column(name, [column.name for column in inputs.columns]) for name in flags["without"]]
-    kept, unused = leaving_out(result.state, Terms(result.state.mixture), without) if without else ([], set())
+    kept, unused = leaving_out(result.state, Terms(result.state.mixture), without)
     needed = tuple(column for column in inputs.columns if column.name not in unused)
     X = read_like(flags["data"], dataclasses.replace(inputs, columns=needed), **_reading(flags))
     prediction = result.predict(X if needed else X.assign(row=0), without=without)
     columns = _columns(prediction, flags["interval"] or INTERVAL, loss)
     if flags["terms"]:
-        columns |= _term_columns(prediction, [term.name for term in kept] if without else result.terms)
+        columns |= _term_columns(prediction, [term.name for term in kept])
     write_csv(pd.DataFrame({"row": X.index, **columns}), flags["out"])
     say(f"Wrote {len(X):,} predictions of {quoted(result.state.target.name)} to {flags['out']}.")
     for doubt in result.diagnostics.doubts:

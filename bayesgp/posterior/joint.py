@@ -103,7 +103,8 @@ def _estimates(
 
 def _part(part: Part, y: np.ndarray, codes: np.ndarray | None) -> tuple[float, float]:
     """One model's log density, and its Monte Carlo standard error."""
-    mixture, program = part.mixture, part.mixture.program
+    mixture = part.mixture
+    program = mixture.program
     size = len(y) * program.shape[1]
     exact = mixture.latent.plug_in or (program.likelihood.conjugate and codes is None)
     most = max(200, int(WORK / (size**3 * (1 if exact else 3 * STEPS))))

@@ -28,7 +28,7 @@ def add_to(tree: Any, state: FitState, seed: int, count: int) -> Any:
         return tree
     chosen, each = export.components(state.outcome, seed, count)
     joined = Query.joined(queries).take(slice(None))
-    values = draws.of_components(state.mixture, joined, chosen, each, np.random.default_rng([seed, 2]))
+    values = draws.of_components(state.mixture, joined, chosen, each, np.random.default_rng([seed, 7]))
     blocks = iter(np.split(values, np.cumsum([len(query) for query in queries])[:-1], axis=1))
 
     posterior = tree["posterior"].to_dataset()
@@ -45,7 +45,8 @@ def add_to(tree: Any, state: FitState, seed: int, count: int) -> Any:
         else:
             axis = str(frame.index.names[0]).replace("/", ".")
             axis = f"{axis}_level" if axis in posterior.variables or axis in ("coefficient", "coefficients") else axis
-            levels, kinds = frame.index.unique(0), frame.index.unique(1)
+            levels = frame.index.unique(0)
+            kinds = frame.index.unique(1)
             array = array[:, :, frame.index.get_indexer(pd.MultiIndex.from_product([levels, kinds]))]
             coordinates = {axis: list(levels)}
             if list(kinds) != ["Intercept"]:

@@ -64,7 +64,9 @@ class _View:
     """Draws one term."""
 
     def __init__(self, state: FitState, terms: Terms, term: Term) -> None:
-        self.state, self.terms, self.term = state, terms, term
+        self.state = state
+        self.terms = terms
+        self.term = term
         self.inputs = inputs = state.inputs
         self.outputs = effects.output_names(state, terms)
         self.numbers: list[int] = []  # encoded positions of the user's columns that it varies along
@@ -119,7 +121,8 @@ class _View:
     def _cases(self, most: int | None) -> tuple[list[str], np.ndarray, str]:
         """A name and an encoded row for each combination of levels, and a remark if some are left out."""
         X = self.state.encoded
-        names, rows = [""], X[:1].copy()
+        names = [""]
+        rows = X[:1].copy()
         if self.categories:
             index, rows = effects.levels_of(self.state, self.categories)
             names = list(map(str, index))

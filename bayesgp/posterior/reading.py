@@ -162,7 +162,8 @@ class Readable:
         """
         parts = []
         for weight, state in self._states:
-            first, second = state.inputs.encode(a), state.inputs.encode(b)
+            first = state.inputs.encode(a)
+            second = state.inputs.encode(b)
             if len(second) not in (1, len(first)):
                 raise InputError(f"A difference pairs rows, and these tables have {len(first)} and {len(second)}.")
             state.part(second)  # which checks the rows
@@ -180,6 +181,8 @@ def _grouping_columns(state: FitState, terms: Terms) -> set[str]:
 
 def leaving_out(state: FitState, terms: Terms, names: Sequence[str]) -> tuple[list[Term], set[str]]:
     """The terms that none of these columns groups, and the columns that the model then has no use for."""
+    if not names or not terms.sees_X:
+        return list(terms.by_name.values()), set()
     owners = state.inputs.owners
     kept = [term for term in terms.by_name.values() if not any(owners[j] in names for j in term.grouping)]
     needed = {name for term in kept for name in state.columns_of(term)}

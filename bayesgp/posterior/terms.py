@@ -141,7 +141,8 @@ class Terms:
 
     def query(self, points: Sequence[np.ndarray], weighted: Sequence[tuple[Term, Sequence[object]]]) -> Query:
         """Σ weights[k] · term(points[k]) over terms. Points are encoded rows (m, d); a weight is one number or m."""
-        m, k = len(points[0]), len(points)
+        m = len(points[0])
+        k = len(points)
         summands = [np.zeros((m, k, len(kernel.terms))) for kernel in self.kernels]
         mean = np.zeros((m, k, self.program.shape[1]))
         for term, weights in weighted:
