@@ -16,7 +16,7 @@ from bayesgp.kernels import Kernel, Periodic
 from bayesgp.kernels import names as kernel_names
 from bayesgp.kernels.base import Leaf, is_hyper
 from bayesgp.kernels.factors import Decay, Multiplier, SameLevel, Varying
-from bayesgp.kernels.stationary import ByColumn
+from bayesgp.kernels.stationary import ByColumn, Stationary
 from bayesgp.messages import quoted
 from bayesgp.priors import Hyper
 
@@ -81,7 +81,8 @@ def _leaf(cls: type[Leaf], part: Smooth, name: str, columns: list[str], coder: C
         written = part.options.get("lengthscale")
         site = f"{name}_lengthscale"
         values["lengthscale"] = given.take(site, np.array(written) if isinstance(written, tuple) else written)
-        if len(columns) > 1 and cls is not Periodic:
+        is_distance = issubclass(cls, Stationary) and cls is not Periodic
+        if len(columns) > 1 and is_distance:
             values["lengthscale"] = _across(part, site, values["lengthscale"], columns, coder, given)
         values["ard"] = part.options.get("scale") == "ard" and len(columns) > 1
     elif part.options.keys() & {"lengthscale", "scale"}:
