@@ -136,12 +136,16 @@ def every_kernel(d):
         ),
         kernels.Constant(1.0),
         kernels.White(1.0),
+        kernels.Coefficients(amplitude=1.0),
+        kernels.Group(0, 1.0),
+        kernels.Graph([(0, 1), (1, 2), (0, 2), (2, 3)], 0, 1.0, 0.99),
     ]
 
 
 @pytest.mark.parametrize("d", [2, pytest.param(3, marks=slow)])
 def test_every_kernel_is_positive_semi_definite(d):
     points, found = np.random.default_rng(d).uniform(-2, 2, (100, d)), every_kernel(d)
+    points[:20, 0] = np.arange(20) % 5  # shared levels, four of which are nodes of the graph
     assert {type(kernel).__name__ for kernel in found} == set(kernels.__all__) - {"Kernel"}
     for kernel in found:
         K = kernel(points)

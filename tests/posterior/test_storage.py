@@ -219,9 +219,11 @@ def test_every_kernel_keeps_its_arguments():
     parts += [kernels.RationalQuadratic(np.array([1.0, 2.0]), 1, 3), kernels.Spline(2, 1, order=5), kernels.White(0.1)]
     parts += [kernels.Polynomial(0.5, degree=3, offset=1), kernels.Linear(2, name="trend"), kernels.Constant(3)]
     parts += [kernels.ConditionalExpectation(mixture, amplitude=1, columns=0)]
+    parts += [kernels.Coefficients(0, 2), kernels.Group(1, 0.5), kernels.Graph([(1, 2)], 0, 1, 0.3, by_degree=False)]
     kernel = sum(parts[1:], parts[0]) * kernels.Periodic(1, 1, period=2, columns=1)
     assert {type(leaf).__name__ for leaf in kernel.leaves} == set(kernels.__all__) - {"Kernel", "Features"}
     points = np.random.default_rng(1).normal(size=(5, 2))
+    points[:2, 0] = [1, 2]  # the graph's nodes
     np.testing.assert_array_equal(through_json(kernel)(points), kernel(points))
 
 
