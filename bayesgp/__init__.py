@@ -12,6 +12,7 @@ _HOMES = {
     "priors": ("Units",),
     "process": ("GaussianProcess",),
     "program": ("Model",),
+    "formulas": ("formula",),
     "posterior": ("Fit", "Prediction"),
     "posterior.loading": ("load",),
     "approximate": ("EP", "Exact", "Laplace", "MAP", "Variational"),

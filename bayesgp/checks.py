@@ -56,6 +56,8 @@ def _slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[
 def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarray) -> list[Doubt]:
     approx = program.representation
     remedy = "Try another term, such as a second RBF() or a Periodic(), a rougher kernel, ard=True, or wider priors."
+    if program.model.formula is not None:
+        remedy = "Try another term, such as gp() or periodic() of that column, an interaction, or a rougher kernel."
     if approx.low_rank:
         remedy = f"Under {approx!r} the {approx.resolution} is too low, or the kernel too smooth."
     X = np.reshape(program.X, (len(slopes), -1))

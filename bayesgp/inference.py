@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp import formulas
 from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational
 from bayesgp.arguments import check_count
 from bayesgp.checks import checked
@@ -22,15 +23,15 @@ from bayesgp.sampling import NUTS, SMC, Gibbs
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
 
 
-def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None, *, seed: int = 0) -> Fit:
+def fit(model: Callable[..., Any], X: Any, y: Any = None, method: Method | None = None, *, seed: int = 0) -> Fit:
     """The posterior of a GP model.
 
     A doubtful fit warns with `ConvergenceWarning`, and keeps the reasons in `fit.diagnostics.doubts`.
 
     Args:
-        model: a NumPyro program such as `models.probit`, or a `Model` that sets its options.
+        model: a NumPyro program such as `models.probit`, a `Model` that sets its options, or a `formula`.
         X: an array of shape (n, d) or (n,), or a data frame, whose text columns are categories.
-        y: n numbers, counts or labels.
+        y: n numbers, counts or labels. A formula takes y from the table X, and the method may stand here.
         method: `NUTS()` if left out; or `Exact`, `MAP`, `Laplace`, `EP`, `Variational`, `Gibbs` or `SMC`.
         seed: the same seed gives the same fit.
 
@@ -48,8 +49,12 @@ def fit(model: Callable[..., Any], X: Any, y: Any, method: Method | None = None,
         >>> print(fit.predict([1.5, 4.5]).mean.round(1))
         [ 1.  -0.9]
     """
+    if isinstance(y, Method) and method is None:
+        method = y
+        y = None
     method = checked_method(method)
     check_count("seed", seed, least=0)
+    y = formulas.response(model, X, y)
     if y is None:
         raise InputError("fit needs y. For draws from the prior use bayesgp.simulate.")
     result = run(method, *prepare(model, X, y, method.factorises), seed)
@@ -69,9 +74,9 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 
     `whole` is False for a caller that never factorises the covariance of all rows.
     """
-    inputs = Inputs.learn(X)
+    model, inputs = formulas.settle(Model(model), X)
     encoded = inputs.encode(X)[:, 0] if inputs.flat else inputs.encode(X)
-    model, target = learn_target(Model(model), inputs, encoded, y)
+    model, target = learn_target(model, inputs, encoded, y)
     values = np.zeros(len(encoded), float if target.codes is None else target.codes.dtype)
     if y is not None:
         values = target.encode(y)
@@ -110,7 +115,8 @@ def simulate(
     Args:
         model, X: as for `fit`.
         count: the number of draws.
-        y: default priors follow its units, as in a fit. If it is left out they are those of a unit-scale y.
+        y: default priors follow its units, as in a fit. If it is left out they are those of a unit-scale y. A
+            formula takes it from X, if it is there.
         seed: the same seed gives the same draws.
 
     Returns:
@@ -127,4 +133,5 @@ def simulate(
         ((10,), (10, 6))
     """
     check_count("count", count)
+    y = formulas.checked_response(model, X, y, optional=True)
     return prior_draws(prepare(model, X, y)[0], count, np.random.default_rng(seed))[2]

@@ -14,9 +14,18 @@ from bayesgp import criteria, datasets, estimators, kernels, machines, models
 from bayesgp.assess.comparison import Average
 from bayesgp.errors import Doubt
 from bayesgp.posterior import Diagnostics
-from bayesgp.posterior.prediction import Latent
+from bayesgp.posterior.expected import Expected
+from bayesgp.posterior.latent import Latent
 
-FILLED_IN = {"subset", "box", "earlier", "scale", "centre"}  # arguments of kernels and covariances that a fit sets
+FILLED_IN = {
+    "subset",
+    "box",
+    "earlier",
+    "scale",
+    "centre",
+    "codes",
+    "node_covariance",
+}  # arguments of kernels and covariances that a fit sets
 INTERNAL = {"Fit.state", "Prediction.pages", "Doubt.about"}
 HEADING = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
 
@@ -70,7 +79,8 @@ def _markdown(entry: Entry) -> str:
     prose, found = sections(entry.thing)
     parts = [f"{'####' if '.' in entry.name else '###'} {entry.name}"]
     if entry.called:
-        parts.append(f"`{entry.name}{inspect.Signature(parameters(entry.thing))}`")
+        signature = re.sub(r"<function (\w+) at \w+>", r"models.\1", str(inspect.Signature(parameters(entry.thing))))
+        parts.append(f"`{entry.name}{signature}`")
     parts += [prose, *(_section(heading, text) for heading, text in found.items())]
     return "\n\n".join(parts) + "\n"
 
@@ -95,7 +105,7 @@ def _results() -> list[type]:
     """The classes that the public functions and a fit return."""
     functions = (bg.contrast, bg.evidence, bg.calibrate, bg.report, bg.compare)
     returned = [inspect.get_annotations(function, eval_str=True)["return"] for function in functions]
-    return [bg.Fit, bg.Prediction, Latent, Diagnostics, Doubt, *returned, Average]
+    return [bg.Fit, bg.Prediction, Latent, Expected, Diagnostics, Doubt, *returned, Average]
 
 
 def _chapter(module: Any, names: list[str]) -> tuple[str, list[Entry]]:

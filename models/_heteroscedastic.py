@@ -8,9 +8,10 @@ from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.priors import Hyper, Units
-from bayesgp.process import GaussianProcess
+from bayesgp.process import GaussianProcess, second_output
 
 
+@second_output("noise")
 def heteroscedastic(
     X: Array,
     y: Array | None = None,

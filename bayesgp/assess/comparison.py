@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesgp import inference
+from bayesgp import formulas, inference
 from bayesgp.approximate import Method
 from bayesgp.arguments import check_count
 from bayesgp.assess.checking import predictive_check
@@ -20,7 +20,8 @@ from bayesgp.assess.leave_one_out import quiet_loo
 from bayesgp.assess.marginal import quiet_evidence
 from bayesgp.assess.widening import widened_evidence
 from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.posterior import Evidence, Fit, Prediction, adapter
+from bayesgp.posterior import Evidence, Fit, FitState, adapter
+from bayesgp.posterior.reading import Readable
 from bayesgp.runtime import n_jobs, sharing_cores
 
 GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterior odds; Kass & Raftery (1995)
@@ -62,8 +63,8 @@ def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
 
 
 @dataclass(frozen=True)
-class Average:
-    """A mixture of fits.
+class Average(Readable):
+    """A mixture of fits: p(y* | y) = Σ weight · p(y* | y, model). It has the terms that its models share.
 
     Attributes:
         weights: of the models, by name.
@@ -81,34 +82,13 @@ class Average:
     _fits: dict[str, Fit]
     weights: dict[str, float]
 
-    def predict(self, X: Any) -> Prediction:
-        """p(y* | y) = Σ weight · p(y* | y, model) at new rows.
-
-        Args:
-            X: as for `Fit.predict`.
-
-        Returns:
-            A `Prediction`.
-
-        Raises:
-            InputError: X does not suit one of the fits.
-            UnsupportedError: the models have different classes.
-
-        Example:
-            >>> import bayesgp as bg
-            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
-            >>> quiet = bg.fit(bg.Model(bg.models.gaussian, noise=0.1), x, y, bg.Exact())
-            >>> noisy = bg.fit(bg.Model(bg.models.gaussian, noise=2.0), x, y, bg.Exact())
-            >>> comparison = bg.compare({"quiet": quiet, "noisy": noisy})
-            >>> print(comparison.average().predict([1.5, 4.5]).mean.round(1))
-            [ 1.  -0.9]
-        """
-        used = [(self._fits[name], weight) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
-        if len({fit.state.target.labels for fit, _ in used}) > 1:
+    @property
+    def _states(self) -> list[tuple[float, FitState]]:
+        used = [(weight, self._fits[name].state) for name, weight in self.weights.items() if weight > NEGLIGIBLE]
+        if len({state.target.labels for _, state in used}) > 1:
             raise UnsupportedError("These models have different classes, so their predictions cannot be averaged.")
-        total = sum(weight for _, weight in used)
-        parts = [fit.state.part(fit.state.inputs.encode(X), weight / total) for fit, weight in used]
-        return Prediction(parts, used[0][0].state.target)
+        total = sum(weight for weight, _ in used)
+        return [(weight / total, state) for weight, state in used]
 
     def __repr__(self) -> str:
         return f"Average({', '.join(f'{name}: {weight:.3f}' for name, weight in self.weights.items())})"
@@ -254,7 +234,7 @@ class Comparison:
                 leave-one-out score. Yao, Vehtari, Simpson & Gelman (2018).
 
         Returns:
-            An `Average`, which has `predict`.
+            An `Average`, which predicts, and has terms and coefficients, as a fit does.
 
         Raises:
             InputError: `weights` is neither.
@@ -308,15 +288,16 @@ def _fit(model: Callable[..., Any], X: Any, y: Any, method: Method, seed: int) -
 
 
 def fit_all(
-    models: Mapping[str, Callable[..., Any]], X: Any, y: Any, method: Method | None = None, seed: int = 0
+    models: Mapping[str, Callable[..., Any]], X: Any, y: Any = None, method: Method | None = None, seed: int = 0
 ) -> dict[str, Fit]:
     """`bayesgp.fit` for each model, side by side: in threads, or as `joblib.parallel_config` says."""
     method = inference.checked_method(method)
     check_count("seed", seed, least=0)
-    if y is None:
+    responses = [formulas.checked_response(model, X, y) for model in models.values()]
+    if any(each is None for each in responses):
         raise InputError("fit_all needs y.")
     with sharing_cores():
-        tasks = (joblib.delayed(_fit)(model, X, y, method, seed) for model in models.values())
+        tasks = (joblib.delayed(_fit)(model, X, own, method, seed) for model, own in zip(models.values(), responses))
         fits = dict(zip(models, joblib.Parallel(n_jobs=n_jobs(), prefer="threads")(tasks)))
     inference.warn(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts)
     return fits

@@ -185,6 +185,7 @@ class Vecchia(Approx):
     """
 
     accepts_sites = False
+    separates_terms = False
     resolution = "neighbours"
 
     neighbours: int = eqx.field(default=20, static=True)

@@ -1,21 +1,23 @@
 """The result of every method."""
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bayesgp.posterior import derived, export, relevance, storage, summary, views
-from bayesgp.posterior.prediction import Prediction
+from bayesgp.posterior import derived, display, effects, export, named_draws, panels, relevance, storage, summary, views
+from bayesgp.posterior.reading import Readable
 from bayesgp.posterior.results import Diagnostics
 from bayesgp.posterior.state import FitState
 from bayesgp.program import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Readable):
     """A posterior over t and the hyperparameters, with the model and the data that it came from.
 
     Attributes:
@@ -51,28 +53,17 @@ class Fit:
         """What the method chose or found, such as `scheme`, or `missed_variance` under a low-rank prior."""
         return dict(self.state.outcome.facts)
 
-    def predict(self, X: Any) -> Prediction:
-        """The predictive distribution at new rows: p(y* | y) = ∫ p(y* | t*, θ) p(t*, θ | y) dt* dθ.
+    @property
+    def _states(self) -> effects.Weighted:
+        return [(1.0, self.state)]
 
-        Args:
-            X: shape (m, d) or (m,). A data frame is matched to the training columns by name.
+    @cached_property
+    def _coefficients(self) -> pd.DataFrame:
+        return super().coefficients()
 
-        Returns:
-            A `Prediction`, which computes each result when it is read.
-
-        Raises:
-            InputError: a column is missing, a value is not finite or is an unseen category, or a row lies outside the
-                box of `Hilbert`.
-            UnsupportedError: the program cannot run on new rows.
-
-        Example:
-            >>> import bayesgp as bg
-            >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
-            >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
-            >>> print(fit.predict([1.5, 4.5]).mean.round(1))
-            [ 1.  -0.9]
-        """
-        return self.state.predict(self.state.inputs.encode(X))
+    @wraps(Readable.coefficients)
+    def coefficients(self) -> pd.DataFrame:
+        return self._coefficients.copy()
 
     def summary(self) -> pd.DataFrame:
         """One row for each hyperparameter, then for each number of a `numpyro.deterministic` site.
@@ -145,6 +136,31 @@ class Fit:
         """
         return views.plot(self.state, ax, columns)
 
+    def plot_terms(self, terms: str | Sequence[str] | None = None) -> Any:
+        """Draw a panel for each term that varies, with its 90% band.
+
+        One column gives a curve over a rug of the data, or one cycle of a season. Two give a map and a map of its sd,
+        and more a curve along each, with the others at their medians. Levels give a forest. A term is centred on its
+        mean over the training rows, unless it is a group's departure or a varying coefficient.
+
+        Args:
+            terms: the names of those to draw; all if left out.
+
+        Returns:
+            The Matplotlib figure.
+
+        Raises:
+            InputError: for an unknown name, or if no term varies.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> sleep = bg.datasets.load("sleepstudy")
+            >>> fit = bg.fit(bg.formula("Reaction ~ Days + (1 | Subject)"), sleep, bg.Exact())
+            >>> [ax.get_title() for ax in fit.plot_terms().axes]
+            ['Days', '1 | Subject']
+        """
+        return panels.figure(self.state, [terms] if isinstance(terms, str) else terms)
+
     def to_arviz(self, *, predictive: bool = True, draws: int = 1000, prior: bool = False) -> Any:
         """The fit as ArviZ's `DataTree`, whose posterior has the program's own sites. Labels appear as their codes.
 
@@ -156,7 +172,8 @@ class Fit:
 
         Returns:
             A tree with those groups, `posterior`, `observed_data`, `constant_data` (the encoded X), and for chains
-            `sample_stats`. t and y have the dimension `row`.
+            `sample_stats`. t and y have the dimension `row`. The posterior of a model with coefficients or groups
+            also has `coefficients` and, say, `Subject_effects`, with named coordinates.
 
         Raises:
             UnsupportedError: `prior` is asked for, and a prior is improper or the covariance is `Vecchia`.
@@ -169,6 +186,7 @@ class Fit:
             {'chain': 1, 'draw': 100, 'row': 6}
         """
         tree = export.to_tree(self.state.outcome, self.state.target, self.seed, predictive, draws, prior=prior)
+        tree = named_draws.add_to(tree, self.state, self.seed, draws)
         return export.with_context(tree, self.state.outcome, log_prior=predictive)
 
     def save(self, path: str | Path) -> None:
@@ -196,10 +214,25 @@ class Fit:
         hyper = f" (hyper={self.settings['hyper']!r})" if "hyper" in self.settings else ""
         return f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
 
+    @cached_property
+    def _sections(self) -> dict[str, pd.DataFrame]:
+        coefficients = self.coefficients() if self.state.has_named_parts else None
+        return display.sections(self.state, self._printed_summary(), coefficients)
+
     def __repr__(self) -> str:
-        table = self._printed_summary().to_string(float_format="{:.4g}".format, na_rep="")
-        return f"{self._title()}\n{table}\n{self.diagnostics!r}"
+        lines = [self._title()]
+        for heading, table in self._sections.items():
+            if heading:
+                lines += ["", heading]
+            lines.append(table.to_string(float_format="{:.4g}".format, na_rep=""))
+        if "" not in self._sections:
+            lines.append("")
+        return "\n".join([*lines, repr(self.diagnostics)])
 
     def _repr_html_(self) -> str:
-        table = self._printed_summary().to_html(float_format="{:.4g}".format, na_rep="")
-        return f"<p>{html.escape(self._title())}</p>{table}<p>{html.escape(repr(self.diagnostics))}</p>"
+        parts = [f"<p>{html.escape(self._title())}</p>"]
+        for heading, table in self._sections.items():
+            if heading:
+                parts.append(f"<p><strong>{html.escape(heading)}</strong></p>")
+            parts.append(table.to_html(float_format="{:.4g}".format, na_rep=""))
+        return "".join([*parts, f"<p>{html.escape(repr(self.diagnostics))}</p>"])

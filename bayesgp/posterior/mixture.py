@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Conditional, ExactPosterior, Functional, Posterior, SitePosterior, Sites
+from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 
 Predictor = Callable[[Functional], Conditional]
@@ -23,6 +23,7 @@ class LatentPosterior(eqx.Module):
     """
 
     plug_in: bool = eqx.field(default=False, static=True, kw_only=True)
+    separates_terms: ClassVar[bool] = True  # whether its f is the sum of the kernel's terms, as a GP's is
 
     @abstractmethod
     def predictor(self, program: Program, theta: Theta) -> Predictor:
@@ -114,6 +115,11 @@ class Mixture(eqx.Module):
     def __len__(self) -> int:
         return len(self.weights)
 
+    @property
+    def separates_terms(self) -> bool:
+        """Whether the posterior of one term of the kernel can be had."""
+        return self.latent.separates_terms and self.program.representation.separates_terms
+
     def take(self, index: Any) -> tuple[np.ndarray, LatentPosterior]:
         """θ and q(t) of one component, or of several."""
         return jax.tree.map(lambda leaf: leaf[index], (self.theta, self.latent))
@@ -125,13 +131,13 @@ class Mixture(eqx.Module):
 
 def conditional(
     program: Program, theta: Theta, latent: LatentPosterior
-) -> Callable[[Array], tuple[Array, Conditional]]:
-    """For one component, the function from new rows X to the prior mean of t there and the posterior of f."""
+) -> Callable[[Query], tuple[Array, Conditional]]:
+    """For one component, the function from a query to its prior mean and the posterior of its part of f."""
     predict = latent.predictor(program, theta)
 
-    def at(X: Array) -> tuple[Array, Conditional]:
-        gp = program.gp(theta, X)
-        found = predict(Functional.at(gp.X))
-        return jnp.asarray(gp.loc), Conditional(found.mean) if latent.plug_in else found
+    def at(query: Query) -> tuple[Array, Conditional]:
+        loc, functional = query.functional(program, theta)
+        found = predict(functional)
+        return loc, Conditional(found.mean) if latent.plug_in else found
 
     return at

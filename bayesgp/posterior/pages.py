@@ -9,9 +9,10 @@ from scipy.special import logsumexp
 from bayesgp.arguments import check_count
 from bayesgp.encoding import Target
 from bayesgp.errors import InputError
-from bayesgp.posterior import draws, quantiles
+from bayesgp.posterior import quantiles
 from bayesgp.posterior.marginals import Page, page_slices
 from bayesgp.posterior.mixture import Mixture
+from bayesgp.posterior.query import Query
 
 HEAVY = 1e4  # a predictive sd of this many sds of the training y comes from a tail, and says little of the quantiles
 
@@ -21,7 +22,12 @@ class Part(NamedTuple):
 
     weight: float
     mixture: Mixture
-    X: np.ndarray  # the new rows, as its program takes them
+    query: Query
+
+    @property
+    def X(self) -> np.ndarray:
+        """The new rows, as its program takes them."""
+        return np.asarray(self.query.X)
 
 
 class Pages:
@@ -38,7 +44,7 @@ class Pages:
         """Join `function(each part's page, rows)` along the axis that runs over rows."""
         results = []
         for rows in self.slices:
-            pages = self._kept or [Page(part.mixture, part.X[rows]) for part in self.parts]
+            pages = self._kept or [Page(part.mixture, part.query.take(rows)) for part in self.parts]
             if not all(np.isfinite(page.t).all() and np.isfinite(page.covariance).all() for page in pages):
                 raise InputError(
                     "The prediction of t is not finite. Check that the new rows are in the training units."
@@ -81,9 +87,10 @@ class Pages:
 
         return self.map(page, 1)
 
-    def sample(self, count: int, seed: int, latent: bool) -> np.ndarray:
+    def sample(self, count: int, seed: int, draw: Callable[[Part, int, np.random.Generator], np.ndarray]) -> np.ndarray:
+        """`count` of `draw(part, size, rng)`, from each model in proportion to its weight."""
         check_count("The number of draws", count)
         rng = np.random.default_rng(seed)
         sizes = rng.multinomial(count, [part.weight for part in self.parts])
-        found = [draws.at_new_rows(p.mixture, p.X, size, rng, latent) for p, size in zip(self.parts, sizes) if size]
+        found = [draw(part, size, rng) for part, size in zip(self.parts, sizes) if size]
         return found[0] if len(found) == 1 else rng.permutation(np.concatenate(found))

@@ -13,7 +13,7 @@ from bayesgp.assess.contrasting import Contrast, between
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.forecast import Forecast
 from bayesgp.machines.base import Machine
-from bayesgp.posterior import Fit
+from bayesgp.posterior import Fit, display
 from bayesgp.reporting.choosing import Choice
 from bayesgp.runtime import in_threads
 
@@ -45,7 +45,7 @@ class Study:
         used = {name: _affordable(fit, m) for name, fit in fits.items()}
         forecasts = dict(zip(fits, in_threads(lambda fit: Forecast.of(fit, X, y), used.values())))
         others = [name for name in fits if name != reference]
-        contrasts = {n: between(forecasts[n], forecasts[reference], (n, reference), rule, y) for n in others}
+        contrasts = {n: between(forecasts[n], forecasts[reference], (n, reference), rule, X, y) for n in others}
         notes = tuple(
             f"The predictions of {name} use {len(used[name].state.mixture):,} of its "
             f"{len(fit.state.mixture):,} draws, evenly spaced."
@@ -70,6 +70,16 @@ class Study:
         each = {} if self.y is None else {name: self.rule.scores(f, self.y) for name, f in self.forecasts.items()}
         means = {name: {key: values[0].mean() for key, values in found.items()} for name, found in each.items()}
         return pd.DataFrame.from_dict(means, orient="index").reindex(list(self.fits))
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """The reference's; empty if it has none."""
+        fit = self.forecasts[self.reference].fit
+        return fit.coefficients() if fit.state.has_named_parts else pd.DataFrame()
+
+    @property
+    def shown_coefficients(self) -> pd.DataFrame:
+        return display.in_words(self.coefficients) if len(self.coefficients) else self.coefficients
 
     @cached_property
     def light(self) -> Fit:
