@@ -66,7 +66,7 @@ def _tokens(item: Any) -> Iterator[bytes]:
             if equation.primitive.name == "pure_callback":  # it computes outside the trace
                 yield cloudpickle.dumps(equation.params["callback"].callback_func)
             numbers |= {variable: len(numbers) + k for k, variable in enumerate(equation.outvars)}
-        yield from _tokens(atoms(item.outvars))
+        yield from _tokens([atoms(item.outvars), getattr(item, "consts", [])])  # from JAX 0.12 it holds its constants
     elif isinstance(item, ClosedJaxpr):
         yield from _tokens([item.jaxpr, item.consts])
     elif isinstance(item, list | tuple):
