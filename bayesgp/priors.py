@@ -30,7 +30,7 @@ class Record:
 
     names: tuple[str, ...] = ()  # of the columns of X
     owners: tuple[str, ...] = ()  # the user's column behind each
-    encoded_positions: bool = False  # whether a position counts encoded columns, as in saved format 1
+    format_1_rules: bool = False  # a position counts encoded columns, and a period's prior is not cut off
     defaults: dict[str, Array] = field(default_factory=dict)
     fixed: dict[str, Array] = field(default_factory=dict)
     integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
@@ -69,7 +69,7 @@ def column_indices(columns: Any, width: int) -> tuple[int, ...]:
     """Positions in X of the user's columns, given by position or name. A text column means all its indicators."""
     record = current_record()
     owners: Sequence[object] = record.owners
-    if record.encoded_positions or len(owners) != width:  # the program has made its own X
+    if record.format_1_rules or len(owners) != width:  # the program has made its own X
         owners = range(width)
     sources, found = list(dict.fromkeys(owners)), list[int]()
     for column in [columns] if isinstance(columns, str | int) else columns:

@@ -270,7 +270,7 @@ class Periodic(Stationary):
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         name, width = prefix + "lengthscale", X.shape[1]
         lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
-        if self.period is None and width == 1 and not current_record().encoded_positions:
+        if self.period is None and width == 1 and not current_record().format_1_rules:
             period = hyperparameter(prefix + "period", None, period_prior(X[:, 0], Columns.of(X, key).spread[0], key))
         else:
             period = draw_length(prefix + "period", self.period, False, X, key)

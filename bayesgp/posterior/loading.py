@@ -77,7 +77,7 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     settled = {"keep": arrays["counted"], "centre": arrays["centre"], "scale": arrays["scale"], "defaults": defaults}
     settled |= {"widen": np.array(saved["prior_widening"]), "approx": tuple(rebuild(saved["covariances"], arrays))}
     X = arrays["X"][:, 0] if inputs.flat else arrays["X"]
-    record = Record(inputs.names, inputs.owners, saved["encoded_positions"])
+    record = Record(inputs.names, inputs.owners, saved["format_1_rules"])
     program = rebind(model, record, X, arrays["y"], saved["sites"], settled)
     _check_program(program, arrays, given is not None)
     if saved["form"]["kind"] == "conjugate" and not program.likelihood.conjugate:
@@ -97,7 +97,7 @@ def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
     rule = "chains" if saved["chains"] else "particles" if saved["method"] == "SMC" else "point"
     if saved["evidence"] and " with " in saved["evidence"]["method"]:
         rule = saved["evidence"]["method"].rpartition(" with ")[2]
-    return saved | {"rule": rule, "encoded_positions": True}
+    return saved | {"rule": rule, "format_1_rules": True}
 
 
 def _with_doubts(fields: dict[str, Any]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def _describe(state: FitState, arrays: Arrays) -> dict[str, Any]:
             "plug_in": form.plug_in,
             "mean_field": getattr(form, "mean_field", False),
         },
-        "encoded_positions": program.layout.encoded_positions,
+        "format_1_rules": program.layout.format_1_rules,
         "rule": outcome.rule,
         "chains": int(outcome.chains),
         "info": _each(outcome.facts, arrays),

@@ -25,7 +25,7 @@ class Layout:
 
     names: tuple[str, ...]  # of the columns of X
     owners: tuple[str, ...]  # the user's column behind each
-    encoded_positions: bool  # as in `Record`
+    format_1_rules: bool  # as in `Record`
     latent: str
     observed: str
     hypers: tuple[tuple[str, tuple[int, ...]], ...]  # each site's name and unconstrained shape
@@ -50,7 +50,7 @@ class Layout:
         return cls(
             record.names,
             record.owners,
-            record.encoded_positions,
+            record.format_1_rules,
             latent["name"],
             observed["name"],
             hypers=tuple((site["name"], _unconstrained_shape(site["fn"])) for site in priors),

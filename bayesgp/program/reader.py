@@ -85,7 +85,7 @@ class Program(eqx.Module):
         return self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows], approx=dense, rank=len(rows))
 
     def record(self) -> Record:
-        return Record(self.layout.names, self.layout.owners, self.layout.encoded_positions, dict(self.defaults))
+        return Record(self.layout.names, self.layout.owners, self.layout.format_1_rules, dict(self.defaults))
 
     def _hyperparameter(self, theta: Theta, site: Site) -> tuple[Array, Array]:
         """A site's value at θ, and the log Jacobian of that map."""
