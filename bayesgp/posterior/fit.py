@@ -212,7 +212,10 @@ class Fit(Readable):
     def _title(self) -> str:
         scheme = f" ({self.info['scheme']} scheme)" if "scheme" in self.info else ""
         hyper = f" (hyper={self.settings['hyper']!r})" if "hyper" in self.settings else ""
-        return f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
+        title = f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
+        if "modes" in self.info:
+            return f"{title}. The hyperparameters have {self.info['modes']} modes, and a mean may lie between them."
+        return title
 
     @cached_property
     def _sections(self) -> dict[str, pd.DataFrame]:

@@ -106,8 +106,8 @@ class NUTS(Markov):
     Args:
         chains: how many. Each starts at another place.
         warmup: draws for tuning in each chain, which are dropped.
-        draws: draws kept in each chain. If it is left out, the run goes on, thinning, until R-hat and ESS are met or a
-            cap is reached.
+        draws: draws kept in each chain. If it is left out, the run goes on, thinning, until R-hat and ESS are met or it
+            is 16 times as long.
         scheme: "blocked" runs NUTS on t and Metropolis-Hastings on the hyperparameters, and needs no gradient of a
             factorisation. "joint" runs NUTS on both. "auto" chooses, and `fit.info["scheme"]` says which.
         target_accept: the acceptance rate that sets the step size.
