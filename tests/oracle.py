@@ -96,6 +96,20 @@ def _root(lengthscale, amplitude):
     return np.reshape(amplitude, (-1, 1, 1)) * np.linalg.cholesky(correlation + 1e-10 * np.eye(len(x)))
 
 
+def _towards_the_data(t, root, y, noise):
+    """Half the draws moved to the posterior under normal noise, and each draw's prior over that mixture's density.
+
+    Draws from the prior alone all but miss the part of the posterior where the noise is small.
+    """
+    rng, n = np.random.default_rng(0), len(X)
+    cross, y, noise = root @ root[:, :n].mT, y[:n], noise[:, None]
+    marginal = cross[:, :n] + noise[..., None] ** 2 * np.eye(n)
+    error = y - t[:, :n, 0] - noise * rng.normal(size=(len(t), n))
+    t = t + (rng.random((len(t), 1, 1)) < 0.5) * (cross @ np.linalg.solve(marginal, error[..., None]))
+    log_evidence = -0.5 * (np.linalg.solve(marginal, y) @ y + np.linalg.slogdet(2 * np.pi * marginal)[1])
+    return t, 2 * special.expit(log_evidence - stats.norm.logpdf(y, t[:, :n, 0], noise).sum(axis=1))
+
+
 @cache
 def truth(name):
     C, y = {"softmax": 3, "heteroscedastic": 2}.get(name, 1), np.array(Y[name])
@@ -110,15 +124,19 @@ def truth(name):
     extra = np.log(0.4 * uniform[:, 2]) if centre is None else centre + WIDTH * normal[:, 2]
     if name in EXTRA or name == "label_noise":
         values[site] = extra
+    ratio = np.ones(len(t))
+    if name in NOISY:
+        root = _root(np.exp(values["lengthscale"]), np.exp(values["amplitude"]))
+        t, ratio = _towards_the_data(t, root, 2.0 * y - 1 if name == "discriminant" else y, np.exp(extra))
     terms = likelihood(name, y, t, np.exp(extra)[:, None])
-    weights = terms[:, :-1].prod(axis=1)
+    weights = ratio * terms[:, :-1].prod(axis=1)
     evidence, share = weights.mean(), weights / weights.sum()
 
     t = t if C > 1 else t[..., 0]
     values |= {"t": t[:, :-1], "new": t[:, -1:]}
     mean = {site: np.tensordot(share, value, 1) for site, value in values.items()}
     sd = {site: np.tensordot(share, (value - mean[site]) ** 2, 1) ** 0.5 for site, value in values.items()}
-    loo = np.log([evidence / np.delete(terms[:, :-1], i, axis=1).prod(axis=1).mean() for i in range(len(X))])
+    loo = np.log([evidence / np.mean(ratio * np.delete(terms[:, :-1], i, axis=1).prod(axis=1)) for i in range(len(X))])
     new = share @ terms[:, -1]
     if name == "discriminant":  # its class probabilities weigh the density at one label against that at the other
         new /= new + share @ likelihood(name, 1 - y, t[..., None], np.exp(extra)[:, None])[:, -1]

@@ -24,7 +24,9 @@ LIMIT = 5.0  # in standard errors: the suite makes about 1,000 comparisons, and 
 SMC_ESS = 750  # a quarter of the particles
 # How far an approximation may be from the truth: the mean of t in its sds, and the log evidence in nats.
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
-EVERY_METHOD = ("gaussian", "laplacian", "softmax")  # other models get the dearer methods under -m slow
+EVERY_METHOD = ("gaussian", "softmax")  # other models get the dearer methods under -m slow
+ALSO_QUICK = {("laplacian", "MAP"), ("laplacian", "Variational"), ("laplacian", "NUTS blocked"), ("probit", "MAP")}
+ALSO_QUICK |= {("poisson", "NUTS blocked"), ("probit", "NUTS blocked"), ("logistic", "NUTS blocked")}
 
 
 def documented():
@@ -38,8 +40,8 @@ def documented():
 def cases():
     for name in oracle.NAMES:
         for method in METHODS:
-            dear = method in ("Variational", "NUTS joint", "Gibbs", "SMC") and name not in EVERY_METHOD
-            yield pytest.param(name, method, marks=[pytest.mark.slow] * dear)
+            quick = method in ("Exact", "Laplace", "EP") or name in EVERY_METHOD or (name, method) in ALSO_QUICK
+            yield pytest.param(name, method, marks=() if quick else pytest.mark.slow)
 
 
 def check_draws(fit, truth):

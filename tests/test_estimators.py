@@ -26,7 +26,12 @@ TRAIN, TEST = slice(0, 32), slice(32, None)  # the sizes of three folds, so that
 
 @pytest.mark.parametrize(
     ("estimator", "y"),
-    [(GPRegressor(), REAL), (RVMRegressor(), REAL), (GPClassifier(), LABELS), (RVMClassifier(), LABELS)],
+    [
+        (GPRegressor(), REAL),
+        (RVMRegressor(), REAL),
+        pytest.param(GPClassifier(), LABELS, marks=pytest.mark.slow),
+        (RVMClassifier(), LABELS),
+    ],
     ids=lambda value: type(value).__name__,
 )
 def test_pipelines_cross_validate_and_pickle(estimator, y):

@@ -79,6 +79,7 @@ def test_what_it_cannot_do_is_refused():
         machines.committee(X, Y, kernal=kernels.RBF())
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_answer_though_a_worker_dies(monkeypatch, tmp_path):
     distributed = pytest.importorskip("distributed")
     expected, consult, log = learn_noise().predict(NEW).mean, experts._consult, tmp_path / "log"

@@ -183,7 +183,8 @@ def test_the_joint_gradient_is_right_where_products_go_by_blocks():
     assert at(theta)[1] == pytest.approx(differences, abs=0.01)
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3, 4, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 6])
 def test_chains_reach_the_arm_where_the_curve_passes_through_every_row(seed):
     """Laplacian noise is normal noise of variance 2b² Exp(1), so t can be integrated out of a sum over the prior."""
     x, y, rng = np.linspace(0, 1, 10), np.random.default_rng(seed).normal(size=10), np.random.default_rng(0)
