@@ -287,17 +287,22 @@ def _fit(model: Callable[..., Any], X: Any, y: Any, method: Method, seed: int) -
     return inference.run(method, *inference.prepare(model, X, y), seed)
 
 
+def quiet_fits(models: Mapping[str, Callable[..., Any]], X: Any, y: Any, method: Method, seed: int) -> dict[str, Fit]:
+    """`fit_all` without its warnings."""
+    responses = [formulas.checked_response(model, X, y) for model in models.values()]
+    if any(each is None for each in responses):
+        raise InputError("fit_all needs y.")
+    with sharing_cores():
+        tasks = (joblib.delayed(_fit)(model, X, own, method, seed) for model, own in zip(models.values(), responses))
+        return dict(zip(models, joblib.Parallel(n_jobs=n_jobs(), prefer="threads")(tasks)))
+
+
 def fit_all(
     models: Mapping[str, Callable[..., Any]], X: Any, y: Any = None, method: Method | None = None, seed: int = 0
 ) -> dict[str, Fit]:
     """`bayesgp.fit` for each model, side by side: in threads, or as `joblib.parallel_config` says."""
     method = inference.checked_method(method)
     check_count("seed", seed, least=0)
-    responses = [formulas.checked_response(model, X, y) for model in models.values()]
-    if any(each is None for each in responses):
-        raise InputError("fit_all needs y.")
-    with sharing_cores():
-        tasks = (joblib.delayed(_fit)(model, X, own, method, seed) for model, own in zip(models.values(), responses))
-        fits = dict(zip(models, joblib.Parallel(n_jobs=n_jobs(), prefer="threads")(tasks)))
+    fits = quiet_fits(models, X, y, method, seed)
     inference.warn(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts)
     return fits

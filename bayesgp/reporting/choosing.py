@@ -8,8 +8,9 @@ import pandas as pd
 
 from bayesgp import kernels as kernel_library
 from bayesgp.approximate import EP, Laplace
-from bayesgp.assess.comparison import compare, fit_all
+from bayesgp.assess.comparison import compare, quiet_fits
 from bayesgp.errors import Doubt, InputError, UnsupportedError
+from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
@@ -120,7 +121,11 @@ def _name(key: tuple[str, str]) -> str:
 
 
 def _fit_cheaply(models: dict[str, Model], X: Any, y: Any, hyper: str, seed: int) -> list[Fit]:
+    """A candidate that leaves structure in its residuals does not warn: it loses, or is fitted again and warns then."""
     try:
-        return list(fit_all(models, X, y, EP(hyper), seed).values())
+        fits = quiet_fits(models, X, y, EP(hyper), seed)
     except UnsupportedError:
-        return list(fit_all(models, X, y, Laplace(hyper), seed).values())
+        fits = quiet_fits(models, X, y, Laplace(hyper), seed)
+    doubts = [doubt.about(name) for name, fit in fits.items() for doubt in fit.diagnostics.doubts]
+    warn(doubt for doubt in doubts if doubt.kind != "residual_structure")
+    return list(fits.values())
