@@ -148,16 +148,16 @@ def false_alarms(seeds: range) -> None:
 
 
 def cost(method: str, noise: str, plain: bool) -> None:
-    """Seconds for an easy problem, cold and then compiled. With `plain`, the data propose no starts."""
+    """CPU seconds for an easy problem, cold and then compiled. With `plain`, the data propose no starts."""
     if plain:
         Search._follow_data = lambda *_: None
     rng, (program, observe), seconds = np.random.default_rng(0), NOISES[noise], []
     x = rng.uniform(0, 10, ROWS)
     y = observe(rng, np.sin(x))
-    for _ in range(6):
-        start = time.perf_counter()
+    for _ in range(4):
+        start = time.process_time()
         bg.fit(program, x, y, inference.METHODS[method]())
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     print(f"{method} {noise}: cold {seconds[0]:.2f} s, compiled {np.median(seconds[1:]):.3f} s")
 
 
