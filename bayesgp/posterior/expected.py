@@ -231,7 +231,7 @@ class Expected(Marginals):
         return self._by_block(block)[0]
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Draws of t that are joint over the rows.
+        """Draws of E[y | t] that are joint over the rows.
 
         Args:
             count: the number of draws.
