@@ -14,6 +14,7 @@ from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
+from bayesgp.selection import Record
 
 DEAR = 1e8  # the work beyond which candidates are weighed at their best hyperparameters
 CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
@@ -28,6 +29,8 @@ class Choice:
     verdict: str = ""
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    search: Record | None = None  # if the models came from a search
+    hints: tuple[str, ...] = ()  # about columns that look like a subject or a time
 
     @classmethod
     def among(cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False) -> "Choice":
