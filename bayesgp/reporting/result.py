@@ -1,7 +1,8 @@
 """A report as a page, as JSON and as a few lines."""
 
+import dataclasses
 import html
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -167,6 +168,31 @@ def report(
     study = Study.of(fits, X_new, y_new, rule, _choice(fits), title)
     warn(study.doubts)
     return Report(study)
+
+
+def assemble(
+    fits: Mapping[str, Fit],
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    groups: Any = None,
+    forward: Any = None,
+    folds: Any = None,
+    loss: Any = None,
+    threshold: float | None = None,
+    choice: Choice,
+    title: str | None = None,
+    notes: Iterable[str] = (),
+    skipped: Mapping[str, str] | None = None,
+    stand_in: str = "",
+) -> Report:
+    """The report of fits whose model was chosen elsewhere. `stand_in` says why the reference is no sampler."""
+    rule = Rule.of(next(iter(fits.values())).state.target, loss, threshold)
+    X_test = training_inputs(list(fits.values()), y_test) if X_test is None else X_test
+    study = Study.of(fits, X_test, y_test, rule, choice, title)
+    warn(study.doubts)
+    notes = (*notes, *filter(None, [stand_in]), *study.notes)
+    return Report(dataclasses.replace(study, notes=notes, skipped=dict(skipped or {})))
 
 
 def _choice(fits: dict[str, Fit]) -> Choice:
