@@ -24,6 +24,7 @@ _HOMES = {
     "assess.comparison": ("compare",),
     "assess.calibration": ("calibrate",),
     "reporting": ("report",),
+    "caching": ("cache",),
 }
 _SUBMODULES = ("criteria", "datasets", "kernels", "machines", "models")
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

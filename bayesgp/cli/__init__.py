@@ -3,13 +3,12 @@
 import os
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Sequence
 
 import click
-import platformdirs
 
+from bayesgp.caching import cache
 from bayesgp.cli import terminal
 from bayesgp.cli.commands import bayesgp
 from bayesgp.errors import FormulaError, InputError, UnsupportedError
@@ -25,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     if arguments is None:
         _exit_on_interrupt()
-    _cache_compilations()
+    if "jax" not in sys.modules:  # a caller that runs JAX already keeps its own settings
+        cache()
     try:
         with terminal.plain_warnings():
             return bayesgp.main(arguments, "bayesgp", standalone_mode=False) or 0
@@ -58,18 +58,3 @@ def _exit_on_interrupt() -> None:
     is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # a background job ignores it
     if is_default and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, stop)
-
-
-def _cache_compilations() -> None:
-    """Keep JAX's compiled code between runs, if there is a folder to keep it in. JAX reads this as it is imported."""
-    if "jax" in sys.modules:
-        return
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        try:
-            folder = platformdirs.user_cache_path("bayesgp") / "jax"
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except (OSError, RuntimeError):  # not writable, or no home folder
-            return
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
