@@ -21,6 +21,7 @@ _HOMES = {
     "assess.contrasting": ("contrast",),
     "assess.marginal": ("evidence",),
     "assess.leave_one_out": ("loo",),
+    "assess.validation": ("cross_validate",),
     "assess.comparison": ("compare",),
     "assess.calibration": ("calibrate",),
     "reporting": ("report",),

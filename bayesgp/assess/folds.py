@@ -39,6 +39,11 @@ class Split:
         return (self.fold < fold if self.scheme == "forward" else self.fold != fold).astype(float)
 
     @property
+    def largest(self) -> int:
+        """The most rows that a fold scores."""
+        return int(np.bincount(self.fold[self.scored]).max())
+
+    @property
     def scored(self) -> np.ndarray:
         """The rows that some fold scores."""
         return np.flatnonzero(self.fold >= 0)

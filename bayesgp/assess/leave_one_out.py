@@ -15,6 +15,7 @@ from bayesgp.assess import shifting
 from bayesgp.assess.cavities import Terms, terms
 from bayesgp.assess.marginal import integral, once_per_fit
 from bayesgp.assess.refitting import evenly, refit, without
+from bayesgp.assess.transport import GOOD_K
 from bayesgp.covariance import Sites
 from bayesgp.errors import Doubt, UnsupportedError
 from bayesgp.inference import METHODS, method_of, warn
@@ -22,7 +23,6 @@ from bayesgp.posterior import Conjugate, Fit, LatentDraw, Outcome, SiteGaussian,
 from bayesgp.program.reader import LEFT_OUT
 from bayesgp.runtime import in_threads
 
-GOOD_K = 0.7  # Vehtari, Simpson, Gelman, Yao & Gabry (2024)
 # Rows with k above the first of a pair are shifted to a cavity widened by the second.
 SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8), (GOOD_K, 2.5))
 REFITS = {"held": 100, "integrated": 5}  # the default caps
@@ -75,7 +75,7 @@ def loo(fit: Fit, *, refits: int | None = None) -> Any:
 @once_per_fit
 def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     """`loo` without its warnings."""
-    _check(fit)
+    check_can_leave_out(fit)
     mixture, rng = fit.state.mixture, np.random.default_rng([fit.seed, 3])
     kind = "held" if len(mixture) == 1 else "integrated"
     weights, found = _terms(fit, fit.state.outcome)
@@ -124,10 +124,13 @@ def _doubts(flagged: np.ndarray, n: int, refitted: int) -> tuple[Doubt, ...]:
     return (Doubt("loo_unreliable", message, rows=len(flagged)),)
 
 
-def _check(fit: Fit) -> None:
+def check_can_leave_out(fit: Fit) -> None:
+    """Refuse a fit whose rows cannot be left out and scored."""
     likelihood, component = fit.state.program.likelihood, fit.state.mixture.latent
     if fit.method not in METHODS or type(component) not in (Conjugate, SiteGaussian, LatentDraw):
-        raise UnsupportedError(f"{fit.method} has no leave-one-out. Use bayesgp.fit, or held-out rows.")
+        raise UnsupportedError(
+            f"{fit.method} has no leave-one-out or cross-validation. Use bayesgp.fit, or held-out rows."
+        )
     if not likelihood.factorises:
         raise UnsupportedError(f"No row of {fit.model.name} can be left out: {likelihood.no_new_t}.")
     if likelihood.noise_free and component.plug_in:

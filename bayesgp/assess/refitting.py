@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesgp.inference import method_of
 from bayesgp.posterior import Fit, Outcome
+from bayesgp.posterior.state import KERNEL_COST
 from bayesgp.program import Program
 from bayesgp.runtime import one_blas_thread
 
@@ -18,6 +19,12 @@ def refit(fit: Fit, program: Program, rng: np.random.Generator) -> Outcome:
     changes |= {"progress": False} if "progress" in fit.settings else {}
     with one_blas_thread():
         return dataclasses.replace(method_of(fit), **changes).run(program, rng)
+
+
+def work(program: Program) -> float:
+    """About the multiplications in one factorisation of the posterior, with the kernel's entries."""
+    n, C = program.shape
+    return C * n * program.rank * (program.rank + KERNEL_COST)
 
 
 def without(program: Program, row: int) -> Program:

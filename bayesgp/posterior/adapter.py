@@ -72,26 +72,27 @@ def data_tree(groups: dict[str, dict[str, np.ndarray]], dims: dict[str, list[str
 
 
 @functools.cache
-def _elpd_class() -> type:
+def _elpd_class(kind: str) -> type:
     """ArviZ's `ELPDData`, made to print how it was found. Pickle cannot name this class, and calls `_restored_elpd`."""
     from arviz_stats import utils
 
-    base: Any = getattr(utils, "ELPDDataLOO", utils.ELPDData)
+    base: Any = getattr(utils, {"loo": "ELPDDataLOO", "loo_kfold": "ELPDDataLOOKFold"}[kind], utils.ELPDData)
 
     class ELPDData(base):
         def __str__(self) -> str:
-            return f"{super().__str__().rstrip()}\n\nBy {self.method}. Hyperparameters: {self.hyperparameters}."
+            head = super().__str__().rstrip() if kind == "loo" else f"elpd {self.elpd:.2f} ± {self.se:.2f}"
+            return f"{head}\n\nBy {self.method}. Hyperparameters: {self.hyperparameters}."
 
         __repr__ = __str__
 
         def __reduce__(self) -> tuple[Any, ...]:
-            return _restored_elpd, (dict(vars(self)),)
+            return _restored_elpd, (dict(vars(self)), kind)
 
     return ELPDData
 
 
-def _restored_elpd(attributes: dict[str, Any]) -> Any:
-    result: Any = object.__new__(_elpd_class())
+def _restored_elpd(attributes: dict[str, Any], kind: str = "loo") -> Any:
+    result: Any = object.__new__(_elpd_class(kind))
     vars(result).update(attributes)
     return result
 
@@ -109,9 +110,24 @@ def elpd_data(terms: np.ndarray, k: np.ndarray | None, good_k: float, p: float, 
     fields |= {"n_samples": draws, "n_data_points": len(terms), "warning": bool(notes["doubts"]), "good_k": good_k}
     fields |= {"elpd_i": by_row(terms), "pareto_k": None if k is None else by_row(np.where(k > -np.inf, k, 0.0))}
     fields |= {} if hasattr(utils, "ELPDDataLOO") else {"kind": "loo"}  # before ArviZ 1.0 the kind is an argument
-    result = _elpd_class()(**fields)
+    result = _elpd_class("loo")(**fields)
     vars(result).update(notes)
     return result
+
+
+def kfold_data(
+    terms: np.ndarray, k: np.ndarray | None, good_k: float, draws: int, index: tuple[str, Any], notes: dict
+) -> Any:
+    """`elpd_data` for folds. `index` has the name and the labels of the terms' axis, and `notes` has their `se`."""
+    from xarray import DataArray
+
+    def labelled(values: np.ndarray) -> Any:
+        return DataArray(values, dims=index[0], coords=dict([index]), name="y")
+
+    fields = vars(elpd_data(terms, None, good_k, np.nan, draws, notes))
+    fields |= {"kind": "loo_kfold", "n_folds": int(notes["fold"].max()) + 1, "elpd_i": labelled(terms)}
+    fields["pareto_k"] = None if k is None else labelled(np.where(k > -np.inf, k, 0.0))
+    return _restored_elpd(fields, "loo_kfold")
 
 
 def stacking_weights(terms: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ mixed with the prior so that the weights are bounded (Hesterberg, 1995).
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,65 +76,76 @@ def _log_weights(log_lik: LogLik, mean: Array, root: Array, noise: Array) -> Arr
 
 @compiled
 def _estimates(
-    program: Program, query: Query, y: Array, codes: Array | None, batch: tuple[Array, LatentPosterior, Array]
+    program: Program, query: Query, y: Array, codes: Array | None, counts: Array, batch: tuple[Any, ...]
 ) -> Array:
-    """For each component, the logs of equally good estimates of p(y). `codes` are labels to be normalised over."""
+    """For each component and block, the logs of equally good estimates of p(y). `codes` are labels to normalise over."""
 
     def component(theta: Array, latent: LatentPosterior, noise: Array) -> Array:
-        def log_lik(f: Array) -> Array:
-            observation = program.trace(theta, f, query.X, y).observation
-            terms = observation.log_prob(y)
-            if codes is not None:
-                each = jax.vmap(lambda code: observation.log_prob(jnp.full(len(y), code)))(codes)
-                terms -= jax.nn.logsumexp(each, axis=0)
-            return jnp.sum(terms)
+        posterior = conditional(program, theta, latent)
 
-        _, f = conditional(program, theta, latent)(query)
-        if latent.plug_in:
-            return log_lik(f.mean)[None]
-        root = dense_root(f)
-        if program.likelihood.conjugate and codes is None:
-            normal = program.trace(theta, f.mean, query.X, y).observation.distribution
-            covariance = root[:, 0] @ root[:, 0].T + jnp.eye(len(y)) * normal.scale**2
-            return algebra.normal_log_density(covariance, y - normal.loc)[None]
-        return _log_weights(log_lik, f.mean, root, noise)
+        def block(rows: Array, real: Array, noise: Array) -> Array:
+            own, seen = query.take(rows), y[rows]
+
+            def log_lik(f: Array) -> Array:
+                observation = program.trace(theta, f, own.X, seen).observation
+                terms = observation.log_prob(seen)
+                if codes is not None:
+                    each = jax.vmap(lambda code: observation.log_prob(jnp.full(len(seen), code)))(codes)
+                    terms -= jax.nn.logsumexp(each, axis=0)
+                return jnp.sum(jnp.where(real, terms, 0.0))
+
+            _, f = posterior(own)
+            if latent.plug_in:
+                return log_lik(f.mean)[None]
+            root = dense_root(f)
+            if program.likelihood.conjugate and codes is None:
+                normal = program.trace(theta, f.mean, own.X, seen).observation.distribution
+                root = root[:, 0] * real[:, None]
+                variance = jnp.where(real, normal.scale**2, 1 / (2 * np.pi))  # a padding row has density 1
+                return algebra.normal_log_density(root @ root.T + jnp.diag(variance), real * (seen - normal.loc))[None]
+            return _log_weights(log_lik, f.mean, root, noise)
+
+        return jax.lax.map(lambda parts: block(*parts), (np.arange(counts.size).reshape(counts.shape), counts, noise))
 
     return jax.lax.map(lambda parts: component(*parts), batch)
 
 
-def _part(part: Part, y: np.ndarray, codes: np.ndarray | None) -> tuple[float, float]:
-    """One model's log density, and its Monte Carlo standard error."""
-    mixture = part.mixture
+def by_block(
+    part: Part, y: np.ndarray, target: Target, counts: np.ndarray, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """One model's log density of each of B blocks of m rows, and its Monte Carlo standard error, shapes (B,).
+
+    The part's rows run block after block. `counts`, shape (B, m), is false for those that are padding.
+    """
+    mixture, codes = part.mixture, target.codes if target.kind == "signs" else None
     program = mixture.program
-    size = len(y) * program.shape[1]
+    blocks, size = len(counts), counts.shape[1] * program.shape[1]
     exact = mixture.latent.plug_in or (program.likelihood.conjugate and codes is None)
     most = max(200, int(WORK / (size**3 * (1 if exact else 3 * STEPS))))
     index = np.arange(len(mixture)) if len(mixture) <= most else mixture.stratified(most)
     weights = mixture.weights if len(mixture) <= most else np.full(most, 1 / most)
-    count = 1 if exact else max(LEAST_DRAWS, min(DRAWS // len(index), 4_000_000 // size))
+    count = 1 if exact else max(LEAST_DRAWS, min(DRAWS // len(index), 4_000_000 // (blocks * size)))
 
     def batch(parts: tuple[np.ndarray, np.ndarray]) -> Array:
         chosen, seeds = parts
-        noise = np.random.default_rng(seeds[0]).standard_normal((len(chosen), count, size))
-        return _estimates(program, part.query, y, codes, (*mixture.take(chosen), noise))
+        noise = np.random.default_rng(seeds[0]).standard_normal((len(chosen), blocks, count, size))
+        return _estimates(program, part.query, y, codes, counts, (*mixture.take(chosen), noise))
 
-    logs = in_batches(batch, (index, random_key(np.random.default_rng(0), len(index))), min(len(index), 16))
-    with np.errstate(divide="ignore"):
-        logs = logs + np.log(weights[:, None] / logs.shape[1])
-    value = float(logsumexp(logs))
-    if not np.isfinite(value):
-        return value, 0.0
-    shares = np.exp(logs - value)
+    logs = in_batches(batch, (index, random_key(np.random.default_rng(seed), len(index))), min(len(index), 16))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = logs + np.log(weights[:, None, None] / count)
+        values = logsumexp(logs, axis=(0, 2))
+        shares = np.nan_to_num(np.exp(logs - values[:, None]))
     if len(index) >= 100 and np.ptp(weights) == 0:  # the components are draws, and so part of the error
-        return value, float(np.sqrt(len(index) * shares.sum(axis=1).var()))
-    return value, float(np.sqrt(shares.shape[1] * shares.var(axis=1).sum()))
+        return values, np.sqrt(len(index) * shares.sum(axis=2).var(axis=0))
+    return values, np.sqrt(count * shares.var(axis=2).sum(axis=0))
 
 
 def log_prob(parts: Sequence[Part], y: np.ndarray, target: Target) -> float:
     """The work of `Prediction.joint_log_prob`, for y as the program takes it."""
     if len(y) > MOST_ROWS:
         raise UnsupportedError(f"A joint density takes at most {MOST_ROWS:,} rows. Score each group of rows alone.")
-    values, errors = np.transpose([_part(part, y, target.codes if target.kind == "signs" else None) for part in parts])
+    values, errors = np.hstack([by_block(part, y, target, np.ones((1, len(y)), bool)) for part in parts])
     values = values + np.log([part.weight for part in parts])
     total = float(logsumexp(values))
     if np.isfinite(total) and (error := np.linalg.norm(np.exp(values - total) * errors)) > MOST_ERROR:

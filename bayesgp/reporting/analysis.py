@@ -15,7 +15,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit
 from bayesgp.program import Program
 from bayesgp.reporting import choosing
-from bayesgp.reporting.result import Report
+from bayesgp.reporting.result import Report, assemble
 from bayesgp.reporting.study import Study
 from bayesgp.runtime import in_threads
 
@@ -78,6 +78,28 @@ def analyse(
     )
     inference.warn(study.doubts)
     return Report(dataclasses.replace(study, notes=(*notes, *study.notes), skipped=skipped))
+
+
+def examine(
+    model: Callable[..., Any],
+    X: Any,
+    y: Any,
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    choice: choosing.Choice,
+    groups: Any = None,
+    forward: Any = None,
+    folds: Any = None,
+    sampler: Method | None = None,
+    loss: Any = None,
+    seed: int = 0,
+    title: str | None = None,
+    notes: Iterable[str] = (),
+) -> Report:
+    """The report of a model that was chosen elsewhere."""
+    fits, skipped = _rungs(inference.prepare(model, X, y), inference.checked_method(sampler), seed)
+    return assemble(fits, X_test, y_test, loss=loss, choice=choice, title=title, notes=notes, skipped=skipped)
 
 
 def _check_size(program: Program) -> None:
