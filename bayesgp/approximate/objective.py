@@ -38,10 +38,10 @@ class Evaluation(NamedTuple):
 def _evaluate(solver: Solver, program: Program, theta: Any, start: Sites, prior_weight: Array) -> Evaluation:
     def log_density(theta: Array) -> tuple[Array, Solution]:
         solution = solver(program, theta, start)
-        return solution.log_evidence + prior_weight * program.log_prior(theta), solution
+        return solution.log_evidence + solution.trace_term + prior_weight * program.log_prior(theta), solution
 
     (value, solution), gradient = jax.value_and_grad(log_density, has_aux=True)(theta)
-    return Evaluation(theta, value, gradient, *solution)
+    return Evaluation(theta, value, gradient, solution.log_evidence, solution.sites, solution.mean, solution.converged)
 
 
 @dataclass(frozen=True, eq=False)

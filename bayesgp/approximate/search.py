@@ -33,7 +33,7 @@ class Search:
 
     @property
     def is_large(self) -> bool:
-        (n, C), r = self.objective.program.shape, self.objective.program.rank
+        (n, C), r = self.objective.program.shape, self.objective.program.width
         return n * r**2 * C**3 > self.large_work or n > 10_000
 
     def modes(self, rng: np.random.Generator) -> list[Evaluation]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bayesgp.arrays import Array, Flag, Latents, Theta
+from bayesgp.arrays import Array, Flag, Latents, Scalar, Theta
 from bayesgp.covariance import Sites
 from bayesgp.program import Program
 
@@ -15,6 +15,7 @@ class Solution(NamedTuple):
     sites: Sites
     mean: Latents
     converged: Flag
+    trace_term: Scalar = 0.0  # which counts in learning θ, and is no part of the evidence at a given θ
 
 
 Solver = Callable[[Program, Theta, Sites], Solution]  # from a program, θ, and sites to start from
@@ -25,4 +26,5 @@ def exact(program: Program, theta: Theta, start: Sites) -> Solution:
 
     θ alone determines the posterior, so neither sites nor a mean are kept. Rasmussen & Williams (2006), equation 2.30.
     """
-    return Solution(program.exact_posterior(theta).log_normaliser, start, start.shift, True)
+    posterior = program.exact_posterior(theta)
+    return Solution(posterior.log_normaliser, start, start.shift, True, posterior.trace_term)

@@ -75,6 +75,11 @@ class ExactPosterior(Posterior):
         """
 
     @property
+    def trace_term(self) -> Scalar:
+        """What is added to the log normaliser when θ is learnt, for variance that the prior leaves out."""
+        return 0.0
+
+    @property
     def mean(self) -> Latents:
         error, spread = self.leave_one_out()
         return (self.sites.residual - self.sites.variance / spread * error)[:, None]
@@ -207,6 +212,10 @@ class Approx(eqx.Module, metaclass=Checked):
         """This representation with its subset, domain or neighbours chosen, for a typical kernel."""
         return self
 
+    def adapted(self, kernels: Sequence[Kernel], X: np.ndarray, normal: bool) -> "Approx":
+        """This representation with what all kernels share, for noise that is `normal` or not. It precedes `settle`."""
+        return self
+
     def interpolating(self, kernel: Kernel, X: np.ndarray) -> Self:
         """This representation, made ready for sites of variance 0."""
         if self.low_rank:
@@ -221,6 +230,10 @@ class Approx(eqx.Module, metaclass=Checked):
     @abstractmethod
     def dimension(self, kernel: Kernel, X: Array) -> int:
         """The rank r: the number of weights of an output. A factorisation costs about n r²."""
+
+    def width(self, rank: int) -> int:
+        """The numbers that a factor holds for each row, which is less than the rank if it is sparse."""
+        return rank
 
     def lost_dimensions(self) -> int:
         """Without noise, the number of directions in which y cannot vary."""

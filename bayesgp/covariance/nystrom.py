@@ -11,10 +11,11 @@ import numpy as np
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
-from bayesgp.covariance.base import Approx, Covariance
+from bayesgp.covariance.base import Approx, Covariance, ExactPosterior
 from bayesgp.covariance.dense import jittered_root
 from bayesgp.covariance.functional import Functional
-from bayesgp.covariance.weight_space import Basis, WeightSpace
+from bayesgp.covariance.sites import ExactSites
+from bayesgp.covariance.weight_space import Basis, WeightRegression, WeightSpace
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
 from bayesgp.runtime import compiled
@@ -53,10 +54,29 @@ class NystromBasis(Basis):
         return algebra.forward(self.root, entries(self.kernel, self.X, rows, self.subset).T).T
 
 
+class TracedRegression(WeightRegression):
+    """With the term -½ Σ_i (K - ΦΦᵀ)_ii / variance_i, the log normaliser bounds that of K. Titsias (2009)."""
+
+    @property
+    def trace_term(self) -> Array:
+        (basis,) = self.weights.covariance.bases
+        whole = jnp.sum(basis.kernel.diagonal(basis.X) / self.sites.variance)
+        held = jnp.trace(self.precision) - len(self.precision)
+        return -0.5 * (whole - held)
+
+
+class TracedCovariance(WeightSpace):
+    """A Nyström prior whose hyperparameters pay for the variance that it leaves out."""
+
+    def regress(self, sites: ExactSites) -> ExactPosterior:
+        return TracedRegression(**vars(super().regress(sites)))
+
+
 class Nystrom(Approx):
     """A prior of rank `rank`, spanned by the kernel at a subset of the rows. Predictions add back what it misses.
 
-    K ≈ K_nm K_mm⁻¹ K_mn for m = `rank` rows, at a cost of n m². Williams & Seeger (2001).
+    K ≈ K_nm K_mm⁻¹ K_mn for m = `rank` rows, at a cost of n m². Williams & Seeger (2001). Under normal noise,
+    hyperparameters are learnt with the trace term of Titsias (2009), so that they cannot gain from what is missed.
 
     Args:
         rank: the number of rows in the subset.
@@ -81,6 +101,7 @@ class Nystrom(Approx):
     select: str = eqx.field(default="greedy", static=True)
     seed: int = eqx.field(default=0, static=True)
     subset: Array | None = None  # row numbers, chosen when the fit starts
+    traced: bool = eqx.field(default=False, static=True)  # set then too: a fit saved without the term keeps its target
 
     def __check_init__(self) -> None:
         check_count("rank", self.rank)
@@ -102,12 +123,13 @@ class Nystrom(Approx):
             chosen = algebra.pivoted_cholesky(columns, host_diagonal(kernel, X), rank, propose)[1]
         # Once this kernel is used up, random rows fill the subset: a shorter length-scale will need them.
         rest = rng.permutation(np.setdiff1d(rows, chosen))
-        return dataclasses.replace(self, subset=np.r_[chosen, rest][:rank])  # type: ignore[call-arg]
+        return dataclasses.replace(self, subset=np.r_[chosen, rest][:rank], traced=True)  # type: ignore[call-arg]
 
     @classmethod
     def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
         bases = (NystromBasis(kernel, X, jnp.asarray(each.subset)) for each, kernel in zip(settled, kernels))
-        return WeightSpace(tuple(bases), outputs)
+        kind = TracedCovariance if settled[0].traced else WeightSpace
+        return kind(tuple(bases), outputs)
 
     def dimension(self, kernel: Kernel, X: Array) -> int:
         return min(self.rank, len(X))

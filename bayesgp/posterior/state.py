@@ -117,7 +117,7 @@ class FitState:
     def affordable(self, least: int = FEWEST) -> "FitState":
         """The state with as many components as `BUDGET` allows, each of which costs a factorisation."""
         n, C = self.program.shape
-        each = n * self.program.rank * (self.program.rank / 3 + KERNEL_COST) * C
+        each = n * self.program.width * (self.program.width / 3 + KERNEL_COST) * C
         return self.thinned(max(least, int(BUDGET / each)))
 
     def thinned(self, count: int) -> "FitState":

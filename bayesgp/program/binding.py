@@ -119,7 +119,7 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     """
     program = _with_defaults(_proved(model, X, y, Record(inputs.names, inputs.owners)), informed)
     findings = examine(program, informed)
-    approx = findings.approx or Dense()
+    approx = (findings.approx or Dense()).adapted(findings.kernels, findings.inputs, findings.likelihood.conjugate)
     program = _examined(program, findings, (approx,) * len(findings.kernels))
     if whole:
         check_memory(program)

@@ -33,8 +33,8 @@ def available_memory(root: Path = Path("/")) -> float:
 
 def check_memory(program: Program, remedy: str = "") -> None:
     """Refuse at once a fit whose matrices cannot be held."""
-    (n, C), r = program.shape, program.rank
-    rows = min(n, BATCH) if program.likelihood.conjugate else n
+    (n, C), r = program.shape, program.width
+    rows = min(n, BATCH) if program.likelihood.conjugate and r == program.rank else n
     usual = "Lower the rank or the size."
     if program.representation.exact:
         usual = (

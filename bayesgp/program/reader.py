@@ -70,6 +70,11 @@ class Program(eqx.Module):
         return len(self.X), self.layout.outputs
 
     @property
+    def width(self) -> int:
+        """w, the numbers that a factor holds for each row. A factorisation costs about n w²."""
+        return max(each.width(self.rank) for each in self.approx)
+
+    @property
     def representation(self) -> Approx:
         """What the covariance can do."""
         return self.approx[0]

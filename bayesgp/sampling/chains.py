@@ -46,7 +46,7 @@ class Chains:
         if scheme == "joint":  # it differentiates the sites
             self.target = dataclasses.replace(self.target, sweeps=0)
         n, d, size = program.shape[0], program.size, self.target.size
-        keeps_all = n <= max(2 * PLAN.watched_rows, program.rank)
+        keeps_all = n <= max(2 * PLAN.watched_rows, program.width)
         self.watched = np.linspace(0, n - 1, n if keeps_all else PLAN.watched_rows).astype(int)
         self.schedule = MoveSchedule(d, from_prior=n <= PLAN.few_rows and d > 0, jumps=not start.proposal.is_single)
         moves = MAX_MOVES if self.schedule.is_shared else min(d, 2 + d // 3, MAX_MOVES)
@@ -64,7 +64,7 @@ class Chains:
 
     def _chunk(self) -> int:
         """Draws that take about a second."""
-        (n, C), r = self.target.program.shape, self.target.program.rank
+        (n, C), r = self.target.program.shape, self.target.program.width
         factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
         return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK) // self.sweeps) or 1
 

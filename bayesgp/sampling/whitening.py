@@ -54,7 +54,8 @@ class WhitenedPosterior(eqx.Module):
     def factorise(self, theta: Theta) -> Factorisation:
         log_prior = self.program.log_prior(theta)
         if not self.fields:
-            return Factorisation(theta, log_prior + self.program.exact_posterior(theta).log_normaliser)
+            exact = self.program.exact_posterior(theta)
+            return Factorisation(theta, log_prior + exact.log_normaliser + exact.trace_term)
         covariance, sites = self.program.covariance(theta), nearest_sites(self.fields, theta)
         posterior = covariance.condition(self._swept(theta, covariance, sites) if self.sweeps else sites)
         return Factorisation(theta, log_prior - posterior.half_log_det - 0.5 * self.size * LOG_2PI, posterior)

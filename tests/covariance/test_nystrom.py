@@ -2,6 +2,8 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
+from scipy.stats import multivariate_normal
 
 import bayesgp as bg
 from bayesgp import kernels, models
@@ -37,6 +39,20 @@ def test_a_low_rank_matches_the_formulas_of_its_subset():
     np.testing.assert_allclose(latent.sd**2, np.diag(covariance + rbf(NEW, NEW) - projected(NEW, NEW)), atol=1e-7)
     assert bg.evidence(fit).value == pytest.approx(by_hand.log_evidence(kernel=projected), abs=1e-5)
     assert fit.info["missed_variance"] == pytest.approx(1 - np.trace(projected(X, X)) / np.trace(rbf(X, X)))
+
+
+def test_learnt_hyperparameters_maximise_the_bound_of_titsias():
+    model = bg.Model(models.gaussian, kernel=kernels.RBF(FIXED["kernel"].lengthscale), mean=0.0, noise=NOISE)
+    fit = bg.fit(bg.Model(model, approx=bg.Nystrom(10)), X, Y, bg.Exact("ml"))
+    Z = X[fit.state.program.approx[0].subset]
+    whole, held = rbf(X, X) / 1.5**2, rbf(X, Z) @ np.linalg.solve(rbf(Z, Z), rbf(Z, X)) / 1.5**2
+
+    def evidence(amplitude):
+        return multivariate_normal(cov=amplitude**2 * held + NOISE**2 * np.eye(len(X))).logpdf(Y)
+
+    best = minimize_scalar(lambda a: a**2 * np.trace(whole - held) / 2 / NOISE**2 - evidence(a), bounds=(0.01, 10)).x
+    assert fit.summary().estimate["amplitude"] == pytest.approx(best, rel=1e-3)
+    assert bg.evidence(fit).value == pytest.approx(evidence(best), abs=0.05)
 
 
 def test_greedy_misses_less_than_random_and_pivoting_takes_the_most_uncertain_row():
