@@ -16,8 +16,10 @@ from bayesgp.approximate import Method
 from bayesgp.arguments import check_count
 from bayesgp.assess.checking import predictive_check
 from bayesgp.assess.comparable import check_fits, check_kinds, checked_prior
+from bayesgp.assess.folds import Split
 from bayesgp.assess.leave_one_out import quiet_loo
 from bayesgp.assess.marginal import quiet_evidence
+from bayesgp.assess.validation import quiet_validation, split_for, total_error
 from bayesgp.assess.widening import widened_evidence
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.posterior import Evidence, Fit, FitState, adapter
@@ -28,7 +30,9 @@ GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterio
 NEGLIGIBLE = 1e-9  # a weight that the average leaves out
 
 
-def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
+def compare(
+    fits: Mapping[str, Fit], prior: Any = None, *, groups: Any = None, folds: Any = None, forward: Any = None
+) -> "Comparison":
     """Weigh models of the same data: p(model | y) ∝ p(y | model) p(model).
 
     The evidences are computed at once, and all else when it is first read.
@@ -36,14 +40,16 @@ def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
     Args:
         fits: the fits by name. Their evidences must be of one kind.
         prior: each model's prior weight, by name or in order. The default is equal weights.
+        groups, folds, forward: as for `cross_validate`. With any of them it takes the place of leave-one-out, on the
+            same folds for all fits. It is then computed at once, and the verdict ends with what it finds.
 
     Returns:
         A `Comparison`.
 
     Raises:
-        InputError: the fits are of different data, their evidences are of different kinds, or `prior` does not suit
-            them.
-        UnsupportedError: a fit has no evidence.
+        InputError: the fits are of different data, their evidences are of different kinds, or another argument does
+            not suit them.
+        UnsupportedError: a fit has no evidence, or cannot be cross-validated.
 
     Example:
         >>> import bayesgp as bg
@@ -56,10 +62,16 @@ def compare(fits: Mapping[str, Fit], prior: Any = None) -> "Comparison":
     """
     check_fits(fits)
     weights = checked_prior(prior, list(fits))
+    split = None
+    if any(each is not None for each in (groups, folds, forward)):
+        split = split_for(list(fits.values()), groups, forward, folds)
     evidences = {name: quiet_evidence(fit) for name, fit in fits.items()}
     check_kinds(fits, evidences)
     inference.warn(f"{name}: {doubt}" for name, found in evidences.items() for doubt in found.doubts)
-    return Comparison(dict(fits), evidences, dict(zip(fits, weights.tolist())))
+    comparison = Comparison(dict(fits), evidences, dict(zip(fits, weights.tolist())), split)
+    if split is not None:
+        _ = comparison.table
+    return comparison
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,7 @@ class Comparison:
     fits: dict[str, Fit]
     evidences: dict[str, Evidence]
     prior: dict[str, float]
+    _split: Split | None = None  # of cross-validation, in place of leave-one-out
 
     def _probabilities(self, evidences: Mapping[str, Evidence]) -> dict[str, float]:
         with np.errstate(divide="ignore"):
@@ -139,7 +152,19 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """One sentence. It starts with "inconclusive" unless the leader's odds pass 3 by two standard errors."""
+        """A sentence on the evidence, and then one on cross-validation if that was asked for.
+
+        It starts with "inconclusive" unless the leader's odds pass 3 by two standard errors.
+        """
+        if self._split is None or len(self.fits) == 1:
+            return self._by_evidence()
+        table = self.table.sort_values("loo", ascending=False)
+        (first, second), (gap, se) = table.index[:2], table.iloc[1][["loo_diff", "loo_diff_se"]]
+        found = f"{first} predicts better than {second}" if -gap > 2 * se else f"{first} and {second} are too close"
+        question = {"rows": "new rows", "groups": "new groups", "forward": "later times"}[self._split.scheme]
+        return f"{self._by_evidence()} For {question}, {found} ({abs(gap):.1f} ± {se:.1f} nats)."
+
+    def _by_evidence(self) -> str:
         names = [name for name in self._ranking if self.prior[name]]
         if len(names) == 1:
             return f"inconclusive: {self.best} is the only model offered."
@@ -170,19 +195,22 @@ class Comparison:
 
         `evidence` and `se` are in nats, and `bayes_factor` is against the first row. `loo_diff` and its standard error
         over rows are against the best `loo`, and `loo_flagged` counts unreliable terms. Where a fit has no
-        leave-one-out, as for a kernel machine, these columns and `stacking` are left out.
+        leave-one-out, as for a kernel machine, these columns and `stacking` are left out. Under `groups`, `folds` or
+        `forward` they all hold that cross-validation, and `loo_flagged` counts folds.
         """
+        split, fits = self._split, {name: self.fits[name] for name in self._ranking}
         try:
-            results = {name: quiet_loo(self.fits[name], None) for name in self._ranking}
+            results = {n: quiet_loo(f, None) if split is None else quiet_validation(f, split) for n, f in fits.items()}
         except UnsupportedError:
             return self.evidence_table
         inference.warn(f"{name}: {doubt}" for name, result in results.items() for doubt in result.doubts)
         terms = np.maximum([result.elpd_i.values for result in results.values()], -1e100)
         differences = terms - terms[np.argmax(terms.sum(axis=1))]
+        errors = np.sqrt(terms.shape[1] * differences.var(axis=1))
         return self.evidence_table.assign(
             loo=terms.sum(axis=1),
             loo_diff=differences.sum(axis=1),
-            loo_diff_se=np.sqrt(terms.shape[1] * differences.var(axis=1)),
+            loo_diff_se=errors if split is None else [total_error(each, split) for each in differences],
             stacking=adapter.stacking_weights(terms) if len(terms) > 1 else 1.0,
             loo_flagged=[len(result.flagged) for result in results.values()],
         )
@@ -265,7 +293,8 @@ class Comparison:
             failed = ", ".join(self.check.index[~self.check["passed"]])
             outcome = f"fails its predictive check ({failed})" if failed else "passes its predictive check"
             sections += [f"{self.best} {outcome}:", self.check]
-        return [*sections, "Leave-one-out is in .table, and the weights with priors twice as wide in .sensitivity()."]
+        where = "Leave-one-out is in .table" if self._split is None else f"loo is by {self._split.description}"
+        return [*sections, f"{where}. The weights with priors twice as wide are in .sensitivity()."]
 
     def __repr__(self) -> str:
         return "\n".join(

@@ -11,15 +11,17 @@ from scipy.optimize import minimize
 from bayesgp.approximate import Approximation
 from bayesgp.approximate.objective import Evaluation, Objective
 from bayesgp.assess.folds import Split
-from bayesgp.assess.refitting import refit, work
+from bayesgp.assess.refitting import refit_fold, work
 from bayesgp.assess.transport import Moved, Transport, near
 from bayesgp.errors import Doubt
 from bayesgp.inference import method_of
 from bayesgp.posterior import Fit, Mixture, Outcome, SiteGaussian
+from bayesgp.runtime import in_threads
 
 FEWEST, FEWEST_SOLVED, MOST_SOLVED = 64, 12, 64  # components; the last two where each needs its sites found again
 SOLVE = 20  # factorisations that it takes to find the sites and the gradient at one θ
 TOLERANCE, STEPS = 0.03, 40  # of refitting θ: the gradient in posterior sds at which it stops, and its most steps
+DEAR, ROUGH = 3e8, 0.2  # the work beyond which the tolerance is rougher, so that one step usually meets it
 MOST_NUMBERS = 2e6  # values of f that a fold holds
 
 # The estimates of θ in each fold. MAP and Laplace have the same, and under normal noise so has EP.
@@ -82,7 +84,7 @@ def _estimated(fit: Fit, split: Split) -> Iterator[tuple[int, Folded]]:
     if key not in known:
         mode = objective.at(theta)
         root = np.linalg.cholesky(objective.covariance(mode)) if len(theta) else np.zeros((0, 0))
-        known[key] = [_maximum(objective, mode, root, split.keep(fold)) for fold in range(len(split))]
+        known[key] = in_threads(lambda fold: _maximum(objective, mode, root, split.keep(fold)), range(len(split)))
     for fold, point in enumerate(known[key]):
         masked = program.replace(keep=split.keep(fold))
         if searcher is not method:
@@ -105,7 +107,7 @@ def _maximum(objective: Objective, mode: Evaluation, root: np.ndarray, keep: np.
 
     if len(root):
         with np.errstate(all="ignore"):
-            options = {"gtol": TOLERANCE, "maxiter": STEPS, "xrtol": 1e-3}
+            options = {"gtol": ROUGH if work(masked.program) > DEAR else TOLERANCE, "maxiter": STEPS, "xrtol": 1e-3}
             minimize(loss, np.zeros(len(root)), jac=True, method="BFGS", options=options)
     return best
 
@@ -125,7 +127,7 @@ def _reweighted(fit: Fit, split: Split, draws: int, refits: int) -> Iterator[tup
             yield fold, Folded(_with(fit, moved.mixture), moved.reliable, moved.k)
             continue
         refits -= 1
-        outcome = refit(fit, fit.state.program.replace(keep=keep), rng)
+        outcome = refit_fold(fit, keep, draws, rng)
         own = transport_of(outcome)
         transport = own if split.scheme == "forward" else transport
         mixed = (outcome.diagnostics.max_rhat or 1) < 1.1 if outcome.chains else outcome.diagnostics.converged

@@ -9,6 +9,8 @@ from bayesgp.posterior import Fit, Outcome
 from bayesgp.posterior.state import KERNEL_COST
 from bayesgp.program import Program
 from bayesgp.runtime import one_blas_thread
+from bayesgp.sampling.methods import Markov
+from bayesgp.sampling.pilot import masked
 
 SHORT = {"warmup": 100, "draws": 300, "particles": 1000}  # the most that a refit takes of each setting
 
@@ -21,10 +23,20 @@ def refit(fit: Fit, program: Program, rng: np.random.Generator) -> Outcome:
         return dataclasses.replace(method_of(fit), **changes).run(program, rng)
 
 
+def refit_fold(fit: Fit, keep: np.ndarray, draws: int, rng: np.random.Generator) -> Outcome:
+    """The same on the rows where `keep` is 1. Two chains start from the pilot of all rows, and give `draws` in all."""
+    method, program = method_of(fit), fit.state.program
+    if not isinstance(method, Markov):
+        return refit(fit, program.replace(keep=keep), rng)
+    short = dataclasses.replace(method, chains=2, warmup=100, draws=max(draws // 2, 64), progress=False)
+    with one_blas_thread():
+        return short.run(masked(program, keep), rng)
+
+
 def work(program: Program) -> float:
     """About the multiplications in one factorisation of the posterior, with the kernel's entries."""
     n, C = program.shape
-    return C * n * program.rank * (program.rank + KERNEL_COST)
+    return C * n * program.width * (program.width + KERNEL_COST)
 
 
 def without(program: Program, row: int) -> Program:

@@ -8,28 +8,25 @@ is coloured by the sites of the other rows alone. Then
 is exact whatever the sites and the shift, which affect only its variance. Paananen, Piironen, Bürkner & Vehtari (2021).
 """
 
-import dataclasses
 from functools import cached_property
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
 from bayesgp.approximate import Approximation
 from bayesgp.approximate.objective import Evaluation, Objective
-from bayesgp.arrays import Array, ByRow, Theta
+from bayesgp.arrays import Array
 from bayesgp.covariance import AxisSites, Sites
 from bayesgp.posterior import Conjugate, LatentDraw, LatentPosterior, Mixture, Outcome, SiteGaussian, adapter
 from bayesgp.program import Program
 from bayesgp.runtime import compiled, in_batches, in_threads
-from bayesgp.sampling.field import SiteField
-from bayesgp.sampling.pilot import pilot, pilot_objective
+from bayesgp.sampling.pilot import masked, pilot, pilot_objective
 from bayesgp.sampling.whitening import WhitenedPosterior
 
 GOOD_K = 0.7  # Vehtari, Simpson, Gelman, Yao & Gabry (2024)
-EVEN, UNEVEN = 0.3, 0.1  # efficiencies above which k does not matter, and below which no k can make up for them
+EVEN, UNEVEN = 0.3, 0.15  # efficiencies above which k does not matter, and below which no k can make up for them
 PINNED = 1e4  # the precision of the site that holds a drawn value in place, over that of its posterior
 
 
@@ -43,14 +40,6 @@ class Moved(NamedTuple):
     @property
     def reliable(self) -> bool:
         return self.efficiency > (EVEN if self.k > GOOD_K else UNEVEN)
-
-
-class _KeptField(SiteField):
-    keep: ByRow
-
-    def at(self, theta: Theta) -> AxisSites:
-        precisions, shifts, rotation = super().at(theta)
-        return AxisSites(*jax.tree.map(lambda site: site * self.keep, (precisions, shifts)), rotation)
 
 
 @compiled
@@ -110,12 +99,10 @@ class Transport:
 
     def to(self, keep: np.ndarray) -> Moved:
         """The posterior given the rows where `keep` is 1, which must be among those that this one was given."""
-        program, tried = self.program.replace(keep=keep), []
-        if self.has_one_mode and program.size and not np.array_equal(keep, self.program.keep):
-            tried.append(self._weighed(program, self._shifted(program)))
-        if not tried or tried[0].efficiency < EVEN:
-            tried.append(self._weighed(program, self.theta))
-        return max(tried, key=lambda moved: (moved.reliable, moved.efficiency))
+        if np.array_equal(keep, self.program.keep):
+            return self._weighed(self.program, self.theta)
+        program = self.program.replace(keep=keep) if self.method is not None else masked(self.program, keep)
+        return self._weighed(program, self._shifted(program) if self.has_one_mode and program.size else self.theta)
 
     def _objective(self, program: Program) -> Objective:
         return pilot_objective(program) if self.method is None else self.method.objective(program)
@@ -132,11 +119,8 @@ class Transport:
         return self.centre + step + stretch * (self.theta - self.centre)
 
     def _whitened(self, program: Program, theta: np.ndarray, is_white: bool) -> tuple[np.ndarray, ...]:
-        target = WhitenedPosterior(program, ())
-        if isinstance(self.latent, LatentDraw):
-            start = pilot(self.program)
-            fields = tuple(_KeptField(**_fields_of(field), keep=program.keep) for field in start.fields)
-            target = start._replace(fields=fields).target(program)
+        is_drawn = isinstance(self.latent, LatentDraw)
+        target = pilot(program).target(program) if is_drawn else WhitenedPosterior(program, ())
         return in_batches(lambda batch: _log_densities(target, np.array(is_white), batch), (theta, self._z), 16)
 
     def _solved(self, program: Program, theta: np.ndarray) -> tuple[np.ndarray, LatentPosterior]:
@@ -165,7 +149,3 @@ class Transport:
         else:
             latent = self.latent if isinstance(self.latent, Conjugate) else _pinned(f[index], np.asarray(program.keep))
         return Moved(Mixture(program, theta[index], softmax(log_weights), latent), float(efficiency), float(k))
-
-
-def _fields_of(field: SiteField) -> dict[str, Array]:
-    return {each.name: getattr(field, each.name) for each in dataclasses.fields(field)}

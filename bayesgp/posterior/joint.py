@@ -78,7 +78,7 @@ def _log_weights(log_lik: LogLik, mean: Array, root: Array, noise: Array) -> Arr
 def _estimates(
     program: Program, query: Query, y: Array, codes: Array | None, counts: Array, batch: tuple[Any, ...]
 ) -> Array:
-    """For each component and block, the logs of equally good estimates of p(y). `codes` are labels to normalise over."""
+    """By component and block, the logs of equally good estimates of p(y). `codes` are labels to normalise over."""
 
     def component(theta: Array, latent: LatentPosterior, noise: Array) -> Array:
         posterior = conditional(program, theta, latent)

@@ -67,6 +67,12 @@ class SiteField(eqx.Module):
         table = np.tensordot(np.linalg.solve(design.T @ design + ridge, design.T), features, 1)
         return dataclasses.replace(field, table=table)
 
+    def keeping(self, keep: np.ndarray) -> "SiteField":
+        """This field without the sites of the rows where `keep` is 0."""
+        table = self.table * keep[:, None]
+        table[0, 0, keep == 0] = -200.0  # the log precision
+        return dataclasses.replace(self, table=table)
+
     def basis(self, theta: Theta) -> Array:
         """1, s and soft |s|, which level off far from the origin."""
         s = self.inverse @ (theta - self.origin)

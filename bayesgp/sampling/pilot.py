@@ -45,6 +45,14 @@ def pilot(program: Program) -> Pilot:
     return _KEPT[id(program)]
 
 
+def masked(program: Program, keep: np.ndarray) -> Program:
+    """The program on the rows where `keep` is 1. It borrows the pilot, so that sampling it needs no search."""
+    start, part = pilot(program), program.replace(keep=keep)
+    _KEPT[id(part)] = start._replace(fields=tuple(field.keeping(keep) for field in start.fields))
+    weakref.finalize(part, _KEPT.pop, id(part), None)
+    return part
+
+
 def stand_in(program: Program) -> Pilot:
     """A pilot that has learnt nothing. For one output and one basin it has the shapes of the real one."""
     d, likelihood = program.size, program.likelihood
