@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
@@ -127,6 +127,19 @@ with_gradient.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
 def empty_like(function: Callable[..., T], *args: Any) -> T:
     """Zeros in the shape of a function's result, to start a loop without compiling the function twice."""
     return jax.tree.map(lambda leaf: jax.numpy.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *args))
+
+
+class Held(Generic[T]):
+    """Arrays that compiled loops read and never change. As a static field, they are left out of the loop's state."""
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Held) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
 def select(condition: Flag, chosen: T, other: T) -> T:

@@ -197,6 +197,10 @@ class Covariance(eqx.Module):
         """Judged on some rows, with the likelihood's curvature there. Needs `low_rank`."""
         raise NotImplementedError
 
+    def errors(self, rows: Array) -> Latents:
+        """The variance of the exact GP's f less this one's, at some rows. Needs `local`."""
+        raise NotImplementedError
+
 
 class Approx(eqx.Module, metaclass=Checked):
     """A way to represent K. What it takes from the training inputs is settled once, when the fit starts."""
@@ -206,6 +210,7 @@ class Approx(eqx.Module, metaclass=Checked):
     low_rank: ClassVar[bool] = False  # whether it leaves out part of the prior variance
     bounded: ClassVar[bool] = False  # whether new rows can lie `outside`
     separates_terms: ClassVar[bool] = True  # whether one term's posterior rests on all rows, as it must
+    local: ClassVar[bool] = False  # whether it matches the exact GP only near the θ for which it was settled
     resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
@@ -234,6 +239,24 @@ class Approx(eqx.Module, metaclass=Checked):
     def width(self, rank: int) -> int:
         """The numbers that a factor holds for each row, which is less than the rank if it is sparse."""
         return rank
+
+    @property
+    def starts(self) -> np.ndarray | None:
+        """If it is `local`: the modes of θ for which it was settled, shape (modes, d)."""
+        return None
+
+    @property
+    def has_fixed_columns(self) -> bool:
+        """Whether `expecting` saves work."""
+        return False
+
+    def expecting(self, sites: Sites) -> Self:
+        """This representation, ready to be conditioned on multiples of these sites at many θ. For compiled code."""
+        return self
+
+    def describe(self, kernel: Kernel, X: Array) -> list[str]:
+        """What represents each of the kernel's terms, in words."""
+        return [repr(self)] * len(kernel.terms)
 
     def lost_dimensions(self) -> int:
         """Without noise, the number of directions in which y cannot vary."""

@@ -1,7 +1,7 @@
 """Linear functionals of a GP, and their Gaussian posterior. Rasmussen & Williams (2006), section 9.4."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
 import equinox as eqx
@@ -42,6 +42,12 @@ class Functional(eqx.Module):
     def of_kernel(self, index: int) -> Self:
         """The functionals of the GP that has this kernel. The methods below need this form."""
         return self if self.terms is None else dataclasses.replace(self, terms=(self.terms[index],))
+
+    def of_terms(self, terms: Sequence[int]) -> Self:
+        """The functionals of the sum of some of the kernel's terms."""
+        if self.terms is None or not terms:
+            return dataclasses.replace(self, terms=None)
+        return dataclasses.replace(self, terms=(self.terms[0][..., np.array(terms)],))
 
     def _shares(self, term: int) -> Array:
         """Those of one term, shape (k, m)."""

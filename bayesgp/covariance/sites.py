@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.arrays import Array, ByRow, Latents, RowMatrices
@@ -41,12 +42,22 @@ class AxisSites(NamedTuple):
     shifts: tuple[ByRow, ...]
     rotation: Array  # (C, C)
 
+    def joined(self) -> Sites:
+        """The same sites, on the outputs themselves."""
+        axes = self.rotation[:, : len(self.shifts)].T
+        precision = sum(W[:, None, None] * jnp.outer(axis, axis) for W, axis in zip(self.precisions, axes))
+        return Sites(jnp.asarray(precision), jnp.asarray(sum(b[:, None] * axis for b, axis in zip(self.shifts, axes))))
+
 
 class ExactSites(NamedTuple):
     """Π_i N(residual_i; f_i, variance_i): the likelihood itself under normal noise. A variance may be 0."""
 
     residual: ByRow
     variance: ByRow
+
+    def natural(self) -> Sites:
+        """The same sites less their constant, if no variance is 0."""
+        return Sites(1 / self.variance[:, None, None], (self.residual / self.variance)[:, None])
 
 
 def times(W: RowMatrices, f: Latents) -> Latents:

@@ -1,0 +1,130 @@
+"""Columns that do not depend on θ, so that f = Pv + Qg for the GP's values v and g at a few of the rows, its nodes.
+
+P is dense on the distinct rows. Q serves the terms of one grouping: each row sees only its own level's part of g.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesgp.arrays import Array, Latents, RowMatrices
+from bayesgp.covariance.sites import Sites
+
+T = TypeVar("T")
+
+
+class Gram(NamedTuple):
+    """[Q P]ᵀ W [Q P] in parts, for G levels, C outputs, b nodes of a level and a of the border."""
+
+    blocks: Array  # (G, C, C, b, b)
+    cross: Array  # (G, C, C, b, a)
+    border: Array  # (C, C, a, a)
+
+
+class NodeValues(NamedTuple):
+    """One number for each column and output."""
+
+    blocks: Array  # (G, C, b)
+    border: Array  # (C, a)
+
+
+class Reduced(eqx.Module):
+    """Some sites, and all that the columns need of them. Sites that are a multiple of these cost no pass over P."""
+
+    precision: RowMatrices
+    shift: Latents
+    gram: tuple[Array, ...]
+    projected: tuple[Array, ...]
+
+
+def _reusing(linear: Callable[[Array], T], x: Array, known: Array, result: T) -> T:
+    """`linear(x)`, as a multiple of its `result` at `known` if x is a multiple of that."""
+    ratio = jnp.vdot(x, known) / (jnp.vdot(known, known) + 1e-300)
+    is_multiple = jnp.all(jnp.abs(x - ratio * known) <= 1e-12 * jnp.abs(x))
+    return jax.lax.cond(is_multiple, lambda: jax.tree.map(lambda part: ratio * part, result), lambda: linear(x))
+
+
+class Blocks(eqx.Module):
+    """Q. A level's GP is that of the grouped terms with the grouping columns set to 0."""
+
+    columns: tuple[int, ...] = eqx.field(static=True)  # of the inputs, that group the rows
+    levels: Array  # their distinct values, (G, len(columns))
+    level: Array  # of each row, (n,)
+    nodes: Array  # row numbers, (b,)
+    matrix: Array  # (n, b)
+
+    def ungrouped(self, X: Array) -> Array:
+        """X with all rows in one level."""
+        return jnp.where(np.isin(np.arange(X.shape[1]), self.columns), 0.0, X)
+
+    def indicators(self, X: Array) -> Array:
+        """Shape (m, G). A level that the fit did not see has none."""
+        return jnp.all(X[:, None, np.array(self.columns)] == self.levels, axis=2)
+
+    def sum(self, values: Array) -> Array:
+        """Over each level's rows."""
+        return jax.ops.segment_sum(values, self.level, len(self.levels))
+
+
+class Columns(eqx.Module):
+    """P and Q."""
+
+    nodes: Array  # row numbers, (a,)
+    matrix: Array  # P on the distinct rows, (m, a)
+    distinct: Array | None = None  # each row's place among those, (n,); None if m = n
+    blocks: Blocks | None = None
+    reduced: Reduced | None = None
+
+    def at_rows(self, values: Array) -> Array:
+        """From the distinct rows to all."""
+        return values if self.distinct is None else values[self.distinct]
+
+    def _merged(self, values: Array) -> Array:
+        return values if self.distinct is None else jax.ops.segment_sum(values, self.distinct, len(self.matrix))
+
+    def times(self, values: NodeValues) -> Latents:
+        """f."""
+        f = self.at_rows(self.matrix @ values.border.T)
+        if self.blocks is None:
+            return f
+        return f + jnp.sum(values.blocks[self.blocks.level] * self.blocks.matrix[:, None], axis=2)
+
+    def transposed_times(self, v: Latents) -> NodeValues:
+        """Qᵀv and Pᵀv."""
+        border = self._merged(v).T @ self.matrix
+        if self.blocks is None:
+            return NodeValues(jnp.zeros((0, v.shape[1], 1)), border)
+        return NodeValues(self.blocks.sum(v[:, :, None] * self.blocks.matrix[:, None]), border)
+
+    def _gram(self, W: RowMatrices) -> Gram:
+        P, C, blocks = self.matrix, W.shape[1], self.blocks
+        merged = self._merged(W)
+        lower = {(c, d): (P * merged[:, c, d, None]).T @ P for c in range(C) for d in range(c + 1)}
+        border = jnp.array([[lower[max(c, d), min(c, d)] for d in range(C)] for c in range(C)])
+        if blocks is None:
+            return Gram(jnp.zeros((0, C, C, 1, 1)), jnp.zeros((0, C, C, 1, P.shape[1])), border)
+        both = jnp.concatenate([blocks.matrix, self.at_rows(P)], axis=1)
+
+        def with_all(column: Array) -> Array:
+            return blocks.sum((W * column[:, None, None])[..., None] * both[:, None, None])
+
+        products = jnp.moveaxis(jax.lax.map(with_all, blocks.matrix.T), 0, 3)
+        return Gram(products[..., : len(blocks.nodes)], products[..., len(blocks.nodes) :], border)
+
+    def reduce(self, sites: Sites) -> tuple[Gram, NodeValues]:
+        """The sites' precision and shift, seen from the columns."""
+        known = self.reduced
+        if known is None:
+            return self._gram(sites.precision), self.transposed_times(sites.shift)
+        gram = _reusing(self._gram, sites.precision, known.precision, Gram(*known.gram))
+        return gram, _reusing(self.transposed_times, sites.shift, known.shift, NodeValues(*known.projected))
+
+    def expecting(self, sites: Sites) -> Self:
+        """These columns, ready for any multiple of these sites."""
+        gram, projected = self._gram(sites.precision), self.transposed_times(sites.shift)
+        return dataclasses.replace(self, reduced=Reduced(*sites, tuple(gram), tuple(projected)))
