@@ -114,17 +114,20 @@ def pivoted_cholesky(
     diagonal: Array,
     rank: int,
     propose: Callable[[np.ndarray], np.ndarray] = lambda left: np.argmax(left, keepdims=True),
+    is_enough: Callable[[int, np.ndarray], bool] = lambda k, left: False,
+    resolution: float = JITTER,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A ≈ FᵀF from at most `rank` columns of A, on the host. Harbrecht, Peters & Schneider (2012).
 
     `propose` maps the variance left in each row to candidate pivots, and the one that removes most of it is taken.
+    It stops once k pivots and the variance left are enough, or that is nowhere `resolution` times the largest at first.
     Returns F, shape (k, n), the k pivots, and the variance left, shape (n,).
     """
-    left, negligible = np.array(diagonal), JITTER * np.max(diagonal)
+    left, negligible = np.array(diagonal), resolution * np.max(diagonal)
     F, pivots = np.empty((rank, len(left))), np.empty(rank, dtype=int)
     for k in range(rank):
         left[left <= negligible] = 0.0
-        if not left.any():
+        if not left.any() or is_enough(k, left):
             return F[:k], pivots[:k], left
         pool = propose(left)
         candidates = (columns(pool).T - F[:k, pool].T @ F[:k]) / np.sqrt(left[pool, None])

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance.sites import Sites
+from bayesgp.runtime import with_gradient
 
 T = TypeVar("T")
 
@@ -43,10 +44,12 @@ class Reduced(eqx.Module):
 
 
 def _reusing(linear: Callable[[Array], T], x: Array, known: Array, result: T) -> T:
-    """`linear(x)`, as a multiple of its `result` at `known` if x is a multiple of that."""
-    ratio = jnp.vdot(x, known) / (jnp.vdot(known, known) + 1e-300)
-    is_multiple = jnp.all(jnp.abs(x - ratio * known) <= 1e-12 * jnp.abs(x))
-    return jax.lax.cond(is_multiple, lambda: jax.tree.map(lambda part: ratio * part, result), lambda: linear(x))
+    """`linear(x)`, as a multiple of its `result` at `known` if x is a multiple of that. A gradient costs in full."""
+    held = jax.lax.stop_gradient(x)
+    ratio = jnp.vdot(held, known) / (jnp.vdot(known, known) + 1e-300)
+    is_multiple = jnp.all(jnp.abs(held - ratio * known) <= 1e-11 * jnp.abs(held))
+    value = jax.lax.cond(is_multiple, lambda: jax.tree.map(lambda part: ratio * part, result), lambda: linear(held))
+    return jax.tree.map(with_gradient, value, linear(x))
 
 
 class Blocks(eqx.Module):

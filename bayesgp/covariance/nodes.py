@@ -1,0 +1,128 @@
+"""Chooses nodes among the rows, and the fixed columns that interpolate a GP from them.
+
+The reference kernel is the mean of the kernel at several θ. Its pivoted Cholesky factor gives the nodes Z, and its
+kriging weights k(X, Z) k(Z, Z)⁻¹ are the columns. They serve every kernel that is no rougher than the reference.
+Schaback & Wendland (2006); Harbrecht, Peters & Schneider (2012).
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from bayesgp.arrays import Array
+from bayesgp.covariance import algebra
+from bayesgp.covariance.columns import Blocks, Columns
+from bayesgp.covariance.nodal import grouping, of_terms, split, used_columns
+from bayesgp.kernels import Kernel
+from bayesgp.runtime import compiled
+
+RESOLUTION = 1e-13  # the share of the largest variance below which what is left is rounding
+FEWEST_LEVELS = 10  # of a grouping that is worth its own blocks
+
+
+class Reference(NamedTuple):
+    """The outputs' kernels at S values of θ, and how much an error in f matters."""
+
+    kernels: tuple[Kernel, ...]  # one for all outputs or one each; every array has a first axis of length S
+    scales: Array  # the mean precision of each kernel's sites
+
+    @classmethod
+    def of(cls, kernels: Sequence[Sequence[Kernel]], scales: Array) -> "Reference":
+        """From the outputs' kernels at each θ."""
+        return cls(jax.tree.map(lambda *leaves: np.stack(leaves), *map(tuple, kernels)), scales)
+
+
+@compiled
+def _entries(reference: Reference, terms: tuple[tuple[int, ...], ...], X: Array, Z: Array | None) -> Array:
+    """The reference kernel of some terms between X and Z, or without Z its diagonal."""
+
+    def add(total: Array, kernels: Sequence[Kernel]) -> tuple[Array, None]:
+        for kernel, chosen, scale in zip(kernels, terms, reference.scales):
+            part = of_terms(kernel, chosen)
+            total += scale * (part.diagonal(X) if Z is None else part.cross(X, Z))
+        return total, None
+
+    leaves = jax.tree.leaves(reference.kernels)
+    zero = jnp.zeros(len(X) if Z is None else (len(X), len(Z)))
+    return jax.lax.scan(add, zero, reference.kernels)[0] / len(leaves[0])
+
+
+def _is_round(count: int) -> bool:
+    """Few numbers of nodes mean few compilations."""
+    return count % (8 if count <= 64 else 16 if count <= 256 else 32) == 0
+
+
+def _distinct(X: np.ndarray, columns: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct value of some columns, and each row's place among those."""
+    if not columns:
+        return np.zeros(1, dtype=int), np.zeros(len(X), dtype=int)
+    _, first, place = np.unique(X[:, list(columns)], axis=0, return_index=True, return_inverse=True)
+    return first, place.ravel()
+
+
+class _Interpolant(NamedTuple):
+    nodes: np.ndarray  # row numbers
+    matrix: np.ndarray  # on the distinct rows
+    place: np.ndarray  # of each row among those
+
+
+def _interpolant(
+    reference: Reference, terms: Any, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int
+) -> _Interpolant | None:
+    parts = [kernel.terms[j] for kernel, chosen in zip(reference.kernels, terms) for j in chosen]
+    first, place = _distinct(X, sorted(used_columns(parts, X.shape[1])))
+    points, weights = X[first], np.bincount(place, weights)
+
+    def is_enough(count: int, left: np.ndarray) -> bool:
+        return count > 0 and _is_round(count) and bool(0.5 * weights @ left <= tolerance)
+
+    F, pivots, left = algebra.pivoted_cholesky(
+        lambda pool: _entries(reference, terms, points, points[pool]),
+        _entries(reference, terms, points, None),
+        min(most, len(points)),
+        lambda left: np.argmax(weights * left, keepdims=True),
+        is_enough,
+        RESOLUTION,
+    )
+    if not 0.5 * weights @ left <= tolerance:
+        return None
+    if not len(pivots):  # the terms are 0
+        return _Interpolant(first[:1], np.zeros((len(points), 1)), place)
+    matrix = solve_triangular(F[:, pivots], F, check_finite=False).T
+    return _Interpolant(first[pivots], np.ascontiguousarray(matrix), place)
+
+
+def block_columns(kernels: Sequence[Kernel], X: np.ndarray) -> tuple[int, ...]:
+    """The grouping with most levels, if that has enough."""
+    groupings = sorted({grouping(term, X.shape[1]) for kernel in kernels for term in kernel.terms})
+    levels = [len(_distinct(X, columns)[0]) for columns in groupings]
+    return groupings[np.argmax(levels)] if max(levels) >= FEWEST_LEVELS else ()
+
+
+def fixed_columns(
+    reference: Reference, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int
+) -> Columns | None:
+    """Columns for which ½ Σ_i weights_i Var(error_i) is within the tolerance, or None if that takes over `most` nodes.
+
+    The error is that of the reference kernel, in units of the sites' mean variance.
+    """
+    grouped_by = block_columns(reference.kernels, X)
+    others, grouped = zip(*(split(kernel, grouped_by, X.shape[1]) for kernel in reference.kernels))
+    border = _interpolant(reference, others, X, weights, tolerance, most)
+    if border is None:
+        return None
+    blocks = None
+    if grouped_by:
+        ungrouped = np.where(np.isin(np.arange(X.shape[1]), grouped_by), 0.0, X)
+        block = _interpolant(reference, grouped, ungrouped, weights, tolerance, most)
+        if block is None:
+            return None
+        first, level = _distinct(X, grouped_by)
+        blocks = Blocks(grouped_by, X[first][:, list(grouped_by)], level, block.nodes, block.matrix[block.place])
+    if 2 * len(border.matrix) > len(X):  # too few repeats to pay for the gather
+        return Columns(border.nodes, border.matrix[border.place], None, blocks)
+    return Columns(border.nodes, border.matrix, border.place, blocks)
