@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Each name is imported when it is first used, so that the command line starts at once.
 _HOMES = {
     "errors": ("ConvergenceWarning", "DataWarning", "InputError", "UnsupportedError"),
-    "covariance": ("Hilbert", "Nystrom", "Vecchia"),
+    "covariance": ("Dense", "Hilbert", "Nystrom", "Vecchia"),
     "priors": ("Units",),
     "process": ("GaussianProcess",),
     "program": ("Model",),

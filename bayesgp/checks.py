@@ -47,7 +47,7 @@ def _shortfall(program: Program, theta: Theta, rows: Array, curvature: Latents) 
     return program.covariance(theta).shortfall(rows, curvature[rows])
 
 
-def _slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
+def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
     """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
     slopes, hessians = map(np.asarray, _derivatives(program, theta, f))
     return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
@@ -83,7 +83,7 @@ def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tupl
     return doubts, missed
 
 
-def _posterior_points(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+def posterior_points(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """Some values of θ from the posterior, each with an f near its own posterior. The first is typical."""
     mixture = outcome.mixture
     densest = outcome.stats.get("lp", mixture.weights).argmax()
@@ -94,18 +94,19 @@ def _posterior_points(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     return mixture.theta[chosen], np.broadcast_to(fitted, (POINTS, *fitted.shape))
 
 
-def checked(outcome: Outcome) -> Outcome:
+def checked(outcome: Outcome, judges_rank: bool = True) -> Outcome:
     """The outcome with the doubts that the checks add. Raises if the fit is not that of the program as written."""
     program, facts = outcome.mixture.program, outcome.facts
-    thetas, latents = _posterior_points(outcome)
+    thetas, latents = posterior_points(outcome)
     if program.likelihood.noise_free:
         _check_interpolation(program, thetas[0], latents[0])
     doubts = [*outcome.diagnostics.doubts, *audit(program, thetas, latents)]
     if program.likelihood.factorises and not program.likelihood.noise_free:
-        slopes, curvatures = _slopes_and_curvatures(program, thetas[0], latents[0])
+        slopes, curvatures = slopes_and_curvatures(program, thetas[0], latents[0])
         if program.representation.low_rank:
             found, missed = _rank_doubts(program, thetas[0], curvatures)
-            doubts, facts = doubts + found, facts | {"missed_variance": missed}
+            facts = facts | {"missed_variance": missed}
+            doubts += found if judges_rank else []
         doubts += _residual_doubts(program, slopes, curvatures)
     diagnostics = dataclasses.replace(outcome.diagnostics, doubts=tuple(doubts))
     return dataclasses.replace(outcome, diagnostics=diagnostics, facts=facts)

@@ -1,23 +1,22 @@
 """Data in, a method run, a `Fit` out."""
 
-import contextlib
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from bayesgp import formulas
+from bayesgp import formulas, representing
 from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational
 from bayesgp.arguments import check_count
-from bayesgp.checks import checked
 from bayesgp.encoding import Inputs, Target, check_lengths
 from bayesgp.errors import ConvergenceWarning, InputError
 from bayesgp.posterior import Fit, FitState
 from bayesgp.program import Model, Program
 from bayesgp.program.binding import bind, learn_target
+from bayesgp.program.limits import check_memory
 from bayesgp.program.simulation import prior_draws
-from bayesgp.runtime import float64, one_blas_thread
+from bayesgp.runtime import float64
 from bayesgp.sampling import NUTS, SMC, Gibbs
 
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
@@ -91,8 +90,7 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 @float64
 def run(method: Method, program: Program, inputs: Inputs, target: Target, seed: int) -> Fit:
     """Fit a bound program, and keep quiet about doubts."""
-    with one_blas_thread() if program.rank < 1000 else contextlib.nullcontext():
-        outcome = checked(method.run(program, np.random.default_rng(seed)))
+    outcome = representing.run(method, program, seed)
     return Fit(type(method).__name__, method.settings, int(seed), FitState(outcome, inputs, target))
 
 
@@ -134,4 +132,6 @@ def simulate(
     """
     check_count("count", count)
     y = formulas.checked_response(model, X, y, optional=True)
-    return prior_draws(prepare(model, X, y)[0], count, np.random.default_rng(seed))[2]
+    program = prepare(model, X, y)[0]
+    check_memory(program)
+    return prior_draws(program, count, np.random.default_rng(seed))[2]

@@ -5,6 +5,7 @@ import gc
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -140,6 +141,24 @@ class Held(Generic[T]):
 
     def __hash__(self) -> int:
         return id(self.value)
+
+
+class kept_with(Generic[T]):
+    """Decorates a function of one object, whose result is kept while that object lives and must not refer to it."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self.function, self.results = function, dict[int, T]()
+        functools.update_wrapper(self, function)
+
+    def __call__(self, owner: Any) -> T:
+        if id(owner) not in self.results:
+            self.keep(owner, self.function(owner))
+        return self.results[id(owner)]
+
+    def keep(self, owner: Any, result: T) -> None:
+        """Supply the result for an object."""
+        self.results[id(owner)] = result
+        weakref.finalize(owner, self.results.pop, id(owner), None)
 
 
 def select(condition: Flag, chosen: T, other: T) -> T:

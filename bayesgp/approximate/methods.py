@@ -29,6 +29,8 @@ PRECISE = {"map": 1e-3, "ml": 1e-3, "integrate": 0.02}  # the gradient at which 
 class Method(eqx.Module, metaclass=Checked):
     """A way from a program to its posterior."""
 
+    moves_often: ClassVar[bool] = False  # whether it visits thousands of values of θ
+
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         raise NotImplementedError
 
@@ -36,6 +38,11 @@ class Method(eqx.Module, metaclass=Checked):
     def factorises(self) -> bool:
         """Whether it factorises the covariance of all rows."""
         return True
+
+    @property
+    def takes_any_representation(self) -> bool:
+        """Whether its answer is the same under every exact representation of K."""
+        return self.factorises
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -345,6 +352,10 @@ class Variational(Approximation):
     mean_field: bool = eqx.field(default=False, kw_only=True)
     label = "ELBO"
     is_bound = True
+
+    @property
+    def takes_any_representation(self) -> bool:
+        return not self.mean_field
 
     def is_exact(self, program: Program) -> bool:
         return super().is_exact(program) and not self.mean_field

@@ -44,6 +44,18 @@ def _evaluate(solver: Solver, program: Program, theta: Any, start: Sites, prior_
     return Evaluation(theta, value, gradient, solution.log_evidence, solution.sites, solution.mean, solution.converged)
 
 
+@compiled
+def _exact_precision(program: Program, theta: Any) -> Array:
+    return 1 / program.exact_sites(theta).variance[:, None]
+
+
+def site_precision(program: Program, point: Evaluation) -> np.ndarray:
+    """The size of each row's site on each output, shape (n, C)."""
+    if program.likelihood.conjugate:
+        return np.asarray(_exact_precision(program, point.theta))
+    return np.abs(np.diagonal(point.sites.precision, axis1=1, axis2=2))
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     """log p(y | θ) as a solver gives it, with log p(θ) added unless `prior` is off."""

@@ -37,8 +37,13 @@ class Search:
         return n * r**2 * C**3 > self.large_work or n > 10_000
 
     def modes(self, rng: np.random.Generator) -> list[Evaluation]:
-        """Distinct local maxima, best first."""
+        """Distinct local maxima, best first. A representation that holds only near some modes names them."""
         program, found = self.objective.program, list[Evaluation]()
+        if (starts := program.representation.starts) is not None and program.size:
+            for theta in starts:
+                self._explore(self.objective.at(theta), found)
+            if found:
+                return sorted(found, key=lambda mode: mode.merit, reverse=True)
         thinnable = program.representation.exact and not (program.likelihood.no_new_y or program.likelihood.noise_free)
         if program.size and self.is_large and thinnable and program.shape[0] >= 2 * self.subset:
             found.append(self._from_subset(rng))

@@ -4,6 +4,7 @@ from bayesgp.covariance.base import Approx, Covariance, ExactPosterior, LatentPo
 from bayesgp.covariance.dense import Dense
 from bayesgp.covariance.functional import Conditional, Functional
 from bayesgp.covariance.hilbert import Hilbert
+from bayesgp.covariance.interpolation import Interpolation
 from bayesgp.covariance.nystrom import Nystrom
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites
 from bayesgp.covariance.vecchia import Vecchia
@@ -18,6 +19,7 @@ __all__ = [
     "ExactSites",
     "Functional",
     "Hilbert",
+    "Interpolation",
     "LatentPoint",
     "Nystrom",
     "Posterior",

@@ -211,6 +211,7 @@ class Approx(eqx.Module, metaclass=Checked):
     bounded: ClassVar[bool] = False  # whether new rows can lie `outside`
     separates_terms: ClassVar[bool] = True  # whether one term's posterior rests on all rows, as it must
     local: ClassVar[bool] = False  # whether it matches the exact GP only near the θ for which it was settled
+    approximates: ClassVar[bool] = True  # whether it is another prior than the exact GP
     resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
@@ -239,6 +240,18 @@ class Approx(eqx.Module, metaclass=Checked):
     def width(self, rank: int) -> int:
         """The numbers that a factor holds for each row, which is less than the rank if it is sparse."""
         return rank
+
+    def move_work(self, n: int, rank: int) -> float:
+        """The multiplications for a new θ under the same sites. An entry of a kernel counts as a hundred."""
+        return n * self.width(rank) * (self.width(rank) + 100)
+
+    def doubled(self) -> "Approx":
+        """A new one with twice the `resolution`. Needs `approximates`."""
+        return type(self)(2 * getattr(self, self.resolution))  # type: ignore[call-arg]
+
+    def starting_at(self, modes: np.ndarray | None) -> Self:
+        """The same with other `starts`. Needs `local`."""
+        raise NotImplementedError
 
     @property
     def starts(self) -> np.ndarray | None:

@@ -102,11 +102,25 @@ def _matrix(kernel: Kernel, X: Array) -> Array:
 
 
 class Dense(Approx):
-    """No approximation. Without noise, `nullity` counts the directions outside the span of K."""
+    """The full n × n matrix, whatever the number of rows. A fit with `approx` left out may choose a cheaper equal.
+
+    Each value of the hyperparameters costs n³. Rasmussen & Williams (2006), algorithm 2.1.
+
+    Args:
+        nullity: leave it out. Without noise, the fit sets it to the number of directions outside the span of K.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
+        >>> fit = bg.fit(bg.Model(bg.models.gaussian, approx=bg.Dense()), x, y, bg.Exact())
+        >>> fit.info["representation"]
+        {'Intercept': 'dense', 'rbf': 'dense'}
+    """
 
     exact = True
+    approximates = False
 
-    nullity: int = 0
+    nullity: int = eqx.field(static=True, default=0)
 
     def interpolating(self, kernel: Kernel, X: np.ndarray) -> Self:
         """A kernel of few features has a cliff in its spectrum. A smooth one has none, and loses rank to repeats."""
@@ -124,6 +138,12 @@ class Dense(Approx):
 
     def dimension(self, kernel: Kernel, X: Array) -> int:
         return len(X)
+
+    def describe(self, kernel: Kernel, X: Array) -> list[str]:
+        return ["dense"] * len(kernel.terms)
+
+    def __repr__(self) -> str:
+        return "Dense()"
 
     def lost_dimensions(self) -> int:
         return self.nullity

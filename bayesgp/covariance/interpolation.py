@@ -1,6 +1,5 @@
 """The exact GP at a few of the rows, interpolated to the others by columns that do not depend on θ."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ class Interpolation(Approx):
     """K ≈ P k(Z, Z) Pᵀ, and a block for each level of one grouping. A fit chooses it; users do not."""
 
     local = True
+    approximates = False
 
     columns: Columns  # the same for every kernel of a GP
     modes: Any = None  # of θ, shape (modes, d); None if the columns serve the whole prior
@@ -52,12 +52,15 @@ class Interpolation(Approx):
     def starts(self) -> np.ndarray | None:
         return self.modes
 
+    def starting_at(self, modes: np.ndarray | None) -> Self:
+        return type(self)(self.columns, modes)
+
     @property
     def has_fixed_columns(self) -> bool:
         return True
 
     def expecting(self, sites: Sites) -> Self:
-        return dataclasses.replace(self, columns=self.columns.expecting(sites))  # type: ignore[call-arg]
+        return type(self)(self.columns.expecting(sites), self.modes)
 
     def describe(self, kernel: Kernel, X: Array) -> list[str]:
         blocks, (levels, size) = self.columns.blocks, self._blocks
@@ -73,3 +76,6 @@ class Interpolation(Approx):
             else:
                 found.append(f"fixed basis ({count:,} nodes in all)")
         return found
+
+    def __repr__(self) -> str:
+        return f"Interpolation({len(self.columns.nodes)} nodes)"

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from bayesgp import covariance, kernels
+from bayesgp.covariance import columns
 from bayesgp.errors import InputError
 from bayesgp.kernels import coefficients, effects, factors, stationary
 from bayesgp.kernels.base import Product, Sum
@@ -69,6 +70,7 @@ def _constructors() -> dict[str, tuple[type, list[str]]]:
     ours += [Formula, coefficients.Regression, coefficients.Offset, effects.Effects, stationary.ByColumn]
     ours += [factors.Decay, factors.Multiplier, factors.SameLevel, factors.Varying]
     ours += [covariance.Dense, covariance.Nystrom, covariance.Hilbert, covariance.Vecchia]
+    ours += [covariance.Interpolation, columns.Columns, columns.Blocks, columns.Reduced]
     table = {cls.__name__: (cls, [field.name for field in dataclasses.fields(cls)]) for cls in ours}
     for module, listing in [(dist, _DISTRIBUTIONS), (transforms, _TRANSFORMS), (constraints, _CONSTRAINTS)]:
         for names, arguments in listing.items():

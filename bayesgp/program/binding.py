@@ -115,13 +115,18 @@ def _with_defaults(program: Program, informed: bool) -> Program:
 def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: bool, whole: bool = True) -> Program:
     """The model on encoded data, with its contract checked. Unless `informed`, the defaults ignore y.
 
-    `whole` says that the covariance of all rows will be factorised, so that it must fit in memory.
+    `whole` says that the covariance of all rows will be factorised, so that it must fit in memory. If the fit is to
+    choose its representation, that is checked then.
     """
     program = _with_defaults(_proved(model, X, y, Record(inputs.names, inputs.owners)), informed)
     findings = examine(program, informed)
     approx = (findings.approx or Dense()).adapted(findings.kernels, findings.inputs, findings.likelihood.conjugate)
     program = _examined(program, findings, (approx,) * len(findings.kernels))
-    if whole:
+    likelihood = findings.likelihood
+    is_regular = likelihood.factorises and not (likelihood.noise_free or likelihood.no_new_y)
+    if whole and findings.approx is None and is_regular:
+        program = program.replace(chooses_approx=True)
+    elif whole:
         check_memory(program)
     if whole and findings.likelihood.noise_free:
         approx = approx.interpolating(findings.kernels[0], findings.inputs)

@@ -5,6 +5,7 @@ are f = t - mean, of shape (n, C). The methods that take θ run inside compiled 
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,7 +15,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesgp.arrays import Array, ByRow, Latents, RowMatrices, Scalar, Theta
-from bayesgp.covariance import Approx, Covariance, Dense, ExactPosterior, ExactSites
+from bayesgp.covariance import Approx, Covariance, Dense, ExactPosterior, ExactSites, Sites
 from bayesgp.errors import UnsupportedError
 from bayesgp.priors import Record
 from bayesgp.process import GaussianProcess
@@ -58,6 +59,7 @@ class Program(eqx.Module):
     likelihood: Likelihood = eqx.field(static=True, default=Likelihood())
     approx: tuple[Approx, ...] = ()  # one for each kernel, all of one class
     rank: int = eqx.field(static=True, default=0)  # r, the number of weights of an output
+    chooses_approx: bool = eqx.field(static=True, default=False)  # whether the fit may replace its `Dense`
 
     @property
     def size(self) -> int:
@@ -75,6 +77,12 @@ class Program(eqx.Module):
         return max(each.width(self.rank) for each in self.approx)
 
     @property
+    def move_work(self) -> float:
+        """The multiplications for a new θ under the same sites."""
+        n, C = self.shape
+        return C * max(each.move_work(n, self.rank) for each in self.approx)
+
+    @property
     def representation(self) -> Approx:
         """What the covariance can do."""
         return self.approx[0]
@@ -82,12 +90,29 @@ class Program(eqx.Module):
     def replace(self, **changes: Any) -> "Program":
         return dataclasses.replace(self, **changes)
 
+    def represented(self, approx: Sequence[Approx]) -> "Program":
+        """The program under other representations, one for each kernel."""
+        kernels, X, _ = prior_at(self, np.zeros(self.size))
+        rank = max(each.dimension(kernel, X) for each, kernel in zip(approx, kernels))
+        return self.replace(approx=tuple(approx), rank=rank, chooses_approx=False)
+
+    def expecting(self, sites: Sites) -> "Program":
+        """On the host: the program, ready to be conditioned on multiples of these sites at many θ."""
+        if not self.representation.has_fixed_columns:
+            return self
+        return self.replace(approx=(_expecting(self.representation, sites), *self.approx[1:]))
+
+    def expecting_exact_sites(self, theta: Theta) -> "Program":
+        """The same for a conjugate likelihood, whose sites are often multiples of those at one θ."""
+        return self.expecting(_natural_sites(self, theta)) if self.representation.has_fixed_columns else self
+
     def on_rows(self, rows: Array) -> "Program":
         """The program on some of its rows, with a dense covariance and the priors that it settled on all."""
         if reason := self.likelihood.no_new_y:
             raise UnsupportedError(f"{self.model.name} cannot run on a part of its rows: {reason}.")
         dense = (Dense(),) * len(self.approx)
-        return self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows], approx=dense, rank=len(rows))
+        part = self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows])
+        return part.replace(approx=dense, rank=len(rows), chooses_approx=False)
 
     def record(self) -> Record:
         return Record(self.layout.names, self.layout.owners, self.layout.format_1_rules, dict(self.defaults))
@@ -188,6 +213,16 @@ class Program(eqx.Module):
             return np.zeros(len(X), dtype=bool)
         inputs = gp_inputs(self, X)
         return np.any([approx.outside(inputs) for approx in self.approx], axis=0)
+
+
+@compiled
+def _expecting(approx: Approx, sites: Sites) -> Approx:
+    return approx.expecting(sites)
+
+
+@compiled
+def _natural_sites(program: Program, theta: Theta) -> Sites:
+    return program.exact_sites(theta).natural()
 
 
 @compiled

@@ -26,6 +26,7 @@ class Sampler(Method):
     """`progress` shows a bar on standard error; by default only in a terminal or a notebook."""
 
     progress: bool | None = eqx.field(default=None, kw_only=True)
+    moves_often = True
 
     def bar(self, total: float, **options: object) -> tqdm:
         shown = sys.stderr.isatty() or "ipykernel" in sys.modules if self.progress is None else self.progress

@@ -1,18 +1,18 @@
 """The cheap fit that a sampler starts from: it gives the sites that whiten t, and a first proposal for θ."""
 
-import weakref
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesgp.approximate.ep import POSITIVE, EPSolver
 from bayesgp.approximate.modes import basins, proposal
-from bayesgp.approximate.objective import Objective
+from bayesgp.approximate.objective import Objective, site_precision
 from bayesgp.approximate.search import Search
 from bayesgp.approximate.solution import exact
 from bayesgp.approximate.student import StudentMixture, StudentT
 from bayesgp.approximate.variational import VariationalSolver
 from bayesgp.program import Program
+from bayesgp.runtime import kept_with
 from bayesgp.sampling.field import SiteField
 from bayesgp.sampling.plan import PLAN
 from bayesgp.sampling.whitening import WhitenedPosterior
@@ -24,6 +24,7 @@ class Pilot(NamedTuple):
     fields: tuple[SiteField, ...]
     proposal: StudentMixture
     modes: list[tuple[int, np.ndarray]]  # the basin and θ of each mode, the heaviest basin's first
+    precision: np.ndarray  # of the sites at that mode, (n, C)
 
     def target(self, program: Program) -> WhitenedPosterior:
         """The density that the samplers draw from."""
@@ -34,22 +35,18 @@ class Pilot(NamedTuple):
         return WhitenedPosterior(program, self.fields, sweeps=2 if swept else 0, nested=nested)
 
 
-_KEPT: dict[int, Pilot] = {}
-
-
+@kept_with
 def pilot(program: Program) -> Pilot:
     """The pilot fit. It is kept while the program lives, since the evidence and leave-one-out need it again."""
-    if id(program) not in _KEPT:
-        _KEPT[id(program)] = _search(program) if program.likelihood.factorises else stand_in(program)
-        weakref.finalize(program, _KEPT.pop, id(program), None)
-    return _KEPT[id(program)]
+    return _search(program) if program.likelihood.factorises else stand_in(program)
 
 
 def masked(program: Program, keep: np.ndarray) -> Program:
     """The program on the rows where `keep` is 1. It borrows the pilot, so that sampling it needs no search."""
     start, part = pilot(program), program.replace(keep=keep)
-    _KEPT[id(part)] = start._replace(fields=tuple(field.keeping(keep) for field in start.fields))
-    weakref.finalize(part, _KEPT.pop, id(part), None)
+    if program.likelihood.conjugate:
+        part = part.expecting_exact_sites(start.modes[0][1])
+    pilot.keep(part, start._replace(fields=tuple(field.keeping(keep) for field in start.fields)))
     return part
 
 
@@ -57,7 +54,8 @@ def stand_in(program: Program) -> Pilot:
     """A pilot that has learnt nothing. For one output and one basin it has the shapes of the real one."""
     d, likelihood = program.size, program.likelihood
     fields = () if likelihood.conjugate else (SiteField.flat(program, active=int(likelihood.factorises)),)
-    return Pilot(fields, StudentMixture.of([StudentT.of(np.zeros(d), np.eye(d))], np.ones(1)), [(0, np.zeros(d))])
+    prior = StudentMixture.of([StudentT.of(np.zeros(d), np.eye(d))], np.ones(1))
+    return Pilot(fields, prior, [(0, np.zeros(d))], np.zeros(program.shape))
 
 
 def pilot_objective(program: Program) -> Objective:
@@ -73,4 +71,4 @@ def _search(program: Program) -> Pilot:
     found = basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
     fields = [] if program.likelihood.conjugate else [SiteField.around(objective, basin, found[0]) for basin in found]
     modes = [(k, mode.theta) for k, basin in enumerate(found) for mode in basin.modes]
-    return Pilot(tuple(fields), proposal(found), modes)
+    return Pilot(tuple(fields), proposal(found), modes, site_precision(program, found[0].modes[0]))

@@ -1,0 +1,77 @@
+"""A fixed basis for a region of θ, and its error there."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.approximate.student import StudentT
+from bayesgp.arrays import Array, Theta
+from bayesgp.covariance import Interpolation
+from bayesgp.covariance.nodes import Reference, fixed_columns
+from bayesgp.program import Program
+from bayesgp.program.reader import prior_at
+from bayesgp.representing.limits import LIMITS
+from bayesgp.runtime import compiled
+
+CHECKED_ROWS = 4000  # on which an error is measured
+
+
+class Region(NamedTuple):
+    """Where a basis must match the exact GP."""
+
+    thetas: np.ndarray  # (S, d); the first is typical
+    precision: np.ndarray  # of the sites there, (n, C)
+    modes: np.ndarray | None = None  # from which a search starts, (k, d); None if it starts from the prior
+
+    @classmethod
+    def around(cls, students: Sequence[StudentT], precision: np.ndarray, reach: float) -> "Region":
+        """The modes, and the points of their ellipsoids at which each coordinate is greatest and least."""
+        modes, extremes = np.array([each.centre for each in students]), []
+        for centre, root in students:
+            covariance = root @ root.T
+            steps = reach * covariance / np.sqrt(np.diag(covariance))[:, None]
+            extremes += [centre + steps, centre - steps]
+        return cls(np.concatenate([modes, *extremes]), precision, modes)
+
+
+def interpolation(program: Program, region: Region, most: int, rows: np.ndarray | None = None) -> Interpolation | None:
+    """A basis of at most `most` nodes for the region, if there is one. With `rows`, a trial on those alone."""
+    priors = [prior_at(program, theta) for theta in region.thetas]
+    means = region.precision.mean(axis=0) + 1e-300
+    scales = means if len(program.approx) > 1 else means.sum(keepdims=True)
+    # A row with a weak site, or none, is still predicted.
+    X, weights = priors[0][1], np.mean(region.precision / means, axis=1) + 0.25
+    if rows is not None:
+        X, weights = X[rows], weights[rows] * len(X) / len(rows)
+    reference = Reference.of([kernels for kernels, _, _ in priors], scales)
+    columns = fixed_columns(reference, X, weights, LIMITS.design_error, most)
+    return None if columns is None else Interpolation(columns, region.modes)
+
+
+def interpolated(program: Program, region: Region, most: int) -> Program | None:
+    """The program on such a basis."""
+    found = interpolation(program, region, most)
+    if found is None:
+        return None
+    program = program.represented([found] * len(program.approx))
+    return program.expecting_exact_sites(region.thetas[0]) if program.likelihood.conjugate else program
+
+
+def some_rows(n: int, count: int) -> np.ndarray:
+    """At most `count` of n rows, at random but always the same."""
+    return np.sort(np.random.default_rng(0).permutation(n)[:count])
+
+
+@compiled
+def _errors(program: Program, theta: Theta, rows: Array) -> Array:
+    return program.covariance(theta).errors(rows)
+
+
+def error(program: Program, region: Region) -> float:
+    """The largest δ in the region. It is infinite where it cannot be computed."""
+    n = program.shape[0]
+    rows = some_rows(n, CHECKED_ROWS)
+    weights = 0.5 * region.precision[rows] * n / len(rows)
+    found = [np.sum(weights * _errors(program, theta, rows)) for theta in np.unique(region.thetas, axis=0)]
+    return float(np.max(np.nan_to_num(found, nan=np.inf)))

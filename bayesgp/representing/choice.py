@@ -1,0 +1,133 @@
+"""The cheapest representation that matches the exact GP, or else the best approximation that can be afforded."""
+
+import numpy as np
+
+from bayesgp.approximate.laplace import LaplaceSolver
+from bayesgp.approximate.modes import Basin, basins
+from bayesgp.approximate.objective import Objective, site_precision
+from bayesgp.approximate.search import Search
+from bayesgp.approximate.subset import clustered_rows
+from bayesgp.checks import slopes_and_curvatures
+from bayesgp.covariance import Approx, Nystrom
+from bayesgp.program import Program
+from bayesgp.program.limits import check_memory
+from bayesgp.program.reader import prior_at
+from bayesgp.representing.basis import Region, error, interpolated, interpolation, some_rows
+from bayesgp.representing.limits import LIMITS
+from bayesgp.runtime import kept_with
+from bayesgp.sampling.pilot import pilot, pilot_objective
+
+
+def _objective(program: Program) -> Objective:
+    """The cheapest evidence that is sure to have a maximum. It is the same whatever method follows."""
+    likelihood = program.likelihood
+    if likelihood.has_curvature and not likelihood.location:
+        return Objective(LaplaceSolver(), program)
+    return pilot_objective(program)
+
+
+def _basins(program: Program) -> list[Basin]:
+    objective = _objective(program)
+    return basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
+
+
+def _region(program: Program, found: list[Basin], reach: float) -> Region:
+    precision = site_precision(program, found[0].modes[0])
+    return Region.around([basin.student for basin in found], precision, reach)
+
+
+def _centre(program: Program) -> Region:
+    """The centre of the prior, with the likelihood's curvature at the prior mean."""
+    theta = np.zeros(program.size)
+    curvatures = np.nan_to_num(np.abs(slopes_and_curvatures(program, theta, np.zeros(program.shape))[1]), posinf=0.0)
+    return Region(theta[None], np.broadcast_to(curvatures.mean(axis=0), program.shape))
+
+
+def _whole_prior(program: Program) -> Region:
+    d = program.size
+    thetas = LIMITS.prior_reach * np.r_[np.zeros((1, d)), np.eye(d), -np.eye(d)]
+    return Region(thetas, LIMITS.prior_margin * _centre(program).precision)
+
+
+def _may_compress(program: Program, region: Region, most: int) -> bool:
+    rows = some_rows(program.shape[0], LIMITS.trial_rows)
+    return interpolation(program, region, most, rows) is not None
+
+
+def _from_subset(program: Program) -> Region:
+    """Where a dense fit to a few rows puts θ. Its sds are far wider than the posterior's."""
+    if not program.size:
+        return _centre(program)
+    part = program.on_rows(clustered_rows(program.X, LIMITS.subset, np.random.default_rng(0)))
+    region = _region(part, _basins(part), 1.0)
+    return region._replace(precision=np.broadcast_to(region.precision.mean(axis=0), program.shape))
+
+
+def _refined(program: Program, region: Region, most: int) -> Program | None:
+    """Build a basis, search on it, and go on until it holds at the extremes of what the search found."""
+    for _ in range(LIMITS.rounds):
+        typical = region._replace(thetas=region.thetas[:1])
+        if not _may_compress(program, typical, most):
+            return None
+        trial = interpolated(program, region, most) or interpolated(program, typical, most)
+        if trial is None:
+            return None
+        found = _basins(trial)
+        region = _region(trial, found, LIMITS.reach)
+        if error(trial, region) <= LIMITS.allowed_error:
+            return trial.represented([each.starting_at(region.modes) for each in trial.approx])
+        region = _region(trial, found, 1.5 * LIMITS.reach)
+    return None
+
+
+def settled(program: Program, approx: Approx, theta: np.ndarray) -> Program:
+    """The program under a representation that is settled at θ."""
+    kernels, X, _ = prior_at(program, theta)
+    approx = approx.adapted(kernels, X, program.likelihood.conjugate)
+    return program.represented([approx.settle(kernel, X) for kernel in kernels])
+
+
+def last_resort(program: Program, theta: np.ndarray) -> Program:
+    """The full matrix if it can be afforded, and else an approximation that is settled at θ."""
+    n, C = program.shape
+    if n * C <= LIMITS.dense_size:
+        return program
+    rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *LIMITS.ranks))
+    program = program.represented([Nystrom(rank)] * len(program.approx))
+    check_memory(program, "Use fewer rows, or approx=bg.Nystrom(rank) with a low rank.")
+    return settled(program, Nystrom(rank), theta)
+
+
+@kept_with
+def chosen(program: Program) -> Program | None:
+    """The program under the representation for a search over θ. None stands for the full matrix."""
+    n, C = program.shape
+    if n <= LIMITS.few_rows:
+        return None
+    most = LIMITS.nodes(n)
+    has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
+    region, count = _whole_prior(program), min(most, LIMITS.prior_nodes) if has_lengths else most
+    if _may_compress(program, region, count) and (found := interpolated(program, region, count)):
+        return found
+    if n * C <= LIMITS.dense_size and not _may_compress(program, _centre(program), most):
+        return None
+    region = _from_subset(program)
+    found = _refined(program, region, most) or last_resort(program, region.thetas[0])
+    return None if found is program else found
+
+
+@kept_with
+def narrowed(program: Program) -> Program | None:
+    """For a sampler, which moves θ many times: the program on a basis for its posterior alone, if that saves work."""
+    n = program.shape[0]
+    most = min(LIMITS.nodes(n), 3 * program.width) if n > LIMITS.few_rows else int(0.65 * n)
+    if n < LIMITS.fewest_sampled or not (
+        program.representation.local or _may_compress(program, _centre(program), most)
+    ):
+        return None
+    start = pilot(program)
+    found = interpolated(program, Region.around(start.proposal.components, start.precision, LIMITS.reach), most)
+    if found is None or found.move_work > LIMITS.saving * program.move_work:
+        return None
+    pilot.keep(found, start)
+    return found

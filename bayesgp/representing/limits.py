@@ -1,0 +1,34 @@
+"""The constants by which a representation is chosen, each with its reason."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """An error is δ = ½ Σ_i W_i Var(f_i - its interpolant), in nats, for sites of precision W."""
+
+    few_rows: int = 500  # up to here a search with the full matrix takes less time than compiling another
+    fewest_sampled: int = 64  # and below here the same holds for a sampler
+    dense_size: int = 4000  # rows times outputs, up to which the full matrix is the last resort
+    subset: int = 400  # rows whose dense fit says where the hyperparameters lie
+    trial_rows: int = 3000  # on which too rough a kernel is found out early
+    design_error: float = 3e-4  # δ of the mean kernel, at which no more nodes are added
+    allowed_error: float = 1e-2  # δ at the posterior's extremes, up to which the fit matches the exact GP's
+    reach: float = 3.5  # posterior sds from a mode to its extremes
+    prior_reach: float = 4.0  # prior sds that a basis for the whole prior covers
+    prior_margin: float = 100.0  # on the precision of the sites, which is then a guess
+    prior_nodes: int = 128  # the most in such a basis, since one for the posterior alone would be far smaller
+    most_nodes: int = 1200  # a move of θ then takes a third of a second
+    most_work: float = 2e10  # rows times nodes squared, which is one pass over the columns
+    saving: float = 0.6  # of the work for a move of θ, which a narrower basis must reach to be worth compiling
+    rounds: int = 6  # of search and refinement before the fit
+    refits: int = 2  # and after it
+    neighbours: int = 20  # of a Vecchia prior that stands in
+    ranks: tuple[int, int] = (100, 500)  # the least and the most of a Nyström prior that does
+
+    def nodes(self, n: int) -> int:
+        """The most nodes that are worth having for n rows."""
+        return int(min(self.most_nodes, (self.most_work / n) ** 0.5, n / 2))
+
+
+LIMITS = Limits()

@@ -1,0 +1,90 @@
+"""Runs a method under the chosen representation, and checks that choice at the extremes of the posterior."""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+
+from bayesgp.approximate import Method
+from bayesgp.checks import checked, posterior_points, slopes_and_curvatures
+from bayesgp.errors import Doubt
+from bayesgp.posterior import Mixture, Outcome
+from bayesgp.posterior.terms import Terms
+from bayesgp.program import Program
+from bayesgp.program.limits import check_memory
+from bayesgp.representing.basis import Region, error, interpolated
+from bayesgp.representing.choice import chosen, last_resort, narrowed
+from bayesgp.representing.doubling import doubling_doubt
+from bayesgp.representing.limits import LIMITS
+from bayesgp.runtime import one_blas_thread
+
+TAIL = 0.01  # of the posterior of each hyperparameter, that lies beyond each of its extremes
+
+
+def _run(method: Method, program: Program, seed: int) -> Outcome:
+    with one_blas_thread() if program.width < 1000 else contextlib.nullcontext():
+        return method.run(program, np.random.default_rng(seed))
+
+
+def _extremes(mixture: Mixture, tail: float) -> np.ndarray:
+    """The components that are least and greatest in each coordinate, but for a tail. Shape (2d, d)."""
+    found = []
+    for values in mixture.theta.T:
+        order = np.argsort(values)
+        places = np.searchsorted(np.cumsum(mixture.weights[order]), [tail, 1 - tail])
+        found += list(order[np.minimum(places, len(order) - 1)])
+    return mixture.theta[found]
+
+
+def _posterior_region(outcome: Outcome, tail: float) -> Region:
+    program = outcome.mixture.program
+    thetas, latents = posterior_points(outcome)
+    curvatures = np.abs(slopes_and_curvatures(program, thetas[0], latents[0])[1])
+    modes = thetas[:1] if program.representation.starts is None else program.representation.starts
+    return Region(np.r_[thetas[:1], _extremes(outcome.mixture, tail)], curvatures, modes)
+
+
+def _verified(method: Method, whole: Program, program: Program, seed: int) -> Outcome:
+    """The outcome under `program`, or under a finer representation of `whole` if that one did not hold."""
+    for attempt in range(LIMITS.refits + 1):
+        outcome = _run(method, program, seed)
+        if not program.representation.local or error(program, _posterior_region(outcome, TAIL)) <= LIMITS.allowed_error:
+            break
+        region = _posterior_region(outcome, 0.0)
+        # The basis may have held the posterior back, so the next reaches farther.
+        region = region._replace(thetas=np.r_[region.thetas, 1.5 * region.thetas[1:] - 0.5 * region.thetas[0]])
+        finer = interpolated(whole, region, LIMITS.nodes(whole.shape[0])) if attempt + 1 < LIMITS.refits else None
+        program = finer or last_resort(whole, region.thetas[0])
+    return dataclasses.replace(outcome, facts=outcome.facts | ({"refinements": attempt} if attempt else {}))
+
+
+def _by_term(mixture: Mixture) -> dict[str, str]:
+    terms = Terms(mixture)
+    words = [each.describe(kernel, terms.inputs) for each, kernel in zip(mixture.program.approx, terms.kernels)]
+    return {
+        name: " + ".join(dict.fromkeys(words[term.kernel][j] for j in term.summands))
+        for name, term in terms.by_name.items()
+        if term.summands
+    }
+
+
+def run(method: Method, program: Program, seed: int) -> Outcome:
+    """The method's checked outcome, with the representation of each term among its facts."""
+    doubts: list[Doubt] = []
+    if program.chooses_approx and method.takes_any_representation:
+        with one_blas_thread():
+            first = chosen(program) or program
+            check_memory(first)
+            first = (narrowed(first) if method.moves_often else None) or first
+        outcome = _verified(method, program, first, seed)
+        if outcome.mixture.program.representation.approximates:
+            doubts.append(doubling_doubt(outcome))
+    else:
+        if program.chooses_approx:
+            check_memory(program)
+        outcome = _run(method, program, seed)
+    with one_blas_thread():
+        outcome = checked(outcome, judges_rank=not doubts)
+    diagnostics = dataclasses.replace(outcome.diagnostics, doubts=(*outcome.diagnostics.doubts, *doubts))
+    facts = outcome.facts | {"representation": _by_term(outcome.mixture)}
+    return dataclasses.replace(outcome, diagnostics=diagnostics, facts=facts)
