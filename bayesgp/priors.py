@@ -35,7 +35,8 @@ class Record:
     fixed: dict[str, Array] = field(default_factory=dict)
     integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
     relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
-    exposures: set[int] = field(default_factory=set)  # the columns of X that must be positive
+    row_data: dict[int, str] = field(default_factory=dict)  # the role of each column that the noise model reads
+    asked: list[tuple[Any, str]] = field(default_factory=list)  # each column as it was asked for, with its role
     unit_scale: bool = False  # whether an amplitude has a default prior that ignores y
 
 
@@ -85,6 +86,19 @@ def column_indices(columns: Any, width: int) -> tuple[int, ...]:
     return tuple(found)
 
 
+def as_matrix(X: Any) -> Array:
+    """X as floats of shape (n, d). Under NumPyro's own inference it may be a data frame."""
+    return jnp.asarray(np.asarray(X, dtype=float) if hasattr(X, "columns") else X, dtype=float).reshape(len(X), -1)
+
+
+def positions(X: Any, columns: Any) -> tuple[int, ...]:
+    """`column_indices` in the X that a program was given. Entries that are None are left out."""
+    keys = [key for key in (columns if isinstance(columns, list | tuple) else [columns]) if key is not None]
+    names = list(getattr(X, "columns", ()))
+    keys = [names.index(key) if isinstance(key, str) and key in names else key for key in keys]
+    return column_indices(keys, int(np.prod(np.shape(X)[1:])))
+
+
 class Range(NamedTuple):
     """The values that a hyperparameter may take: low < value < high, or low <= value if `closed`."""
 
@@ -98,9 +112,9 @@ class Range(NamedTuple):
         if isinstance(given, dist.Distribution):
             support = getattr(given.support, "base_constraint", given.support)
             low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
-            if _known(low, high) and (np.any(np.asarray(low) < self.low) or np.any(np.asarray(high) > self.high)):
+            if is_known(low, high) and (np.any(np.asarray(low) < self.low) or np.any(np.asarray(high) > self.high)):
                 raise InputError(f"The prior of {name} must lie in {wanted}, and {type(given).__name__} does not.")
-        elif _known(given):
+        elif is_known(given):
             try:
                 value = np.asarray(given, dtype=float)
             except (TypeError, ValueError):
@@ -112,7 +126,8 @@ class Range(NamedTuple):
 REAL, POSITIVE, NONNEGATIVE = Range(), Range(0.0), Range(0.0, closed=True)
 
 
-def _known(*values: Any) -> bool:
+def is_known(*values: Any) -> bool:
+    """Whether the values are concrete, and so can be checked."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
@@ -266,11 +281,28 @@ def count_classes(y: Array | None, classes: int | None) -> int:
     return int(np.max(np.asarray(y))) + 1
 
 
-def exposure_of(X: Array, column: int | str | None) -> Array:
-    """Each row's exposure, shape (n,): that column of X, or 1."""
-    X = jnp.asarray(np.asarray(X) if hasattr(X, "columns") else X, dtype=float).reshape(len(X), -1)
-    if column is None:
-        return jnp.ones(len(X))
-    position = column_indices(column, X.shape[1])[0]
-    current_record().exposures.add(position)
-    return X[:, position]
+def zero_share() -> dist.Distribution:
+    """sigmoid(Normal(-1, 1.5)): 95% between 0.02 and 0.87."""
+    return dist.TransformedDistribution(dist.Normal(-1.0, 1.5), transforms.SigmoidTransform())
+
+
+def failure_shape(units: Units) -> dist.Distribution:
+    """For a Weibull or a log-logistic. The sd of log y given t is about 1.5 / shape: at the median, half the spread."""
+    return around(3 / units.spread, 1.25)
+
+
+def gamma_shape(units: Units) -> dist.Distribution:
+    """At the median, the sd of log y given t is about half the spread."""
+    return around(4 / units.spread**2 + 1 / units.spread, 2.0)
+
+
+def concentration_for(share: Scalar, noise: Scalar) -> dist.Distribution:
+    """For a beta distribution about this share. At the median, its logit has an sd of about `noise`."""
+    return around(1 / (share * (1 - share) * noise**2), 2.0)
+
+
+def quantile_level(level: Any) -> Array:
+    """The level of a quantile regression. It says which curve is wanted, so the data cannot choose it."""
+    if level is None or isinstance(level, dist.Distribution) or np.ndim(level):
+        raise InputError("level must be one number between 0 and 1, such as 0.9.")
+    return hyperparameter("level", level, None, Range(0.0, 1.0))

@@ -19,7 +19,7 @@ from bayesgp.covariance.weight_space import expand
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import RBF, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
-from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter
+from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter, positions
 
 INTERCEPT = "Intercept"  # the name of the term that a left-out mean becomes
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ class GaussianProcess(dist.Distribution):
         outputs: C, for GPs that share one kernel.
         approx: `Nystrom`, `Hilbert` or `Vecchia`, for large n. Only `bayesgp.fit` reads it.
         units: the centre and spread that default priors follow, or a list of them.
-        skip: a column of X that kernels leave out unless they name it.
+        skip: a column of X, or several, that kernels leave out unless they name them.
 
     Raises:
         InputError: X has more than two axes, `kernel` or `approx` is of another type, or the lists disagree.
@@ -65,9 +65,10 @@ class GaussianProcess(dist.Distribution):
         outputs: int | None = None,
         approx: Approx | None = None,
         units: Units | Sequence[Units] | None = None,
-        skip: int | str | None = None,
+        skip: int | str | Sequence[int | str | None] | None = None,
     ) -> None:
-        X = jnp.asarray(np.asarray(X) if hasattr(X, "columns") else X, dtype=float)
+        skipped = () if skip is None else positions(X, skip)
+        X = jnp.asarray(np.asarray(X, dtype=float) if hasattr(X, "columns") else X, dtype=float)
         if X.ndim not in (1, 2):
             raise InputError(f"X must have shape (n,) or (n, d), and has shape {X.shape}.")
         if approx is not None and not isinstance(approx, Approx):
@@ -85,7 +86,6 @@ class GaussianProcess(dist.Distribution):
 
         if units is None and any(leaf.amplitude is None for k in given for leaf in k.leaves):
             current_record().unit_scale = True
-        skipped = () if skip is None else column_indices(skip, self.X.shape[1])
         usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given)
         grouping = [leaf.columns for k in given for leaf in k.leaves if leaf.groups_rows and leaf.columns]
         grouped = {j for columns in grouping for j in column_indices(columns, self.X.shape[1])}
@@ -181,14 +181,16 @@ def _listed(name: str, given: Any, outputs: int | None) -> list[Any]:
     return list(given)
 
 
-def second_output(name: str) -> Callable[[Function], Function]:
+def second_output(name: str, optional: bool = False) -> Callable[[Function], Function]:
     """Say that a program's GP has a second output, so that `bayesgp.formula` takes a formula for it by this name.
 
-    The program is then given a pair of kernels and a pair of means.
+    The program is then given a pair of kernels and a pair of means. If the output is `optional`, that happens only
+    where it has a formula.
     """
 
     def mark(program: Function) -> Function:
         program.second_output = name  # type: ignore[attr-defined]
+        program.second_is_optional = optional  # type: ignore[attr-defined]
         return program
 
     return mark

@@ -6,7 +6,8 @@ import numpyro.distributions as dist
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.priors import NONNEGATIVE, Hyper, Units, hyperparameter
+from bayesgp.noise import Censoring, Key, Limits, error_of, with_error
+from bayesgp.priors import NONNEGATIVE, Hyper, hyperparameter
 from bayesgp.process import GaussianProcess
 
 
@@ -17,6 +18,11 @@ def gaussian(
     mean: Hyper = None,
     noise: Hyper = None,
     approx: Approx | None = None,
+    *,
+    error: Key = None,
+    censored: Key = None,
+    upper: Key = None,
+    limits: Limits = None,
 ) -> None:
     """p(y | t) = N(y; t, noise²).
 
@@ -26,6 +32,9 @@ def gaussian(
         X, y: the inputs, shape (n, d) or (n,), and the n observations; None draws them.
         kernel, mean, approx: as for `GaussianProcess`.
         noise: a number, a prior, or None for the default prior.
+        error: the name or position of a column of X with each row's known standard error. It is added to `noise` in
+            quadrature, and the kernel skips it.
+        censored, upper, limits: which rows are only known to lie in a range, as for `Censoring`.
 
     Example:
         >>> import bayesgp as bg
@@ -33,7 +42,11 @@ def gaussian(
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.Exact()).predict([0, 3]).mean.round(1))
         [0.1 0.2]
     """
-    units = Units.of(y)
-    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
+    errors = error_of(X, error)
+    censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
+    units = censoring.units(y)
+    t = numpyro.sample(
+        "t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=(error, *censoring.columns))
+    )
     noise = hyperparameter("noise", noise, units.noise, NONNEGATIVE)
-    numpyro.sample("y", dist.Normal(t, noise, validate_args=False), obs=y)
+    numpyro.sample("y", censoring.of(dist.Normal(t, with_error(noise, errors), validate_args=False)), obs=y)

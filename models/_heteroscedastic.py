@@ -7,7 +7,8 @@ import numpyro.distributions as dist
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.priors import Hyper, Units
+from bayesgp.noise import Censoring, Key, Limits
+from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess, second_output
 
 
@@ -18,19 +19,25 @@ def heteroscedastic(
     kernel: Kernel | list[Kernel | None] | None = None,
     mean: Hyper = None,
     approx: Approx | None = None,
+    *,
+    censored: Key = None,
+    upper: Key = None,
+    limits: Limits = None,
 ) -> None:
     """p(y | t) = N(y; t₁, exp(2 t₂)): one GP for the signal, and one for the log of the noise.
 
     Args:
         kernel, mean: those of the signal, or a pair for the two.
-        X, y, approx: as for `gaussian`.
+        X, y, approx, censored, upper, limits: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg
         >>> bg.simulate(bg.models.heteroscedastic, [0, 1, 2, 3], 10)["t"].shape
         (10, 4, 2)
     """
-    units = Units.of(y)
+    censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
+    units = censoring.units(y)
     kernels, means = (given if isinstance(given, list | tuple) else [given, None] for given in (kernel, mean))
-    t = numpyro.sample("t", GaussianProcess(kernels, X, means, approx=approx, units=[units, units.log_noise]))
-    numpyro.sample("y", dist.Normal(t[:, 0], jnp.exp(t[:, 1])), obs=y)
+    both = [units, units.log_noise]
+    t = numpyro.sample("t", GaussianProcess(kernels, X, means, approx=approx, units=both, skip=censoring.columns))
+    numpyro.sample("y", censoring.of(dist.Normal(t[:, 0], jnp.exp(t[:, 1]))), obs=y)

@@ -5,8 +5,8 @@ import numpyro
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Huber
-from bayesgp.priors import Hyper, Units, around, hyperparameter
+from bayesgp.noise import Censoring, Huber, Key, Limits
+from bayesgp.priors import Hyper, around, hyperparameter
 from bayesgp.process import GaussianProcess
 
 
@@ -18,6 +18,10 @@ def huber(
     noise: Hyper = None,
     threshold: Hyper = 1.345,
     approx: Approx | None = None,
+    *,
+    censored: Key = None,
+    upper: Key = None,
+    limits: Limits = None,
 ) -> None:
     """p(y | t) ∝ exp(-ρ(u)), u = (y - t) / noise; ρ = u²/2 up to |u| = threshold, and linear beyond.
 
@@ -25,7 +29,7 @@ def huber(
 
     Args:
         threshold: a number or a prior, in units of `noise`.
-        X, y, kernel, mean, noise, approx: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, censored, upper, limits: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg
@@ -33,8 +37,9 @@ def huber(
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.Laplace()).predict([0, 3]).mean.round(1))
         [0.1 0.2]
     """
-    units = Units.of(y)
-    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
+    censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
+    units = censoring.units(y)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=censoring.columns))
     noise = hyperparameter("noise", noise, units.noise)
     threshold = hyperparameter("threshold", threshold, around(1.345, 0.5))
-    numpyro.sample("y", Huber(t, noise, threshold), obs=y)
+    numpyro.sample("y", censoring.of(Huber(t, noise, threshold)), obs=y)

@@ -6,7 +6,8 @@ import numpyro.distributions as dist
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.priors import Hyper, Units, hyperparameter
+from bayesgp.noise import Censoring, Key, Limits
+from bayesgp.priors import Hyper, hyperparameter
 from bayesgp.process import GaussianProcess
 
 
@@ -17,13 +18,17 @@ def laplacian(
     mean: Hyper = None,
     noise: Hyper = None,
     approx: Approx | None = None,
+    *,
+    censored: Key = None,
+    upper: Key = None,
+    limits: Limits = None,
 ) -> None:
     """p(y | t) = exp(-|y - t| / noise) / (2 noise).
 
     Median regression: a far point pulls no harder than a near one.
 
     Args:
-        X, y, kernel, mean, noise, approx: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, censored, upper, limits: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg
@@ -31,7 +36,8 @@ def laplacian(
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.EP()).predict([0, 3]).mean.round(1))
         [0.2 0.3]
     """
-    units = Units.of(y)
-    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
+    censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
+    units = censoring.units(y)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=censoring.columns))
     noise = hyperparameter("noise", noise, units.noise)
-    numpyro.sample("y", dist.Laplace(t, noise), obs=y)
+    numpyro.sample("y", censoring.of(dist.Laplace(t, noise)), obs=y)

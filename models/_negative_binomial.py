@@ -7,7 +7,8 @@ import numpyro.distributions as dist
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.priors import Hyper, Units, around, exposure_of, hyperparameter
+from bayesgp.noise import exposure_of
+from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
 
 

@@ -7,7 +7,8 @@ import numpyro.distributions as dist
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.priors import Hyper, Units, exposure_of
+from bayesgp.noise import exposure_of
+from bayesgp.priors import Hyper, Units
 from bayesgp.process import GaussianProcess
 
 

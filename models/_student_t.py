@@ -6,7 +6,8 @@ import numpyro.distributions as dist
 from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.priors import Hyper, Units, degrees_of_freedom, hyperparameter
+from bayesgp.noise import Censoring, Key, Limits, error_of, with_error
+from bayesgp.priors import NONNEGATIVE, POSITIVE, Hyper, degrees_of_freedom, hyperparameter
 from bayesgp.process import GaussianProcess
 
 
@@ -18,6 +19,11 @@ def student_t(
     noise: Hyper = None,
     df: Hyper = None,
     approx: Approx | None = None,
+    *,
+    error: Key = None,
+    censored: Key = None,
+    upper: Key = None,
+    limits: Limits = None,
 ) -> None:
     """p(y | t) ∝ (1 + (y - t)² / (df noise²))^(-(df + 1)/2).
 
@@ -25,7 +31,7 @@ def student_t(
 
     Args:
         df: the degrees of freedom: a number, a prior, or None for the default prior.
-        X, y, kernel, mean, noise, approx: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, error, censored, upper, limits: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg
@@ -33,8 +39,12 @@ def student_t(
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.Laplace()).predict([0, 3]).mean.round(1))
         [0.1 0.2]
     """
-    units = Units.of(y)
-    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))
-    noise = hyperparameter("noise", noise, units.noise)
+    errors = error_of(X, error)
+    censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
+    units = censoring.units(y)
+    t = numpyro.sample(
+        "t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=(error, *censoring.columns))
+    )
+    noise = hyperparameter("noise", noise, units.noise, POSITIVE if error is None else NONNEGATIVE)
     df = hyperparameter("df", df, degrees_of_freedom())
-    numpyro.sample("y", dist.StudentT(df, t, noise), obs=y)
+    numpyro.sample("y", censoring.of(dist.StudentT(df, t, with_error(noise, errors))), obs=y)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 from bayesgp.encoding.cells import are_dates, as_frame, check_present, days, has_names, numbers, text, try_numbers
 from bayesgp.encoding.frames import to_pandas
 from bayesgp.encoding.levels import warn_of_misspellings, warn_of_quantities
+from bayesgp.encoding.rows import ROLES, closed_intervals
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, nearest_names, quoted, refuse, warn
 
@@ -23,18 +25,25 @@ _DECLARE = "give the column the dtype 'category'"
 
 @dataclass(frozen=True)
 class Column:
-    """One column as the user gave it. A category's levels are kept as text."""
+    """One column as the user gave it. A category's levels are kept as text.
+
+    A column that the noise model reads has one of `ROLES`. It is `optional` in new rows unless t depends on it too.
+    """
 
     name: str
     kind: Literal["number", "category", "date"]
     levels: tuple[str, ...] = ()
+    role: str = field(default="", kw_only=True)
+    optional: bool = field(default=False, kw_only=True)
 
     @classmethod
-    def learn(cls, cells: pd.Series) -> Column:
+    def learn(cls, cells: pd.Series, role: str = "") -> Column:
         """Text is a category, unless half of its cells or more are numbers, or dates.
 
         A declared level without rows is left out: the fit learns nothing about it, so it is as unseen as any other.
         """
+        if role:
+            return cls(cells.name, "number", role=role, optional=True)
         if cells.dtype.kind in "biufm":
             return cls(cells.name, "number")
         check_present(cells)
@@ -71,6 +80,8 @@ class Column:
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         """Shape (n, len(names))."""
+        if self.role:
+            return ROLES[self.role].encode(cells)[:, None]
         if self.kind != "category":
             return (days(cells) if self.kind == "date" else numbers(cells))[:, None]
         check_present(cells)
@@ -95,7 +106,7 @@ class Inputs:
     dates: str | None = None
 
     @classmethod
-    def learn(cls, X: Any) -> Inputs:
+    def learn(cls, X: Any, roles: Mapping[str, str] | None = None) -> Inputs:
         """Read the columns of a list, an array, a Series or a DataFrame, and check every cell."""
         X = to_pandas(X, "X")
         frame, flat = as_frame(X, "X")
@@ -104,7 +115,7 @@ class Inputs:
         _check_distinct(names)
         frame = frame.set_axis(names, axis=1)
         conventions = X.attrs if named else {}  # left there by `read_table`
-        columns = tuple(Column.learn(cells) for _, cells in frame.items())
+        columns = tuple(Column.learn(cells, (roles or {}).get(name, "")) for name, cells in frame.items())
         inputs = cls(columns, flat, named, conventions.get("bayesgp_decimal"), conventions.get("bayesgp_dates"))
         inputs.encode(frame)
         return inputs
@@ -122,7 +133,7 @@ class Inputs:
     def encode(self, X: Any) -> np.ndarray:
         """A fresh float64 matrix of shape (n, len(names))."""
         frame = self._select(X)
-        if self._all_numbers and all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        if self._all_numbers and not self._roles and all(dtype.kind in "biuf" for dtype in frame.dtypes):
             matrix = np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C")
             if np.isfinite(matrix).all():
                 return matrix
@@ -138,6 +149,9 @@ class Inputs:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
         columns = [{"name": each.name, "kind": each.kind, "levels": list(each.levels)} for each in self.columns]
+        for column, entry in zip(self.columns, columns):
+            if column.role:
+                entry |= {"role": column.role, "optional": column.optional}
         return {
             "columns": columns,
             "flat": self.flat,
@@ -149,18 +163,55 @@ class Inputs:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Inputs:
         """The inverse of `to_dict`."""
-        columns = tuple(Column(each["name"], each["kind"], tuple(each["levels"])) for each in saved["columns"])
+
+        def column(entry: dict[str, Any]) -> Column:
+            role, optional = entry.get("role", ""), bool(entry.get("optional"))
+            if role and role not in ROLES:
+                raise InputError(
+                    f"It gives a column the role {quoted(role)}, which this release lacks. Upgrade bayesgp."
+                )
+            return Column(entry["name"], entry["kind"], tuple(entry["levels"]), role=role, optional=optional)
+
+        columns = tuple(map(column, saved["columns"]))
         return cls(columns, saved["flat"], saved["named"], saved.get("decimal"), saved.get("dates"))
 
     @property
     def _all_numbers(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
+    @property
+    def _roles(self) -> dict[str, str]:
+        return {column.role: column.name for column in self.columns if column.role}
+
+    def requiring(self, names: Iterable[str]) -> Inputs:
+        """The same inputs, with these columns no longer optional."""
+        needed = set(names)
+        columns = (replace(column, optional=False) if column.name in needed else column for column in self.columns)
+        return replace(self, columns=tuple(columns))
+
+    def lacking(self, X: Any) -> list[Column]:
+        """The optional columns that X leaves out. An array leaves out all of them, or none."""
+        optional = [column for column in self.columns if column.optional]
+        if not optional:
+            return []
+        X = to_pandas(X, "X")
+        frame, _ = as_frame(X, "X")
+        given = {str(name) for name in frame.columns} if has_names(X) else set()
+        if given and (self.named or given <= set(self.owners)):
+            return [column for column in optional if column.name not in given]
+        return optional if frame.shape[1] == len(self.columns) - len(optional) else []
+
     def _select(self, X: Any) -> pd.DataFrame:
-        """The fit's columns of X, in the fit's order and under its names."""
+        """The fit's columns of X, in the fit's order and under its names. Those that it may lack are filled in."""
+        lacking = self.lacking(X)
+        frame = self._present(X, [column.name for column in self.columns if column not in lacking])
+        for column in lacking:
+            frame.insert(self.columns.index(column), column.name, ROLES[column.role].stand_in)
+        return closed_intervals(frame, self._roles)
+
+    def _present(self, X: Any, wanted: list[str]) -> pd.DataFrame:
         X = to_pandas(X, "X")
         frame, flat = as_frame(X, "X")
-        wanted = [column.name for column in self.columns]
         if has_names(X) and not (flat and self.flat):
             given = [str(name) for name in frame.columns]
             place = {name: j for j, name in enumerate(given)}

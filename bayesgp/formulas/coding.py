@@ -51,19 +51,28 @@ class Coder:
     """Learns the columns that some predictors name, and collects derived ones as terms ask for them."""
 
     def __init__(
-        self, table: pd.DataFrame, predictors: Sequence[Predictor], extra: Sequence[str], graphs: Mapping[str, Any]
+        self, table: pd.DataFrame, predictors: Sequence[Predictor], extra: Mapping[str, str], graphs: Mapping[str, Any]
     ) -> None:
+        """`extra` holds the other columns that the program reads, each with its role or ""."""
         parts = [part for predictor in predictors for part in predictor.parts]
         variables = [variable for part in parts for variable in (*numbers_in(part), *groups_in(part))]
         by_value = {each.column for part in parts for each in numbers_in(part) if each.function != "factor"}
         linked = {part.variable.column for part in parts if isinstance(part, Autoregression)}
         cells = {each.column: cells_of(table, each) for each in variables} | {name: table[name] for name in extra}
 
+        for name in extra:
+            if cells[name].ndim > 1:
+                raise InputError(f"The table has several columns named {quoted(name)}.")
+
         self.table = table
         self.columns: dict[str, Column] = {}
         for name, column in cells.items():
             nodes = sorted({node for edge in graphs[name] for node in edge}) if name in linked else []
-            self.columns[name] = _learn(column, name in by_value or name in extra, nodes)
+            if role := extra.get(name):
+                optional = all(each.column != name for each in variables)
+                self.columns[name] = Column(name, "number", role=role, optional=optional)
+            else:
+                self.columns[name] = _learn(column, name in by_value or name in extra, nodes)
         self.encoded = {name: column.encode(cells[name])[:, 0] for name, column in self.columns.items()}
         self.derived: dict[str, Derived] = {}
         self.closed: dict[str, tuple[float, ...]] = {}

@@ -15,6 +15,7 @@ from bayesgp.kernels import Graph
 from bayesgp.kernels.base import Leaf
 from bayesgp.messages import listed, quoted
 from bayesgp.program import Model
+from bayesgp.program.row_data import asked_for
 
 Edges = tuple[tuple[str, str], ...]
 
@@ -39,13 +40,14 @@ def _is_leaf(node: Any) -> bool:
 def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
     """The inputs of a model without a formula. A column of text that only says who is in which group becomes codes."""
     leaves = [leaf for leaf in jax.tree.leaves(model.options, is_leaf=_is_leaf) if _is_leaf(leaf)]
-    if not any(leaf.groups_rows for leaf in leaves):
-        return model, Inputs.learn(X)
     X = to_pandas(X, "X")
     frame, flat = as_frame(X, "X")
     named = has_names(X)
     frame = frame.set_axis([str(name) if named else f"x{j}" for j, name in enumerate(frame.columns)], axis=1)
     names = list(frame.columns)
+    roles = asked_for(model, names, len(frame))
+    if not any(leaf.groups_rows for leaf in leaves):
+        return model, Inputs.learn(X, roles)
 
     def named_by(leaf: Leaf) -> list[str]:
         """Columns that the table lacks are left for the kernel to refuse."""
@@ -61,7 +63,7 @@ def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
         graphs = [leaf for leaf in leaves if isinstance(leaf, Graph) and named_by(leaf) == [name]]
         nodes = sorted({node for graph in graphs for edge in graph.edges for node in edge})
         coded = name in grouping and cells.infer_objects().dtype.kind == "O"
-        columns[name] = Codes.of(cells, nodes) if coded else Column.learn(cells)
+        columns[name] = Codes.of(cells, nodes) if coded else Column.learn(cells, roles.get(name, ""))
     inputs = Design.like(X if isinstance(X, pd.DataFrame) else frame, columns.values(), flat=flat, named=named)
     inputs.encode(X)
 

@@ -20,13 +20,15 @@ from bayesgp.formulas.building import Builder
 from bayesgp.formulas.coding import Coder, cells_of
 from bayesgp.formulas.given import Given
 from bayesgp.formulas.parts import Autoregression, Predictor, Smooth, Variable, groups_in, numbers_in
-from bayesgp.kernels.base import as_arrays
+from bayesgp.kernels.base import Kernel, as_arrays
 from bayesgp.kernels.groups import edge_labels
-from bayesgp.messages import nearest_names, quoted
+from bayesgp.messages import quoted
 from bayesgp.program.model import Formula, Model
+from bayesgp.program.row_data import asked_for
 
-COLUMN_OPTIONS = ("exposure",)  # of the built-in programs, which name a column
-_NOT_HYPERPARAMETERS = ("kernel", "mean", "approx", "classes", "link", *COLUMN_OPTIONS)
+COLUMN_OPTIONS = ("exposure", "trials_column", "error", "event", "censored", "upper")  # which may give a position
+_NEVER_COLUMNS = ("kernel", "mean", "approx", "classes", "link")
+_BUILT_IN_DATA = (*COLUMN_OPTIONS, "trials", "limits", "level")  # options of the built-in programs that take no prior
 
 
 def formula(
@@ -86,6 +88,8 @@ def _second_formula(model: Model, options: Mapping[str, Any]) -> tuple[str, str]
     if output is None or output not in options:
         return None
     if not isinstance(options[output], str):
+        if getattr(model.program, "second_is_optional", False) and not isinstance(options[output], Kernel):
+            return None
         raise InputError(f"{output} of {model.name} is a formula, such as '~ gp(x)' or '~ 1'.")
     return output, options[output]
 
@@ -179,17 +183,14 @@ def checked_response(model: Callable[..., Any], table: Any, y: Any, optional: bo
     return y
 
 
-def _option_columns(model: Model, table: pd.DataFrame) -> dict[str, str]:
-    """The options that name a column of the table, with its name."""
+def _option_columns(model: Model, table: pd.DataFrame, asked: Mapping[str, str]) -> dict[str, str]:
+    """The options that name a column of the table, with its name. A position would not survive the formula's coding."""
     found = {}
     for option, value in model.options.items():
-        if option in COLUMN_OPTIONS and value is not None:
-            by_position = isinstance(value, int) and -table.shape[1] <= value < table.shape[1]
-            found[option] = table.columns[value] if by_position else value
-            if found[option] not in table.columns:
-                advice = nearest_names(value, table.columns)
-                raise InputError(f"{option} names the column {quoted(value)}, which the table lacks. {advice}")
-        elif isinstance(value, str) and value in table.columns and option not in _NOT_HYPERPARAMETERS:
+        if option in COLUMN_OPTIONS and isinstance(value, int) and -table.shape[1] <= value < table.shape[1]:
+            if option == "exposure" or table.columns[value] in asked:
+                found[option] = table.columns[value]
+        elif isinstance(value, str) and value in table.columns and option not in _NEVER_COLUMNS:
             found[option] = value
     return found
 
@@ -219,23 +220,31 @@ def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
     if written is None:
         return grouping.learn_inputs(model, table)
     frame = _as_table(table)
-    _, predictors = _read(written)
-    columns = _option_columns(model, frame)
+    left, predictors = _read(written)
+    bare = {name: value for name, value in model.options.items() if name not in ("kernel", "mean")}
+    asked = asked_for(Model(model.program, **bare), list(frame.columns), len(frame))
+    if asked.get(left.column):
+        raise InputError(f"{quoted(left.column)} is the response, so it cannot also be {asked[left.column]}=.")
+    columns = _option_columns(model, frame, asked)
     graphs = dict(written.graphs)
-    coder = Coder(frame, predictors, list(columns.values()), graphs)
+    coder = Coder(frame, predictors, dict.fromkeys(columns.values(), "") | asked, graphs)
     given = Given(written.priors)
     parameters = list(inspect.signature(model.program).parameters)[2:]
 
     built = [Builder(coder, given, graphs, pinned="cuts" in parameters).build(predictors[0])]
-    if output := getattr(model.program, "second_output", None):
+    output = getattr(model.program, "second_output", None)
+    if written.second is None and getattr(model.program, "second_is_optional", False):
+        output = None
+    if output:
         second = predictors[1] if written.second else _default_second(predictors[0], coder)
         built.append(Builder(coder, given, graphs, f"{output}: ").build(second))
     kernels = [kernel for kernel, _ in built]
     options = model.options | columns
     options |= {"kernel": kernels, "mean": [0.0, 0.0]} if output else {"kernel": kernels[0], "mean": 0.0}
 
+    data = _BUILT_IN_DATA if getattr(models, model.name, None) is model.program else ("exposure",)
     for name in parameters:
-        if name not in (*_NOT_HYPERPARAMETERS, *columns, output):
+        if name not in (*_NEVER_COLUMNS, *data, *columns, output):
             settled_before = bool(written.terms) and name in written.priors
             value = given.take(name, None if settled_before else model.options.get(name))
             if value is not None:

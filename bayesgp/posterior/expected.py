@@ -40,6 +40,7 @@ def _moments(
 ) -> tuple[Array, Array]:
     root = small_root(covariance)
     centre = _given(program, X, classes, theta, mean)
+    centre = jnp.where(jnp.isinf(centre), 0.0, centre)  # so that an infinite mean stays so
 
     def term(scores: Array, weights: Array) -> Array:
         shifts = jax.vmap(lambda f: _given(program, X, classes, theta, f))(place(mean, root, scores)) - centre
@@ -57,6 +58,16 @@ def _at_draws(program: Program, X: Array, classes: Classes, batch: tuple[Array, 
 @compiled
 def _shifts(covariance: Array, scores: Array) -> Array:
     return jax.vmap(lambda covariance, score: small_root(covariance) @ score)(covariance, scores)
+
+
+def check_mean(pages: Pages, mean: np.ndarray, remedy: str, stacklevel: int = 3) -> None:
+    """Warn of an infinite mean of y. If y can take either sign, a mean that is not finite is undefined, and refused."""
+    if np.isfinite(mean).all():
+        return
+    if np.isnan(mean).any() or any(part.mixture.program.likelihood.support == "real" for part in pages.parts):
+        raise UnsupportedError(f"y has no finite mean under this model. {remedy}")
+    message = f"The mean of y is infinite at {np.isinf(mean).sum()} of {len(mean)} rows: its tail is too heavy."
+    warnings.warn(f"{message} {remedy}", ConvergenceWarning, stacklevel=stacklevel)
 
 
 class Expected(Marginals):
@@ -102,12 +113,10 @@ class Expected(Marginals):
             tails = rests_on_tail(self.pages.weights, *flat).reshape(2, *means.shape[1:])
             return np.vstack([self.pages.moments(means, variances), tails])
 
-        found = self.pages.map(page, 1).reshape(4, *self._shape)
-        if not np.isfinite(found[0]).all():
-            raise UnsupportedError("y has no finite mean under this model. Use latent.")
-        return found
+        return self.pages.map(page, 1).reshape(4, *self._shape)
 
     def _checked(self, index: int, name: str) -> np.ndarray:
+        check_mean(self.pages, self._moments[0], "Use latent.", stacklevel=4)
         if self._classes is None and (rows := np.count_nonzero(self._moments[2 + index])):
             message = f"At {rows} of {self.pages.rows} rows this {name} comes mostly from 1% of the posterior."
             warnings.warn(f"{message} Use quantile or cdf.", ConvergenceWarning, stacklevel=3)
@@ -189,14 +198,18 @@ class Expected(Marginals):
         def block(pages: list[Page], rows: slice, levels: list[float]) -> np.ndarray:
             link = self._link(pages, rows)
             if link is None:
-                return np.quantile(self._nodes(pages, rows, probing=False)[1], levels, axis=0, method="hazen")
+                values = self._nodes(pages, rows, probing=False)[1]
+                method = "hazen" if np.isfinite(values).all() else "inverted_cdf"  # which does not interpolate
+                return np.quantile(values, levels, axis=0, method=method)  # type: ignore[call-overload]
             components = self._first_output(pages, rows)
             cdf = quantiles.normal_cdf(self.pages.weights, *components)
             mean, sd = self.pages.moments(*components)
             t = quantiles.solve(cdf, levels, mean, sd, whole=False)
             return np.transpose([np.interp(*row) for row in zip(t.T, *link)])[:, :, None]
 
-        return at_levels(q, lambda levels: self._by_block(lambda pages, rows, _: block(pages, rows, levels)))
+        found = at_levels(q, lambda levels: self._by_block(lambda pages, rows, _: block(pages, rows, levels)))
+        check_mean(self.pages, np.reshape(found, (-1, *self._shape)).max(axis=0), "Use latent.")
+        return found
 
     def cdf(self, x: Any) -> np.ndarray:
         """The probability that each value is at most `x`.

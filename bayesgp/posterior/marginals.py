@@ -70,6 +70,7 @@ def _moments(
         return jnp.sum(weights[:, None, None] * jax.vmap(node)(place(mean, root, scores), keys), axis=0)
 
     root, centre = small_root(covariance), given(mean, key)[0]
+    centre = jnp.where(jnp.isinf(centre), 0.0, centre)  # so that an infinite mean stays so
     rule = (*rule, key + jnp.arange(len(rule[1]), dtype=key.dtype)[:, None])
     first, second = fold(term, jnp.add, jnp.zeros((2, len(X))), rule)
     return centre + first, second - first**2

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from bayesgp.encoding import Target, check_lengths
+from bayesgp.encoding import Column, Target, check_lengths
+from bayesgp.encoding.rows import ROLES
 from bayesgp.errors import ConvergenceWarning, InputError, UnsupportedError
-from bayesgp.posterior import draws, joint
-from bayesgp.posterior.expected import Expected
+from bayesgp.messages import quoted
+from bayesgp.posterior import draws, joint, quantiles
+from bayesgp.posterior.expected import Expected, check_mean
 from bayesgp.posterior.latent import Latent, Marginals, at_levels
 from bayesgp.posterior.marginals import Page, rests_on_tail
 from bayesgp.posterior.pages import Pages, Part
@@ -33,8 +35,8 @@ class Prediction(Marginals):
         [ 1.  -0.9] (2,)
     """
 
-    def __init__(self, parts: Sequence[Part], target: Target) -> None:
-        self.pages, self._target = Pages(parts, target), target
+    def __init__(self, parts: Sequence[Part], target: Target, lacking: Sequence[Column] = ()) -> None:
+        self.pages, self._target, self._lacking = Pages(parts, target), target, lacking
 
     @cached_property
     def latent(self) -> Latent:
@@ -44,6 +46,7 @@ class Prediction(Marginals):
     @cached_property
     def expected(self) -> Expected:
         """The same for E[y | t]: the curve on y's scale, without the noise. Its shape is that of `mean`."""
+        require(self, "mean")
         return Expected(self.pages, self._target)
 
     def term(self, *names: str, centred: bool = False) -> Latent:
@@ -113,6 +116,7 @@ class Prediction(Marginals):
     def _checked(self, name: str) -> np.ndarray:
         """The "mean" or the "sd", with a warning where it rests on the far tail."""
         index = ("mean", "sd").index(name)
+        require(self, name)
         if self.classes is None and (rows := np.count_nonzero(self._moments[2 + index])):
             warnings.warn(
                 f"At {rows} of {self.pages.rows} rows the predictive {name} comes mostly from 1% of the posterior. "
@@ -127,10 +131,10 @@ class Prediction(Marginals):
         """The mean of y, shape (m,).
 
         For two classes it is the probability of `classes[1]`, for ordered ones the mean label (or position, if the
-        labels are text), and for more unordered ones `probs`.
+        labels are text), and for more unordered ones `probs`. Where a positive y has no mean, it is infinite and warns.
         """
-        if not np.isfinite(self._moments[0]).all():
-            raise UnsupportedError("y has no finite mean under this model. Use quantile(0.5).")
+        require(self, "mean")
+        check_mean(self.pages, self._moments[0], "Use quantile(0.5).")
         return self._checked("mean")
 
     @property
@@ -168,6 +172,7 @@ class Prediction(Marginals):
             below = np.cumsum(np.exp(self._log_probs), axis=1)[:, :-1]
             return self.classes[np.sum(below < np.reshape(levels, (-1, 1, 1)), axis=2)]
 
+        require(self, "sd")
         return at_levels(q, solve)
 
     def cdf(self, y: Any) -> np.ndarray:
@@ -192,11 +197,46 @@ class Prediction(Marginals):
         """
         if self.classes is not None:
             raise UnsupportedError("Labels have no distribution function. Use probs.")
+        require(self, "sd")
         values = Target("real").encode(np.full(self.pages.rows, y) if np.ndim(y) == 0 else y)
         check_lengths(self.pages.parts[0].X, values)
         values = np.floor(values) if self._target.kind == "count" else values
 
         return self.pages.cdf(values)
+
+    def survival(self, times: Any) -> np.ndarray:
+        """P(y > time) for each time and row. It is of the uncensored y.
+
+        Args:
+            times: one number, or k.
+
+        Returns:
+            Shape (m,) for one number, and (k, m) for k.
+
+        Raises:
+            InputError: a time is not a finite number.
+            UnsupportedError: the model is a classifier.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> model = bg.Model(bg.models.weibull, kernel=bg.kernels.RBF(2.0, 1.0), shape=3.0)
+            >>> fit = bg.fit(model, [0, 1, 2, 3], [1.0, 2.0, 5.0, 9.0], bg.Laplace())
+            >>> fit.predict([0, 3]).survival([1.0, 2.0, 4.0]).shape
+            (3, 2)
+        """
+        if self.classes is not None:
+            raise UnsupportedError("Labels have no survival function. Use probs.")
+        require(self, "sd")
+        values = Target("real", "times").encode(np.atleast_1d(times))
+        values = np.floor(values) if self._target.kind == "count" else values
+
+        def page(pages: list[Page], _: slice) -> np.ndarray:
+            cdfs = [(part.weight, quantiles.predictive_cdf(page)) for part, page in zip(self.pages.parts, pages)]
+            at = (np.full(len(pages[0].X), value) for value in values)
+            return np.stack([sum(weight * cdf(x) for weight, cdf in cdfs) for x in at])
+
+        found = np.clip(1 - self.pages.map(page, 1), 0.0, 1.0)
+        return found if np.ndim(times) else found[0]
 
     def log_prob(self, y: Any) -> np.ndarray:
         """The log predictive density, or probability, of each y.
@@ -205,7 +245,8 @@ class Prediction(Marginals):
             y: m numbers, counts or labels.
 
         Returns:
-            Shape (m,). Each row is scored on its own, so the sum is not a joint density.
+            Shape (m,). Each row is scored on its own, so the sum is not a joint density. A censored row gets the
+            probability of its range.
 
         Raises:
             InputError: y has another length, or a value that the model cannot give.
@@ -218,6 +259,7 @@ class Prediction(Marginals):
             >>> print(prediction.log_prob([0, 0]).round(1))
             [-0.2 -1.8]
         """
+        require(self, "sd")
         values = self._target.encode(y) if self.classes is None else self._target.index(y)
         check_lengths(self.pages.parts[0].X, values)
         if self.classes is not None:
@@ -253,6 +295,7 @@ class Prediction(Marginals):
             >>> round(p.joint_log_prob(sleep["Reaction"][:10])), round(p.log_prob(sleep["Reaction"][:10]).sum())
             (-63, -59)
         """
+        require(self, "sd")
         values = self._target.encode(y)
         check_lengths(self.pages.parts[0].X, values)
         return joint.log_prob(self.pages.parts, values, self._target)
@@ -277,6 +320,7 @@ class Prediction(Marginals):
             >>> fit.predict([1.5, 4.5]).sample(100).shape
             (100, 2)
         """
+        require(self, "sd")
         found = self.pages.sample(count, seed, lambda part, size, rng: draws.of_y(part.mixture, part.query, size, rng))
         if self.classes is None:
             return found
@@ -333,3 +377,19 @@ class Prediction(Marginals):
             ['mean', 'sd']
         """
         return super().to_frame() if self.classes is None else pd.DataFrame(self.probs, columns=self.classes)
+
+
+def require(prediction: Prediction, moment: str) -> None:
+    """Refuse to predict y's "mean", or its "sd" and all else, at rows that lack a column on which that depends."""
+    for column in prediction._lacking:
+        if moment in ROLES[column.role].needed_for:
+            raise InputError(
+                f"X lacks the column {quoted(column.name)}, which holds each row's {column.role}. Add it to predict y, "
+                "or use latent, which does not need it."
+            )
+
+
+def has_mean(prediction: Prediction) -> bool:
+    """Whether the mean of y is finite at every row, and does not rest on the far tail."""
+    moments = prediction._moments
+    return prediction.classes is not None or bool(np.isfinite(moments[0]).all() and not moments[2].any())

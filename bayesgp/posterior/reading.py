@@ -34,7 +34,8 @@ class Readable:
         A level of a group that the fit did not see is a new member, drawn from the population.
 
         Args:
-            X: shape (m, d) or (m,). A data frame is matched to the training columns by name.
+            X: shape (m, d) or (m,). A data frame is matched to the training columns by name. The columns that only
+                the noise model reads, such as `trials` or `event`, may be left out: `latent` needs none of them.
             without: grouping columns whose terms are left out, which gives the typical member. X may lack them.
 
         Returns:
@@ -53,8 +54,10 @@ class Readable:
             [251.0, 262.0]
         """
         states = self._states
+        target = states[0][1].target
+        lacking = [column for _, state in states for column in state.inputs.lacking(X)]
         if not (names := _as_names(without)):
-            return Prediction([state.part(state.inputs.encode(X), w) for w, state in states], states[0][1].target)
+            return Prediction([state.part(state.inputs.encode(X), w) for w, state in states], target, lacking)
         terms = [Terms(state.mixture) for _, state in states]
         known = {name for (_, state), own in zip(states, terms) for name in _grouping_columns(state, own)}
         for name in names:
@@ -62,7 +65,7 @@ class Readable:
                 advice = nearest_names(name, sorted(known)) if known else "The model has no group term."
                 raise InputError(f"without names {quoted(name)}, by which no term is grouped. {advice}")
         parts = [_part_without(state, own, X, names, weight) for (weight, state), own in zip(states, terms)]
-        return Prediction(parts, states[0][1].target)
+        return Prediction(parts, target, lacking)
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -187,7 +190,7 @@ def leaving_out(state: FitState, terms: Terms, names: Sequence[str]) -> tuple[li
     kept = [term for term in terms.by_name.values() if not any(owners[j] in names for j in term.grouping)]
     needed = {name for term in kept for name in state.columns_of(term)}
     needed |= {value for value in state.program.model.options.values() if isinstance(value, str)}
-    needed |= {owners[j] for j in state.program.layout.exposures}
+    needed |= {owners[j] for j, _ in state.program.layout.row_data}
     if any(term.has_mean and not term.is_level for term in kept):  # a mean function may read any column
         needed |= set(owners) - set(names)
     return kept, {name for term in terms.by_name.values() for name in state.columns_of(term)} - needed

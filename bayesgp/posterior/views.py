@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayesgp.encoding.design import Design
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import InputError
 from bayesgp.messages import nearest_names
 from bayesgp.plots import fits, style
-from bayesgp.posterior.prediction import Prediction
+from bayesgp.posterior.prediction import Prediction, has_mean
 from bayesgp.posterior.state import FitState
 
 COMPONENTS = 128  # of a mixture, which is as many as the eye can use
@@ -69,11 +69,11 @@ def _span(values: np.ndarray, count: int) -> np.ndarray:
     return np.linspace(low, values.max() + margin, count)
 
 
-def _centre(prediction: Prediction) -> tuple[np.ndarray, str]:
-    try:
+def centre(prediction: Prediction) -> tuple[np.ndarray, str]:
+    """The mean of y and the word "mean"; or the median and "median", if a row's mean is infinite or rests on a tail."""
+    if has_mean(prediction):
         return prediction.mean, "mean"
-    except UnsupportedError:
-        return prediction.quantile(0.5), "median"
+    return prediction.quantile(0.5), "median"
 
 
 def _ends(prediction: Prediction) -> np.ndarray:
@@ -86,8 +86,8 @@ def _curve(state: FitState, ax: style.Axes, j: int) -> style.Axes:
     x = _span(seen, CURVE)
     prediction, data = _slice(state, {j: x}), (inputs.axis(j, seen), state.observed)
     if (probs := prediction.probs) is None:
-        centre, name = _centre(prediction)
-        fits.band(ax, inputs.axis(j, x), centre, _ends(prediction), data, name)
+        middle, name = centre(prediction)
+        fits.band(ax, inputs.axis(j, x), middle, _ends(prediction), data, name)
         return style.finish(ax, inputs.names[j], target.name)
     fits.class_curves(ax, inputs.axis(j, x), probs, data, target.labels)
     return style.finish(ax, inputs.names[j], f"probability of {target.labels[1] if probs.shape[1] == 2 else 'class'}")
@@ -99,8 +99,8 @@ def _map(state: FitState, ax: style.Axes, i: int, j: int) -> style.Axes:
     prediction = _slice(state, dict(zip((i, j), np.meshgrid(across, up))))
     grid, data = (inputs.axis(i, across), inputs.axis(j, up)), (inputs.axis(i, X[:, i]), inputs.axis(j, X[:, j]))
     if (probs := prediction.probs) is None:
-        centre, name = _centre(prediction)
-        fits.surface(ax, grid, centre.reshape(SIDE, SIDE), data, y, f"{name} of {target.name}")
+        middle, name = centre(prediction)
+        fits.surface(ax, grid, middle.reshape(SIDE, SIDE), data, y, f"{name} of {target.name}")
     else:
         fits.class_map(ax, grid, probs.reshape(SIDE, SIDE, -1), data, y, target.labels)
     return style.finish(ax, inputs.names[i], inputs.names[j])
@@ -111,8 +111,8 @@ def _by_row(state: FitState, ax: style.Axes) -> style.Axes:
     shown = np.sort(np.random.default_rng(0).permutation(len(X))[:MOST_ROWS])
     prediction, y = state.predict(X[shown]), state.observed[shown]
     if (probs := prediction.probs) is None:
-        centre, name = _centre(prediction)
-        fits.against_observed(ax, y, centre, _ends(prediction))
+        middle, name = centre(prediction)
+        fits.against_observed(ax, y, middle, _ends(prediction))
         return style.finish(ax, f"fitted {name}", f"observed {target.name}")
     two = probs.shape[1] == 2
     fits.strips(ax, probs[:, 1] if two else probs[np.arange(len(y)), y], y, target.labels)

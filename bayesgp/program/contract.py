@@ -17,6 +17,7 @@ from bayesgp.program.handlers import log_density, running
 from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.proof import location_and_scale, some_rows
 from bayesgp.program.reader import Program
+from bayesgp.program.response import check_response
 from bayesgp.runtime import compiled
 
 PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
@@ -65,7 +66,10 @@ def _run(program: Program, thetas: Array, latents: Array, new_t: bool, new_y: bo
 
     centre = program.trace(jnp.zeros(program.size))
     gp, seen = centre.gp, jnp.asarray(centre.sites[layout.observed]["value"])
-    return jax.vmap(at)(thetas, latents) | {"gp": (gp.kernels, gp.X, gp.loc, gp.variance, gp.approx), "seen": seen}
+    found = {"gp": (gp.kernels, gp.X, gp.loc, gp.variance, gp.approx), "seen": seen, "censoring": None}
+    if (censoring := centre.observation.censoring) is not None:
+        found["censoring"] = censoring.at(program.y)
+    return jax.vmap(at)(thetas, latents) | found
 
 
 def _evaluate(program: Program, thetas: np.ndarray, latents: np.ndarray) -> dict[str, Any]:
@@ -110,6 +114,10 @@ def _check_data(program: Program, found: dict[str, Any], informed: bool, noise_f
     if np.any(bad := ~np.isfinite(np.c_[inputs, loc, variance]).all(axis=1)):
         raise InputError(
             f"The inputs, mean or variance of site {layout.latent!r} are not finite in {row_numbers(bad)}."
+        )
+    if informed:
+        check_response(
+            program, found["allowed"].any(axis=0), np.isfinite(found["log_lik"]).any(axis=0), found["censoring"]
         )
     if informed and np.any(bad := ~found["allowed"].any(axis=0)):
         raise InputError(f"y is outside the support of site {layout.observed!r} in {row_numbers(bad)}.")

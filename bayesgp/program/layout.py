@@ -10,6 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
+from bayesgp.encoding.rows import CENSORING
 from bayesgp.errors import InputError
 from bayesgp.messages import refuse
 from bayesgp.noise import Ordinal, SignedNormal
@@ -32,7 +33,7 @@ class Layout:
     derived: tuple[str, ...]  # deterministic sites
     improper: tuple[str, ...]  # sites whose priors have no normalised density
     latent_shape: tuple[int, ...]  # of one row of t: () or (C,)
-    exposures: tuple[int, ...]  # the columns of X that must be positive
+    row_data: tuple[tuple[int, str], ...]  # the columns of X that the noise model reads, each with its role
     unit_scale: bool  # as in `Record`
 
     @classmethod
@@ -57,9 +58,24 @@ class Layout:
             derived=tuple(site["name"] for site in others if site["type"] == "deterministic"),
             improper=tuple(site["name"] for site in priors if is_improper(site["fn"])),
             latent_shape=latent["fn"].event_shape[1:],
-            exposures=tuple(sorted(record.exposures)),
+            row_data=tuple(sorted(record.row_data.items())),
             unit_scale=record.unit_scale,
         )
+
+    def column_of(self, role: str) -> int | None:
+        """The position of the column that has this role, if one does."""
+        return next((j for j, own in self.row_data if own == role), None)
+
+    @property
+    def exposures(self) -> tuple[int, ...]:
+        """The columns of X that must be positive."""
+        return tuple(j for j, role in self.row_data if role == "exposure")
+
+    @property
+    def covariates(self) -> list[int]:
+        """The columns of X that are known before y is: all but those that record its censoring."""
+        outcome = {j for j, role in self.row_data if role in CENSORING}
+        return [j for j in range(len(self.names)) if j not in outcome]
 
     def check_exposures(self, X: np.ndarray) -> None:
         """Refuse rows whose exposure is not positive."""

@@ -12,6 +12,8 @@ import numpyro.distributions as dist
 
 from bayesgp.arrays import Array, Flag, Scalar
 from bayesgp.errors import UnsupportedError
+from bayesgp.noise import Binomial, Censored
+from bayesgp.noise.censoring import Ranges
 
 DRAWS = 16  # of y at each value of t, where they stand in for a moment or a cdf that the distribution lacks
 
@@ -28,6 +30,8 @@ class Likelihood:
     conjugate: bool = False  # and the scale is free of t, so that the sites are exact and t integrates out
     noise_free: bool = False  # and that scale is 0
     piecewise_linear: bool = False  # the log density is linear on each side of the location, at a scale free of t
+    censored: bool = False  # some rows of y may only be known to lie in a range
+    support: str = "real"  # of the uncensored y: or "positive", "share", "counts", "successes" or "other"
     has_cdf: bool = True
     has_moments: bool = True
     no_new_t: str = ""  # why the GP cannot be built on other rows, if so
@@ -44,6 +48,7 @@ class Observation(NamedTuple):
     distribution: Any  # a NumPyro distribution with a batch of n
     weight: Scalar  # from the `scale` handler
     mask: Flag  # from the `mask` handler: the rows that count
+    censoring: Ranges | None = None  # densities honour it, and all else is of the uncensored y
 
     @classmethod
     def of(cls, site: dict[str, Any]) -> "Observation":
@@ -52,10 +57,14 @@ class Observation(NamedTuple):
             mask = mask & getattr(fn, "_mask", True)
             fn = fn.base_dist
         weight = 1.0 if site["scale"] is None else site["scale"]
+        if isinstance(fn, Censored):
+            return cls(fn.uncensored, weight, mask, fn.ranges)
         return cls(_off_zero(fn) if fn.support.is_discrete else fn, weight, mask)
 
     def log_lik(self, y: Array) -> Array:
         """Each training row's term of the log likelihood."""
+        if self.censoring is not None:
+            return Censored(self.distribution, self.censoring).mask(self.mask).log_prob(y) * self.weight
         terms = self.distribution.mask(self.mask).log_prob(y) * self.weight
         if dist.constraints.is_dependent(type(self.distribution).support):  # the ends may move with t
             return jnp.where(self.allows(y), terms, -jnp.inf)
@@ -63,11 +72,25 @@ class Observation(NamedTuple):
 
     def allows(self, y: Array) -> Array:
         """Whether each y is in the support, or does not count."""
+        if self.censoring is not None:
+            return self.censoring.allows(self.distribution, y) | jnp.logical_not(self.mask)
         return self.distribution.support(y) | jnp.logical_not(self.mask)
 
     def log_prob(self, y: Array) -> Array:
         """The log density of each new y."""
+        if self.censoring is not None:
+            return Censored(self.distribution, self.censoring).log_prob(y)
         return jnp.where(self.distribution.support(y), self.distribution.log_prob(y), -jnp.inf)
+
+    @property
+    def support(self) -> str:
+        """As in `Likelihood`."""
+        fn, kinds = self.distribution, dist.constraints
+        if isinstance(fn, Binomial | dist.BinomialProbs | dist.BinomialLogits | dist.BetaBinomial):
+            return "successes"
+        known = {"real": kinds.real, "positive": kinds.positive, "share": kinds.unit_interval}
+        known["counts"] = kinds.nonnegative_integer
+        return next((name for name, kind in known.items() if type(fn.support) is type(kind)), "other")
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         """Draws of y, shape (*shape, n)."""

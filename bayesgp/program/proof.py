@@ -68,6 +68,7 @@ def _outline(program: Program, theta: Theta, f: Latents, facts: dict[str, Any]) 
     noise = observation.distribution
     facts["class"], facts["continuous"] = type(noise), not noise.support.is_discrete
     facts["plain"] = observation.mask is True and trace.sites[program.layout.observed]["scale"] is None
+    facts["censored"], facts["support"] = observation.censoring is not None, observation.support
     facts["no_cdf"] = _attempt(rest, lambda: observation.cdf(program.y.astype(float)))
     facts["no_moments"] = _attempt(rest, lambda: (noise.mean, noise.variance))
     facts["no_new_t"] = _attempt(rest, lambda: program.gp(theta, program.X[rows]).loc)
@@ -110,11 +111,17 @@ def prove(program: Program) -> Likelihood:
             latent = program.layout.latent
             raise InputError(f"The prior of site {name!r} depends on {latent!r}. Only the observed site may.")
 
+    options, n = program.model.options.items(), len(program.X)
+    by_row = [name for name, value in options if getattr(value, "shape", None) == (n,)]
+
     def reason(failure: str) -> str:
+        if failure and by_row:
+            remedy = "as error= for known standard errors" if by_row[0] == "noise" else "or read it with bg.column"
+            return f"its {by_row[0]} has one value for each training row. Make that a column of X, and name it {remedy}"
         return failure and f"it fails on other rows with y=None ({failure}); take each row's own values from X"
 
     location = depends.get("loc") == Dependence.AFFINE
-    normal = location and facts["plain"] and facts["class"].log_prob is dist.Normal.log_prob
+    normal = location and facts["plain"] and not facts["censored"] and facts["class"].log_prob is dist.Normal.log_prob
     fixed_scale = location and depends["scale"] <= Dependence.FREE and program.layout.outputs == 1
     return Likelihood(
         continuous=facts["continuous"] and facts["class"] is not SignedNormal,
@@ -122,7 +129,9 @@ def prove(program: Program) -> Likelihood:
         location=location,
         normal_location=normal,
         conjugate=normal and fixed_scale,
-        piecewise_linear=fixed_scale and facts["class"] in PIECEWISE_LINEAR,
+        piecewise_linear=fixed_scale and facts["class"] in PIECEWISE_LINEAR and not facts["censored"],
+        censored=facts["censored"],
+        support=facts["support"],
         has_cdf=not facts["no_cdf"],
         has_moments=not facts["no_moments"],
         no_new_t=reason(facts["no_new_t"]),

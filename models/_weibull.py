@@ -1,0 +1,45 @@
+"""Survival times whose hazard only rises or only falls."""
+
+import jax.numpy as jnp
+import numpyro
+
+from bayesgp.arrays import Array
+from bayesgp.covariance import Approx
+from bayesgp.kernels import Kernel
+from bayesgp.noise import Censoring, Key, Limits, Weibull
+from bayesgp.priors import Hyper, failure_shape, hyperparameter
+from bayesgp.process import GaussianProcess
+
+
+def weibull(
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    shape: Hyper = None,
+    approx: Approx | None = None,
+    *,
+    event: Key = None,
+    censored: Key = None,
+    upper: Key = None,
+    limits: Limits = None,
+) -> None:
+    """P(Y > y | t) = exp(-(y / exp t)^shape).
+
+    A term that adds δ to t stretches time by exp(δ), and multiplies the hazard by exp(-shape · δ).
+
+    Args:
+        shape: a number, a prior, or None for the default prior. Above 1 the hazard rises with time.
+        X, y, kernel, mean, approx, event, censored, upper, limits: as for `gamma`.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> model = bg.Model(bg.models.weibull, kernel=bg.kernels.RBF(2.0, 1.0), shape=3.0)
+        >>> print(bg.fit(model, [0, 1, 2, 3], [1.0, 2.0, 5.0, 9.0], bg.Laplace()).predict([0, 3]).survival(3.0).round(1))
+        [0. 1.]
+    """
+    censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits)
+    units = censoring.units(y, jnp.log)
+    t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=censoring.columns))
+    shape = hyperparameter("shape", shape, failure_shape(units))
+    numpyro.sample("y", censoring.of(Weibull(t, shape)), obs=y)
