@@ -10,6 +10,7 @@ _HOMES = {
     "errors": ("ConvergenceWarning", "DataWarning", "InputError", "UnsupportedError"),
     "covariance": ("Dense", "Hilbert", "Nystrom", "Vecchia"),
     "priors": ("Units",),
+    "noise": ("Censoring", "column"),
     "process": ("GaussianProcess",),
     "program": ("Model",),
     "formulas": ("formula",),

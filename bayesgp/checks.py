@@ -60,8 +60,9 @@ def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarra
         remedy = "Try another term, such as gp() or periodic() of that column, an interaction, or a rougher kernel."
     if approx.low_rank:
         remedy = f"Under {approx!r} the {approx.resolution} is too low, or the kernel too smooth."
-    X = np.reshape(program.X, (len(slopes), -1))
-    return residuals.structure(X, program.layout.names, slopes, curvatures, remedy)
+    columns = program.layout.covariates
+    X = np.reshape(program.X, (len(slopes), -1))[:, columns]
+    return residuals.structure(X, [program.layout.names[j] for j in columns], slopes, curvatures, remedy)
 
 
 def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tuple[list[Doubt], float]:

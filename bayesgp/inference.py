@@ -15,6 +15,8 @@ from bayesgp.posterior import Fit, FitState
 from bayesgp.program import Model, Program
 from bayesgp.program.binding import bind, learn_target
 from bayesgp.program.limits import check_memory
+from bayesgp.program.response import naming
+from bayesgp.program.row_data import with_needs
 from bayesgp.program.simulation import prior_draws
 from bayesgp.runtime import float64
 from bayesgp.sampling import NUTS, SMC, Gibbs
@@ -80,11 +82,12 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
     if y is not None:
         values = target.encode(y)
         check_lengths(encoded, values)
-    program = bind(model, inputs, encoded, values, y is not None, whole)
+    with naming(y):
+        program = bind(model, inputs, encoded, values, y is not None, whole)
     if y is not None and target.kind == "real" and "y" in program.defaults and program.size and np.ptp(values) == 0:
         cause = "there is only one row" if len(values) == 1 else "it is constant"
         raise InputError(f"The scale of {target.name!r} cannot be learnt: {cause}. Give every hyperparameter a value.")
-    return program, inputs, target
+    return program, with_needs(inputs, program), target
 
 
 @float64

@@ -167,9 +167,7 @@ class Inputs:
         def column(entry: dict[str, Any]) -> Column:
             role, optional = entry.get("role", ""), bool(entry.get("optional"))
             if role and role not in ROLES:
-                raise InputError(
-                    f"It gives a column the role {quoted(role)}, which this release lacks. Upgrade bayesgp."
-                )
+                raise InputError(f"A column has the role {quoted(role)}, which this release lacks. Upgrade bayesgp.")
             return Column(entry["name"], entry["kind"], tuple(entry["levels"]), role=role, optional=optional)
 
         columns = tuple(map(column, saved["columns"]))
