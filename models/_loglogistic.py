@@ -34,7 +34,8 @@ def loglogistic(
     Example:
         >>> import bayesgp as bg
         >>> model = bg.Model(bg.models.loglogistic, kernel=bg.kernels.RBF(2.0, 1.0), shape=5.0)
-        >>> print(bg.fit(model, [0, 1, 2, 3], [1.0, 2.0, 5.0, 9.0], bg.Laplace()).predict([0, 3]).survival(3.0).round(1))
+        >>> fit = bg.fit(model, [0, 1, 2, 3], [1.0, 2.0, 5.0, 9.0], bg.Laplace())
+        >>> print(fit.predict([0, 3]).survival(3.0).round(1))
         [0. 1.]
     """
     censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits)

@@ -13,6 +13,7 @@ def test_every_table_has_its_rows():
         "fgl": 214,
         "ionosphere": 351,
         "iris": 150,
+        "leukemia": 1043,
         "mauna_loa_co2": 557,
         "mcycle": 133,
         "meuse": 155,
