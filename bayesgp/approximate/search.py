@@ -44,7 +44,8 @@ class Search:
                 self._explore(self.objective.at(theta), found)
             if found:
                 return sorted(found, key=lambda mode: mode.merit, reverse=True)
-        thinnable = program.representation.exact and not (program.likelihood.no_new_y or program.likelihood.noise_free)
+        is_regular = not (program.likelihood.no_new_y or program.likelihood.noise_free)
+        thinnable = program.representation.starts_on_subset and is_regular
         if program.size and self.is_large and thinnable and program.shape[0] >= 2 * self.subset:
             found.append(self._from_subset(rng))
         else:

@@ -5,8 +5,10 @@ from bayesgp.covariance.dense import Dense
 from bayesgp.covariance.functional import Conditional, Functional
 from bayesgp.covariance.hilbert import Hilbert
 from bayesgp.covariance.interpolation import Interpolation
+from bayesgp.covariance.latent_vecchia import LatentVecchia
 from bayesgp.covariance.nystrom import Nystrom
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites
+from bayesgp.covariance.state_space import StateSpace
 from bayesgp.covariance.vecchia import Vecchia
 
 __all__ = [
@@ -21,9 +23,11 @@ __all__ = [
     "Hilbert",
     "Interpolation",
     "LatentPoint",
+    "LatentVecchia",
     "Nystrom",
     "Posterior",
     "SitePosterior",
     "Sites",
+    "StateSpace",
     "Vecchia",
 ]

@@ -56,6 +56,12 @@ def lower_gram(L: Array, weights: Array) -> Array:
     return jnp.concatenate([jnp.pad(block, ((0, 0), (0, n - block.shape[1]))) for block in blocks])
 
 
+def transposed_lower_times(L: Array, B: Array) -> Array:
+    """LᵀB for lower triangular L, by blocks of rows if L is large."""
+    edges = np.linspace(0, len(L), 2 if len(L) < 200 else 5).astype(int)
+    return jnp.concatenate([L[a:, a:b].T @ B[a:] for a, b in pairwise(edges)])
+
+
 def lower_outer(V: Array) -> Array:
     """The lower triangle of VVᵀ, by blocks of rows if V is large."""
     n = len(V)

@@ -1,63 +1,80 @@
-"""The Cholesky factor of an arrow matrix: equal blocks on the diagonal, and a dense border.
+"""The Cholesky factor of an arrow matrix: a large structured part, and a dense border.
 
-The blocks are eliminated first, which leaves their Schur complement in the border. Bates et al. (2015), section 3.6.
+The large part is eliminated first, which leaves its Schur complement in the border. Bates et al. (2015), section 3.6.
 """
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 
 from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
+from bayesgp.covariance.factored import Root
+
+R = TypeVar("R", bound=Root)
 
 
-def _times(matrices: Array, x: Array) -> Array:
-    """Each block's matrix times its part of x, from shapes (G, s, s) and (G, s, k). Small products are fused."""
-    if matrices.shape[1] <= 4:
-        return jnp.sum(matrices[..., None] * x[:, None], axis=2)
-    return matrices @ x
+def _by_block(matrices: Array, x: Array) -> Array:
+    """Each of G matrices of size s times its part of x, shape (Gs, ...). Small products are fused."""
+    G, s, _ = matrices.shape
+    parts = x.reshape(G, s, x.shape[1] if x.ndim > 1 else 1)
+    if s <= 4:
+        return jnp.sum(matrices[..., None] * parts[:, None], axis=2).reshape(x.shape)
+    return (matrices @ parts).reshape(x.shape)
 
 
-class ArrowRoot(NamedTuple):
-    """R = [[D, 0], [Eᵀ, S]], for G blocks of size s and a border of size t. Vectors hold the blocks first."""
+class BlockRoot(NamedTuple):
+    """The factor of a block diagonal matrix with G blocks of size s. G may be 0."""
 
-    blocks: Array  # D, (G, s, s)
-    inverses: Array  # D⁻¹
-    cross: Array  # E, (Gs, t)
-    border: Array  # S, (t, t)
+    blocks: Array  # (G, s, s)
+    inverses: Array
 
     @classmethod
-    def of(cls, blocks: Array, cross: Array, border: Array) -> "ArrowRoot":
-        """From the matrix's parts, of shapes (G, s, s), (G, s, t) and (t, t). G may be 0."""
-        G, s, t = cross.shape
+    def of(cls, blocks: Array) -> "BlockRoot":
+        G, s, _ = blocks.shape
         if G == 0 or s == 1:
-            roots = jnp.sqrt(blocks)
-            inverses = 1 / roots
-        else:
-            roots = algebra.cholesky(blocks)
-            inverses = algebra.forward(roots, jnp.broadcast_to(jnp.eye(s), blocks.shape))
-        solved = _times(inverses, cross).reshape(G * s, t)
-        return cls(roots, inverses, solved, algebra.cholesky(border - algebra.gram(solved)))
+            return cls(jnp.sqrt(blocks), 1 / jnp.sqrt(blocks))
+        roots = algebra.cholesky(blocks)
+        return cls(roots, algebra.forward(roots, jnp.broadcast_to(jnp.eye(s), blocks.shape)))
 
     @property
     def log_det(self) -> Array:
-        return algebra.log_det(self.blocks) + algebra.log_det(self.border)
-
-    def _by_block(self, matrices: Array, x: Array) -> Array:
-        G, s, _ = matrices.shape
-        return _times(matrices, x.reshape(G, s, x.shape[1] if x.ndim > 1 else 1)).reshape(x.shape)
+        return algebra.log_det(self.blocks)
 
     def forward(self, x: Array) -> Array:
-        """R⁻¹x, for a vector or a matrix."""
-        first = self._by_block(self.inverses, x[: len(self.cross)])
+        return _by_block(self.inverses, x)
+
+    def backward(self, x: Array) -> Array:
+        return _by_block(self.inverses.mT, x)
+
+    def transposed_times(self, x: Array) -> Array:
+        return _by_block(self.blocks.mT, x)
+
+
+class ArrowRoot(NamedTuple, Generic[R]):
+    """[[D, 0], [Eᵀ, S]], for a large part of size N and a border of size t. Vectors hold the large part first."""
+
+    large: R  # D
+    cross: Array  # E, (N, t)
+    border: Array  # S, (t, t)
+
+    @property
+    def log_det(self) -> Array:
+        return self.large.log_det + algebra.log_det(self.border)
+
+    def forward(self, x: Array) -> Array:
+        first = self.large.forward(x[: len(self.cross)])
         return jnp.concatenate([first, algebra.forward(self.border, x[len(first) :] - self.cross.T @ first)])
 
     def backward(self, x: Array) -> Array:
-        """R⁻ᵀx."""
         last = algebra.backward(self.border, x[len(self.cross) :])
-        return jnp.concatenate([self._by_block(self.inverses.mT, x[: len(self.cross)] - self.cross @ last), last])
+        return jnp.concatenate([self.large.backward(x[: len(self.cross)] - self.cross @ last), last])
 
     def transposed_times(self, x: Array) -> Array:
-        """Rᵀx."""
         first, last = x[: len(self.cross)], x[len(self.cross) :]
-        return jnp.concatenate([self._by_block(self.blocks.mT, first) + self.cross @ last, self.border.T @ last])
+        return jnp.concatenate([self.large.transposed_times(first) + self.cross @ last, self.border.T @ last])
+
+
+def arrow_root(large: R, solved: Array, border: Array) -> ArrowRoot[R]:
+    """From the large part's factor D, D⁻¹ times the matrix's cross part, and its border."""
+    return ArrowRoot(large, solved, algebra.cholesky(border - algebra.gram(solved)))

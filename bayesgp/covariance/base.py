@@ -212,6 +212,8 @@ class Approx(eqx.Module, metaclass=Checked):
     separates_terms: ClassVar[bool] = True  # whether one term's posterior rests on all rows, as it must
     local: ClassVar[bool] = False  # whether it matches the exact GP only near the θ for which it was settled
     approximates: ClassVar[bool] = True  # whether it is another prior than the exact GP
+    has_fixed_columns: ClassVar[bool] = False  # whether `expecting` saves work
+    starts_on_subset: ClassVar[bool] = False  # whether a search begins on a few rows, since its own steps are dear
     resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
@@ -258,10 +260,9 @@ class Approx(eqx.Module, metaclass=Checked):
         """If it is `local`: the modes of θ for which it was settled, shape (modes, d)."""
         return None
 
-    @property
-    def has_fixed_columns(self) -> bool:
-        """Whether `expecting` saves work."""
-        return False
+    def on_fixed_columns(self, kernels: Sequence[Kernel], X: np.ndarray) -> "Approx":
+        """An equal that `has_fixed_columns`, if one kernel at several θ shows that there is one; else this."""
+        return self
 
     def expecting(self, sites: Sites) -> Self:
         """This representation, ready to be conditioned on multiples of these sites at many θ. For compiled code."""

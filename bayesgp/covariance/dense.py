@@ -118,6 +118,7 @@ class Dense(Approx):
     """
 
     exact = True
+    starts_on_subset = True
     approximates = False
 
     nullity: int = eqx.field(static=True, default=0)

@@ -4,26 +4,24 @@ So K = ΦΦᵀ with Φ = [QM PL], but a new θ costs only products of the nodes'
 weights of an output are w, and then each level's h.
 """
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Self
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import block_diag
 
-from bayesgp.arrays import Array, ByRow, Latents, RowMatrices
+from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import algebra
-from bayesgp.covariance.arrow import ArrowRoot
-from bayesgp.covariance.base import Covariance, ExactPosterior, LatentPoint, SitePosterior
-from bayesgp.covariance.columns import Columns, Gram, NodeValues
+from bayesgp.covariance.arrow import ArrowRoot, BlockRoot, arrow_root
+from bayesgp.covariance.base import LatentPoint
+from bayesgp.covariance.columns import Columns, NodeValues
+from bayesgp.covariance.factored import Factored
 from bayesgp.covariance.functional import Conditional, Functional, Remainder, row_covariance
 from bayesgp.covariance.nodal import NodalBasis
-from bayesgp.covariance.sites import AxisSites, ExactSites, Sites, each_output
+from bayesgp.covariance.sites import Sites, each_output
 from bayesgp.runtime import Held
 
 
-class FixedColumns(Covariance):
+class FixedColumns(Factored):
     """One basis for all outputs, or one for each. Time and memory are linear in the rows and in the levels."""
 
     bases: tuple[NodalBasis, ...]
@@ -33,6 +31,10 @@ class FixedColumns(Covariance):
     @property
     def columns(self) -> Columns:
         return self.held.value
+
+    @property
+    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+        return len(self.bases[0].X), self.outputs
 
     @property
     def roots(self) -> tuple[Array, Array]:
@@ -60,7 +62,6 @@ class FixedColumns(Covariance):
         return jnp.concatenate([jnp.sum(values.border[..., None] * L, axis=1), blocks], axis=1)
 
     def project(self, v: Latents) -> Array:
-        """Φᵀv, shape (C, rank)."""
         return self._to_weights(self.columns.transposed_times(v))
 
     def latent(self, weights: Array) -> LatentPoint:
@@ -70,11 +71,7 @@ class FixedColumns(Covariance):
         values = NodeValues(jnp.sum(M * blocks[:, :, None], axis=3), jnp.sum(L * weights[:, None, :r], axis=2))
         return LatentPoint(self.columns.times(values), weights, weights)
 
-    def times(self, v: Latents) -> Latents:
-        return self.latent(self.project(v)).f
-
     def features(self, functional: Functional) -> list[Array]:
-        """φ of each basis, shape (m, rank)."""
         return [basis.features(functional.of_kernel(k), self.columns.blocks) for k, basis in enumerate(self.bases)]
 
     def given(self, weights: Array, functional: Functional) -> Conditional:
@@ -84,79 +81,25 @@ class FixedColumns(Covariance):
         mean = jnp.stack([φ @ u for φ, u in zip(each_output(features, self.outputs), weights)], axis=1)
         return Conditional(mean, None, tuple(each_output(remainders, self.outputs) if remainders else []))
 
-    def factorise(self, gram: Gram) -> ArrowRoot:
-        """The root of I + ΦᵀWΦ."""
-        M, L = self.roots
+    def factorise(self, sites: Sites) -> tuple[ArrowRoot[BlockRoot], Array]:
+        (M, L), (gram, projected) = self.roots, self.columns.reduce(sites)
         (C, _, q), r, G = M.shape, L.shape[2], len(gram.blocks)
         blocks = jnp.einsum("gcdij,cip,djq->gcpdq", gram.blocks, M, M).reshape(G, C * q, C * q)
-        cross = jnp.einsum("gcdij,cip,djq->gcpdq", gram.cross, M, L).reshape(G, C * q, C * r)
-        border = jnp.block([[L[c].T @ (gram.border[c, d] @ L[d]) for d in range(C)] for c in range(C)])
-        return ArrowRoot.of(blocks + jnp.eye(C * q), cross, border + jnp.eye(C * r))
+        cross = jnp.einsum("gcdij,cip,djq->gcpdq", gram.cross, M, L).reshape(G * C * q, C * r)
+        border = jnp.block([[_congruent(L[c], gram.border[c, d], L[d]) for d in range(C)] for c in range(C)])
+        large = BlockRoot.of(blocks + jnp.eye(C * q))
+        return arrow_root(large, large.forward(cross), border + jnp.eye(C * r)), self._to_weights(projected)
 
-    def combine(self, sites: Sites | AxisSites) -> "FixedPosterior":
-        rotation = None if isinstance(sites, Sites) else sites.rotation
-        gram, projected = self.columns.reduce(sites if isinstance(sites, Sites) else sites.joined())
-        root = self.factorise(gram)
-        return FixedPosterior(self, root, root.forward(self.pack(self._to_weights(projected))), rotation)
-
-    def regress(self, sites: ExactSites) -> ExactPosterior:
-        return FixedRegression(sites, self.combine(sites.natural()))
-
-    def errors(self, rows: Array) -> Latents:
-        each = [basis.errors(rows, self.columns) for basis in self.bases]
-        return jnp.stack(each_output(each, self.outputs), axis=1)
-
-
-class FixedPosterior(SitePosterior):
-    """The packed weights are R⁻ᵀ(offset + z) for standard normal z."""
-
-    covariance: FixedColumns
-    root: ArrowRoot
-    offset: Array  # R⁻¹Φᵀb
-    rotation: Array | None  # of `AxisSites`
-
-    def _colour(self, white: Array) -> LatentPoint:
-        return self.covariance.latent(self.covariance.unpack(self.root.backward(white)))
-
-    def _solve(self, weights: Array) -> LatentPoint:
-        return self._colour(self.root.forward(self.covariance.pack(weights)))
-
-    @property
-    def half_log_det(self) -> Array:
-        return self.root.log_det
-
-    @property
-    def log_normaliser(self) -> Array:
-        return 0.5 * self.offset @ self.offset - self.half_log_det
-
-    @property
-    def mode(self) -> LatentPoint:
-        return self._colour(self.offset)
-
-    def transform(self, z: Array) -> LatentPoint:
-        return self._colour(self.offset + z)
-
-    def whiten(self, weights: Array) -> Array:
-        return self.root.transposed_times(self.covariance.pack(weights)) - self.offset
-
-    def newton_step(self, point: LatentPoint, slope: Latents) -> LatentPoint:
-        return self._solve(self.covariance.project(slope) - point.weights)
-
-    def columns(self, rows: Array, axis: int) -> LatentPoint:
-        assert self.rotation is not None
-        along, numbers = self.rotation[:, axis], jnp.arange(len(self.covariance.bases[0].X))
-        return jax.vmap(lambda row: self._solve(self.covariance.project((numbers == row)[:, None] * along)))(rows)
-
-    def marginals(self) -> RowMatrices:
+    def marginals(self, root: ArrowRoot[BlockRoot]) -> RowMatrices:
         """Row i has loadings R⁻¹Φ_iᵀ, which are 0 in the blocks of other levels."""
-        (M, L), columns, C = self.covariance.roots, self.covariance.columns, self.covariance.outputs
-        from_border = algebra.forward(self.root.border, _by_output(L).T).T.reshape(C, L.shape[1], -1)
+        (M, L), columns, C = self.roots, self.columns, self.outputs
+        from_border = algebra.forward(root.border, block_diag(*L).T).T.reshape(C, L.shape[1], -1)
         loadings = jnp.stack([columns.matrix @ part for part in from_border], axis=1)
         if columns.blocks is None:
             return columns.at_rows(row_covariance(loadings))
-        G, level, Q = len(self.root.blocks), columns.blocks.level, columns.blocks.matrix
-        own = _by_output(M) @ self.root.inverses.mT  # (G, Cb, Cq)
-        carried = own @ algebra.forward(self.root.border, self.root.cross.T).T.reshape(G, own.shape[2], -1)
+        G, level, Q = len(root.large.blocks), columns.blocks.level, columns.blocks.matrix
+        own = block_diag(*M) @ root.large.inverses.mT  # (G, Cb, Cq)
+        carried = own @ algebra.forward(root.border, root.cross.T).T.reshape(G, own.shape[2], -1)
 
         def at_rows(by_level: Array) -> Array:
             parts = by_level.reshape(G, C, Q.shape[1], -1)
@@ -168,55 +111,11 @@ class FixedPosterior(SitePosterior):
 
         return row_covariance(at_rows(own)) + row_covariance(columns.at_rows(loadings) - at_rows(carried))
 
-    def functional(self, functional: Functional) -> Conditional:
-        C = self.covariance.outputs
-        features = each_output(self.covariance.features(functional), C)
-        packed = [self.covariance.pack(jnp.eye(C)[c, :, None, None] * φ.T) for c, φ in enumerate(features)]
-        loadings = jnp.stack([self.root.forward(each).T for each in packed], axis=1)
-        return dataclasses.replace(self.covariance.given(self.mode.weights, functional), loadings=loadings)
-
-    def pullback(self, covariance: Covariance, sites: Sites, left: Latents, right: Latents) -> Array:
-        assert isinstance(covariance, FixedColumns)
-        sites, left, right = jax.lax.stop_gradient((sites, left, right))
-        log_det = covariance.factorise(covariance.columns.reduce(sites)[0]).log_det
-        return 0.5 * jnp.vdot(covariance.project(left), covariance.project(right)) - log_det
-
-    def mean_field(self) -> SitePosterior:
-        raise NotImplementedError("Mean-field is defined on the weights of a full factor.")
-
-    def with_prior(self, covariance: Covariance) -> Self:
-        assert isinstance(covariance, FixedColumns)
-        return dataclasses.replace(self, covariance=covariance)
+    def errors(self, rows: Array) -> Latents:
+        each = [basis.errors(rows, self.columns) for basis in self.bases]
+        return jnp.stack(each_output(each, self.outputs), axis=1)
 
 
-def _by_output(roots: Sequence[Array] | Array) -> Array:
-    return jax.scipy.linalg.block_diag(*roots)
-
-
-class FixedRegression(ExactPosterior):
-    """Normal noise by the Woodbury identity."""
-
-    weights: FixedPosterior
-
-    @property
-    def log_normaliser(self) -> Array:
-        residual, variance = self.sites
-        return self.weights.log_normaliser - 0.5 * jnp.sum(residual**2 / variance + jnp.log(variance) + algebra.LOG_2PI)
-
-    @property
-    def mean(self) -> Latents:
-        return self.weights.mean
-
-    def marginals(self) -> RowMatrices:
-        return self.weights.marginals()
-
-    def functional(self, functional: Functional) -> Conditional:
-        return self.weights.functional(functional)
-
-    def draw(self, noise: Array) -> Latents:
-        return self.weights.draw(noise)
-
-    def leave_one_out(self) -> tuple[ByRow, ByRow]:
-        residual, variance = self.sites
-        kept = 1 - self.marginals()[:, 0, 0] / variance
-        return (residual - self.mean[:, 0]) / kept, variance / kept
+def _congruent(left: Array, G: Array, right: Array) -> Array:
+    """leftᵀ G right, for lower triangular factors."""
+    return algebra.transposed_lower_times(left, algebra.transposed_lower_times(right, G.T).T)

@@ -134,6 +134,22 @@ class Unexplained(eqx.Module):
         return jnp.where(jnp.arange(len(cross))[:, None] == rows, self.variance()[:, None], cross)
 
 
+class Together(eqx.Module):
+    """The sum of two independent `Remainder`s."""
+
+    first: Remainder
+    second: Remainder
+
+    def prior_variance(self) -> Array:
+        return self.first.prior_variance() + self.second.prior_variance()
+
+    def variance(self) -> Array:
+        return self.first.variance() + self.second.variance()
+
+    def columns(self, rows: Array) -> Array:
+        return self.first.columns(rows) + self.second.columns(rows)
+
+
 class Conditional(eqx.Module):
     """A Gaussian over m functionals of C outputs: mean + loadings @ N(0, I) + an independent remainder an output."""
 

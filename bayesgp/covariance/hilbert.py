@@ -1,9 +1,9 @@
 """The Hilbert-space approximation: sines on a box, weighted by the spectral density. Solin & Särkkä (2020)."""
 
 import dataclasses
-import math
+import functools
+import operator
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -14,82 +14,66 @@ import numpy as np
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.covariance.base import Approx, Covariance
-from bayesgp.covariance.functional import Functional
+from bayesgp.covariance.columns import Columns
+from bayesgp.covariance.fixed import FixedColumns
+from bayesgp.covariance.functional import Functional, Remainder, Unexplained
+from bayesgp.covariance.nodal import NodalBasis
+from bayesgp.covariance.sites import Sites
+from bayesgp.covariance.spectral import Domain, NewLevels, expansion
 from bayesgp.covariance.weight_space import Basis, WeightSpace
-from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.kernels import Constant, Kernel, Polynomial
-from bayesgp.kernels.inner import Inner
+from bayesgp.errors import InputError
+from bayesgp.kernels import Group, Kernel, Periodic
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.runtime import Held, compiled
 
-DEFAULT_SIZE = {1: 64, 2: 24, 3: 10}  # sines along each axis, by dimension
+
+def _expansion(kernel: Kernel, X: Array, domain: Domain) -> tuple[Array, Array]:
+    """Ψ and s of all terms, side by side."""
+    columns, scales = zip(*(expansion(term, X, domain) for term in kernel.terms))
+    return jnp.concatenate(columns, axis=1), jnp.concatenate(scales)
 
 
-def log_spectrum(kernel: Stationary, frequencies: Array) -> Array:
-    """The log spectral density at unit amplitude, at angular frequencies of shape (r, d).
-
-    Rasmussen & Williams (2006), equation 4.15.
-    """
-    d, nu = frequencies.shape[1], kernel.smoothness or math.inf
-    lengthscale = jnp.broadcast_to(kernel.lengthscale, (d,))
-    squared, volume = jnp.sum((frequencies * lengthscale) ** 2, axis=1), jnp.sum(jnp.log(lengthscale))
-    if nu == math.inf:
-        return volume + d / 2 * math.log(2 * math.pi) - squared / 2
-    constant = d / 2 * math.log(2 * math.pi / nu) + math.lgamma(nu + d / 2) - math.lgamma(nu)
-    return volume + constant - (nu + d / 2) * jnp.log1p(squared / (2 * nu))
+def _groupings(kernel: Kernel) -> list[tuple[int, ...]]:
+    return sorted({leaf.columns for leaf in kernel.leaves if isinstance(leaf, Group)})
 
 
 class HilbertBasis(Basis):
-    """Φ holds the basis of each term of the kernel, side by side."""
+    """Φ = Ψ diag(s)."""
 
-    box: Array
-    size: int | None = eqx.field(static=True)
-
-    def __init__(self, kernel: Kernel, X: Array, box: Array, size: int | None) -> None:
-        self.kernel, self.X, self.box, self.size = kernel, X, box, size
-        self.factor = self.features(Functional.at(X))
+    domain: Domain
 
     def features(self, functional: Functional) -> Array:
-        parts = [functional.apply(partial(self._basis, term), j) for j, term in enumerate(self.kernel.terms)]
-        return jnp.concatenate(parts, axis=1)
+        def of_term(j: int) -> Array:
+            return functional.apply(lambda X: operator.mul(*expansion(self.kernel.terms[j], X, self.domain)), j)
 
-    def remainders(self, functional: Functional, features: Array) -> tuple[()]:
-        return ()
+        return jnp.concatenate([of_term(j) for j in range(len(self.kernel.terms))], axis=1)
+
+    def remainders(self, functional: Functional, features: Array) -> tuple[Remainder, ...]:
+        if not self.domain.levels:
+            return ()
+        new: list[Kernel] = [NewLevels(term, self.domain) for term in self.kernel.terms]
+        return (Unexplained(functools.reduce(operator.add, new), functional, features[:, :0]),)
 
     def reachable(self, rows: Array) -> Array:
         """With twice the sines. The walls of the box take variance that no number of them gives back."""
 
         def variance(x: Array) -> Array:
-            return jnp.asarray(sum(jnp.sum(self._basis(term, x[None], 2) ** 2) for term in self.kernel.terms))
+            return jnp.sum(operator.mul(*_expansion(self.kernel, x[None], self.domain._replace(times=2))) ** 2)
 
         return jax.lax.map(variance, self.X[rows])
 
-    def _basis(self, term: Any, X: Array, times: int = 1) -> Array:
-        """The basis of one term, with `times` as many sines along each axis as were asked for."""
-        if isinstance(term, Constant):
-            return term.amplitude * jnp.ones((len(X), 1))
-        if isinstance(term, Inner) and not isinstance(term, Polynomial):
-            return term.amplitude * term.basis(term.select(X))
-        if not isinstance(term, Stationary) or term.smoothness is None or len(term.columns) > 3:
-            raise UnsupportedError(
-                "Hilbert serves sums of RBF, Matérn and Laplacian kernels on up to 3 columns, with Linear and "
-                f"Constant terms. This kernel has a {type(term).__name__} term on {X.shape[1]} columns. "
-                "Use approx=Nystrom(rank)."
-            )
-        d = len(term.columns)
-        size = times * (self.size or DEFAULT_SIZE[d])
-        low, high = term.select(self.box)
-        orders = np.indices((size,) * d).reshape(d, -1)
-        frequencies = jnp.pi * jnp.arange(1, size + 1) / (high - low)[:, None]  # (d, size)
-        sines = jnp.sin((term.select(X) - low)[:, :, None] * frequencies) * jnp.sqrt(2 / (high - low))[:, None]
-        weights = jnp.exp(0.5 * log_spectrum(term, jnp.stack([frequencies[j, orders[j]] for j in range(d)], axis=1)))
-        return term.amplitude * weights * math.prod(sines[:, j, orders[j]] for j in range(d))
+
+@compiled
+def _columns(approx: "Hilbert", kernel: Kernel, X: Array) -> Any:
+    return _expansion(kernel, X, approx.domain(kernel))[0]
 
 
 class Hilbert(Approx):
     """A prior spanned by `size` sines along each axis (by default 64, 24 or 10 in 1, 2 or 3 dimensions).
 
     They live on a box `boundary` times as wide as the training inputs, which is fixed when the fit starts. The prior
-    variance falls to 0 at its walls, so new rows must lie nearer to the data than to them.
+    variance falls to 0 at its walls, so new rows must lie nearer to the data than to them. A periodic term gets `size`
+    harmonics (by default 20), a grouping a column for each level, and a product every product of its factors' columns.
 
     k(x, x') ≈ Σ_j S(ω_j) φ_j(x) φ_j(x'), with S the kernel's spectral density. Solin & Särkkä (2020).
 
@@ -115,6 +99,7 @@ class Hilbert(Approx):
     size: int | None = eqx.field(default=None, static=True)
     boundary: float = eqx.field(default=2.0, static=True)
     box: Array | None = None  # the lower and upper corner, shape (2, d)
+    levels: tuple[Array, ...] = ()  # of each grouping
 
     def __check_init__(self) -> None:
         if self.size is not None:
@@ -124,18 +109,32 @@ class Hilbert(Approx):
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
         middle, half = (X.max(axis=0) + X.min(axis=0)) / 2, np.ptp(X, axis=0) / 2
-        half = self.boundary * np.where(half > 0, half, 1.0)
-        used = [j for leaf in kernel.leaves if isinstance(leaf, Stationary) for j in leaf.columns]
-        half[np.setdiff1d(np.arange(X.shape[1]), used)] = np.finfo(float).max / 4  # other columns have no walls
-        return dataclasses.replace(self, box=np.stack([middle - half, middle + half]))  # type: ignore[call-arg]
+        box = middle + self.boundary * np.where(half > 0, half, 1.0) * np.array([[-1.0], [1.0]])
+        walled = [leaf for leaf in kernel.leaves if isinstance(leaf, Stationary) and not isinstance(leaf, Periodic)]
+        free = np.setdiff1d(np.arange(X.shape[1]), [j for leaf in walled for j in leaf.columns])
+        box[:, free] = np.finfo(float).max / 4 * np.array([[-1.0], [1.0]])
+        levels = tuple(np.unique(X[:, list(columns)], axis=0) for columns in _groupings(kernel))
+        return dataclasses.replace(self, box=box, levels=levels)  # type: ignore[call-arg]
+
+    def domain(self, kernel: Kernel) -> Domain:
+        """What `settle` found. For the library's own use."""
+        return Domain(jnp.asarray(self.box), dict(zip(_groupings(kernel), self.levels)), self.size)
 
     @classmethod
     def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
-        bases = (HilbertBasis(kernel, X, jnp.asarray(each.box), each.size) for each, kernel in zip(settled, kernels))
+        domains = [each.domain(kernel) for each, kernel in zip(settled, kernels)]
+        bases = [HilbertBasis(k, X, operator.mul(*_expansion(k, X, own)), own) for k, own in zip(kernels, domains)]
         return WeightSpace(tuple(bases), outputs)
 
     def dimension(self, kernel: Kernel, X: Array) -> int:
-        return eqx.filter_eval_shape(HilbertBasis, kernel, X[:1], np.ones((2, X.shape[1])), self.size).factor.shape[1]
+        own = self.settle(kernel, np.asarray(X)) if self.box is None else self
+        return eqx.filter_eval_shape(lambda: _expansion(kernel, X[:1], own.domain(kernel))[1]).size
+
+    def on_fixed_columns(self, kernels: Sequence[Kernel], X: np.ndarray) -> Approx:
+        first, *others = (_columns(self, kernel, X) for kernel in kernels)
+        if not all(np.array_equal(first, other) for other in others):
+            return self
+        return ScaledColumns(self, Columns(np.arange(first.shape[1]), first))
 
     def outside(self, X: np.ndarray) -> np.ndarray:
         assert self.box is not None
@@ -144,3 +143,29 @@ class Hilbert(Approx):
 
     def __repr__(self) -> str:
         return f"Hilbert(size={self.size}, boundary={self.boundary})"
+
+
+class ScaledColumns(Approx):
+    """A `Hilbert` prior of one kernel whose Ψ does not depend on θ, with the same weights. Samplers move on it."""
+
+    has_fixed_columns = True
+
+    hilbert: Hilbert
+    columns: Columns  # Ψ
+
+    @classmethod
+    def build(cls, settled: Sequence[Self], kernels: Sequence[Kernel], X: Array, outputs: int) -> Covariance:
+        (own,), (kernel,) = settled, kernels
+        domain = own.hilbert.domain(kernel)
+        scales = HilbertBasis(kernel, X, jnp.diag(_expansion(kernel, X[:1], domain)[1]), domain)
+        basis = NodalBasis(kernel, X, scales, None, (tuple(range(len(kernel.terms))), ()))
+        return FixedColumns((basis,), Held(own.columns), outputs)
+
+    def dimension(self, kernel: Kernel, X: Array) -> int:
+        return len(self.columns.nodes)
+
+    def move_work(self, n: int, rank: int) -> float:
+        return 2 * rank**3 + 10 * n * rank
+
+    def expecting(self, sites: Sites) -> Self:
+        return type(self)(self.hilbert, self.columns.expecting(sites))

@@ -20,6 +20,7 @@ class Interpolation(Approx):
     """K ≈ P k(Z, Z) Pᵀ, and a block for each level of one grouping. A fit chooses it; users do not."""
 
     local = True
+    has_fixed_columns = True
     approximates = False
 
     columns: Columns  # the same for every kernel of a GP
@@ -54,10 +55,6 @@ class Interpolation(Approx):
 
     def starting_at(self, modes: np.ndarray | None) -> Self:
         return type(self)(self.columns, modes)
-
-    @property
-    def has_fixed_columns(self) -> bool:
-        return True
 
     def expecting(self, sites: Sites) -> Self:
         return type(self)(self.columns.expecting(sites), self.modes)

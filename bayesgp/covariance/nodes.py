@@ -56,7 +56,7 @@ def _is_round(count: int) -> bool:
     return count % (8 if count <= 64 else 16 if count <= 256 else 32) == 0
 
 
-def _distinct(X: np.ndarray, columns: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+def distinct_rows(X: np.ndarray, columns: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each distinct value of some columns, and each row's place among those."""
     if not columns:
         return np.zeros(1, dtype=int), np.zeros(len(X), dtype=int)
@@ -64,17 +64,31 @@ def _distinct(X: np.ndarray, columns: Sequence[int]) -> tuple[np.ndarray, np.nda
     return first, place.ravel()
 
 
-class _Interpolant(NamedTuple):
-    nodes: np.ndarray  # row numbers
-    matrix: np.ndarray  # on the distinct rows
+class _Pivots(NamedTuple):
+    """A pivoted Cholesky factorisation on the distinct rows."""
+
+    first: np.ndarray  # the row number of each distinct row
     place: np.ndarray  # of each row among those
+    chosen: np.ndarray  # the places of the nodes
+    factor: np.ndarray  # (nodes, distinct rows)
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """Their row numbers. Terms that are 0 get one, so that no array is empty."""
+        return self.first[self.chosen] if len(self.chosen) else self.first[:1]
+
+    def matrix(self) -> np.ndarray:
+        """The columns, on the distinct rows."""
+        if not len(self.chosen):
+            return np.zeros((len(self.first), 1))
+        return np.ascontiguousarray(solve_triangular(self.factor[:, self.chosen], self.factor, check_finite=False).T)
 
 
-def _interpolant(
+def _pivots(
     reference: Reference, terms: Any, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int
-) -> _Interpolant | None:
+) -> _Pivots | None:
     parts = [kernel.terms[j] for kernel, chosen in zip(reference.kernels, terms) for j in chosen]
-    first, place = _distinct(X, sorted(used_columns(parts, X.shape[1])))
+    first, place = distinct_rows(X, sorted(used_columns(parts, X.shape[1])))
     points, weights = X[first], np.bincount(place, weights)
 
     def is_enough(count: int, left: np.ndarray) -> bool:
@@ -88,18 +102,22 @@ def _interpolant(
         is_enough,
         RESOLUTION,
     )
-    if not 0.5 * weights @ left <= tolerance:
-        return None
-    if not len(pivots):  # the terms are 0
-        return _Interpolant(first[:1], np.zeros((len(points), 1)), place)
-    matrix = solve_triangular(F[:, pivots], F, check_finite=False).T
-    return _Interpolant(first[pivots], np.ascontiguousarray(matrix), place)
+    return _Pivots(first, place, pivots, F) if 0.5 * weights @ left <= tolerance else None
+
+
+def nodes_of(
+    reference: Reference, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int
+) -> np.ndarray | None:
+    """The row numbers of nodes for all of the reference's terms, to the tolerance of `fixed_columns`."""
+    terms = tuple(tuple(range(len(kernel.terms))) for kernel in reference.kernels)
+    found = _pivots(reference, terms, X, weights, tolerance, most)
+    return None if found is None else found.first[found.chosen]
 
 
 def block_columns(kernels: Sequence[Kernel], X: np.ndarray) -> tuple[int, ...]:
     """The grouping with most levels, if that has enough."""
     groupings = sorted({grouping(term, X.shape[1]) for kernel in kernels for term in kernel.terms})
-    levels = [len(_distinct(X, columns)[0]) for columns in groupings]
+    levels = [len(distinct_rows(X, columns)[0]) for columns in groupings]
     return groupings[np.argmax(levels)] if max(levels) >= FEWEST_LEVELS else ()
 
 
@@ -112,17 +130,17 @@ def fixed_columns(
     """
     grouped_by = block_columns(reference.kernels, X)
     others, grouped = zip(*(split(kernel, grouped_by, X.shape[1]) for kernel in reference.kernels))
-    border = _interpolant(reference, others, X, weights, tolerance, most)
+    border = _pivots(reference, others, X, weights, tolerance, most)
     if border is None:
         return None
     blocks = None
     if grouped_by:
         ungrouped = np.where(np.isin(np.arange(X.shape[1]), grouped_by), 0.0, X)
-        block = _interpolant(reference, grouped, ungrouped, weights, tolerance, most)
+        block = _pivots(reference, grouped, ungrouped, weights, tolerance, most)
         if block is None:
             return None
-        first, level = _distinct(X, grouped_by)
-        blocks = Blocks(grouped_by, X[first][:, list(grouped_by)], level, block.nodes, block.matrix[block.place])
-    if 2 * len(border.matrix) > len(X):  # too few repeats to pay for the gather
-        return Columns(border.nodes, border.matrix[border.place], None, blocks)
-    return Columns(border.nodes, border.matrix, border.place, blocks)
+        first, level = distinct_rows(X, grouped_by)
+        blocks = Blocks(grouped_by, X[first][:, list(grouped_by)], level, block.nodes, block.matrix()[block.place])
+    if 2 * len(border.first) > len(X):  # too few repeats to pay for the gather
+        return Columns(border.nodes, border.matrix()[border.place], None, blocks)
+    return Columns(border.nodes, border.matrix(), border.place, blocks)

@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.spatial import KDTree
 
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array, ByRow
@@ -16,63 +15,14 @@ from bayesgp.covariance import algebra
 from bayesgp.covariance.algebra import backward, cholesky, forward
 from bayesgp.covariance.base import Approx, Covariance, ExactPosterior
 from bayesgp.covariance.functional import Conditional, Functional
+from bayesgp.covariance.latent_vecchia import LatentVecchia
+from bayesgp.covariance.neighbours import distance_scale, earlier_neighbours, kriged
 from bayesgp.covariance.sites import ExactSites
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.kernels.stationary import Stationary
 from bayesgp.runtime import with_gradient
 
 MAX_NEIGHBOURS = 300
-
-
-def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
-    """For each point the `count` nearest among those before it, shape (n, count), padded with -1."""
-    n = len(points)
-    found = np.full((n, count), -1)
-    end = n
-    while end > 1:  # for points in the later half of a prefix, at least half of the prefix is earlier
-        tree, open_rows, k = KDTree(points[:end]), np.arange(end // 2, end), 2 * count + 1
-        while len(open_rows):
-            near = tree.query(points[open_rows], np.arange(1, min(k, end) + 1))[1]
-            earlier = near < open_rows[:, None]
-            best = np.take_along_axis(np.where(earlier, near, -1), np.argsort(~earlier, axis=1, kind="stable"), axis=1)
-            found[open_rows, : min(count, best.shape[1])] = best[:, :count]
-            open_rows, k = open_rows[earlier.sum(axis=1) < np.minimum(count, open_rows)], 2 * k
-        end //= 2
-    return found
-
-
-class KrigingError(eqx.Module):
-    """The `Remainder` of predicting each of m functionals from its own k neighbours."""
-
-    kernel: Kernel
-    functional: Functional
-    near: Array  # the neighbours' row numbers, (m, k)
-    inputs: Array  # those rows, (m, k, d)
-    weights: Array  # (m, k)
-    own: Array  # the neighbours' variance with noise, (m, k)
-    explained: Array  # variance, (m,)
-
-    def prior_variance(self) -> Array:
-        return self.functional.variance(self.kernel)
-
-    def variance(self) -> Array:
-        return jnp.maximum(self.prior_variance() - self.explained, 0.0)
-
-    def columns(self, rows: Array) -> Array:
-        (m, k), kernel = self.near.shape, self.kernel
-        neighbours = self.inputs.reshape(m * k, -1)
-
-        def column(j: Array) -> Array:
-            one, inputs, weights = self.functional.take(j[None]), self.inputs[j], self.weights[j]
-            among = kernel.cross(neighbours, inputs).reshape(m, k, k)
-            among = jnp.where(self.near[:, :, None] == self.near[j], self.own[j], among)
-            # The covariance of error j with each functional, and with each of their neighbours.
-            direct = self.functional.covariance(kernel, one)[:, 0] - self.functional.cross(kernel, inputs) @ weights
-            indirect = one.cross(kernel, neighbours).reshape(m, k) - among @ weights
-            return jnp.where(jnp.arange(m) == j, self.variance(), direct - jnp.sum(self.weights * indirect, axis=1))
-
-        return jax.lax.map(column, rows).T
 
 
 class VecchiaCovariance(Covariance):
@@ -133,39 +83,19 @@ class VecchiaRegression(ExactPosterior):
         pull, precision = (jnp.zeros(n).at[rows].add(part) for part in (pull, precision))
         return pull / precision, 1 / precision
 
-    def _near(self, functional: Functional) -> Array:
-        """The training rows nearest to any of each functional's points, shape (m, k), with -1 for a repeat."""
-        X, scale, (points, m, d) = self.prior.X, self.prior.scale, functional.points.shape
-        count = min(2 * self.prior.neighbours, len(X))
-        new = (functional.points.transpose(1, 0, 2).reshape(-1, d) - X[0]) * scale
-        shape = jax.ShapeDtypeStruct((len(new), count), jnp.int32)
-        near = jnp.sort(jax.pure_callback(_nearest, shape, (X - X[0]) * scale, new, np.zeros(count)).reshape(m, -1))
-        return near if points == 1 else jnp.where(jnp.diff(near, prepend=-1) == 0, -1, near)
-
     def functional(self, functional: Functional) -> Conditional:
-        kernel, X = self.prior.kernel, self.prior.X
-
-        def krige(i: Array, near: Array) -> tuple[Array, Array, Array]:
-            L = cholesky(self._block(near))
-            white = forward(L, functional.take(i[None]).cross(kernel, X[near])[0] * (near >= 0))
-            return backward(L, white), self._own(near), white @ white
-
-        near = self._near(functional)
-        weights, own, explained = jax.vmap(krige)(jnp.arange(len(near)), near)
-        error = KrigingError(kernel, functional, near, X[near], weights, own, explained)
-        return Conditional(jnp.sum(weights * self.sites.residual[near], axis=1)[:, None], None, (error,))
-
-
-def _nearest(points: Array, new: Array, slots: Array) -> np.ndarray:
-    tree = KDTree(np.asarray(points), balanced_tree=False)
-    return tree.query(np.asarray(new), np.arange(1, len(slots) + 1))[1].astype(np.int32)
+        prior = self.prior
+        variance = prior.kernel.diagonal(prior.X) + self.sites.variance
+        error = kriged(prior.kernel, functional, prior.X, variance, prior.scale, 2 * prior.neighbours)
+        return Conditional(jnp.sum(error.weights * self.sites.residual[error.near], axis=1)[:, None], None, (error,))
 
 
 class Vecchia(Approx):
-    """Kriging from nearest neighbours, for normal noise. Time and memory are linear in n.
+    """Kriging from nearest neighbours, for rough kernels in a few columns and one latent function.
 
-    The rows are put in a seeded random order. Each is conditioned on `neighbours` earlier ones, and a new row on twice
-    as many. Distance is measured in the prior's typical length-scales.
+    Each row is conditioned on `neighbours` earlier ones, and a new row on twice as many. Distance is measured in the
+    prior's typical length-scales. Under normal noise the approximation is of y, in a seeded random order, and time and
+    memory are linear in n. Under other noise it is of t, in order along one axis, and in two columns time grows as n².
 
     p(y) ≈ Π_i p(y_i | y at the neighbours of i). Vecchia (1988).
 
@@ -199,14 +129,11 @@ class Vecchia(Approx):
         if self.neighbours > MAX_NEIGHBOURS:
             raise InputError(f"neighbours may be at most {MAX_NEIGHBOURS}, and is {self.neighbours}.")
 
+    def adapted(self, kernels: Sequence[Kernel], X: np.ndarray, normal: bool) -> Approx:
+        return self if normal else LatentVecchia(self.neighbours)
+
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
-        scale = np.zeros(X.shape[1])
-        for leaf in kernel.leaves:
-            if isinstance(leaf, Stationary):
-                columns = list(leaf.columns)
-                scale[columns] = np.maximum(scale[columns], 1 / np.asarray(getattr(leaf, "period", leaf.lengthscale)))
-        if not scale.any():
-            raise InputError("Vecchia needs a kernel with a length-scale. For this one use approx=Nystrom(rank).")
+        scale = distance_scale(kernel, X.shape[1])
         order = np.random.default_rng(self.seed).permutation(len(X))
         found = earlier_neighbours((X[order] - X[0]) * scale, min(self.neighbours, len(X) - 1))
         return dataclasses.replace(self, earlier=np.where(found < 0, -1, order[found])[np.argsort(order)], scale=scale)  # type: ignore[call-arg]

@@ -1,5 +1,6 @@
 """Each component's marginal of t on a page of new rows, and the integrals of the noise model over it."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ from bayesgp.runtime import compiled, in_batches, padded_size, random_key
 
 PAGE = 3_000_000  # numbers in the covariances of one page
 BLOCK = 512  # new rows whose features are held at once
+FEATURES = 10_000_000  # and the most numbers in those features
 CHUNK = 16  # quadrature nodes evaluated at once
 
 
@@ -108,7 +110,8 @@ class Page:
         self.mixture, self.rows = mixture, len(query)
         query = query.take(self.pad(np.arange(self.rows)))
         self.X = query.X
-        blocks = np.arange(len(query)).reshape(-1, min(BLOCK, len(query)))
+        block = 1 << int(np.log2(np.clip(FEATURES / mixture.program.rank, 1, BLOCK)))
+        blocks = np.arange(len(query)).reshape(-1, math.gcd(block, len(query)) if len(query) > block else len(query))
         components = (mixture.theta, mixture.latent)
         found = in_batches(lambda batch: _marginals(mixture.program, batch, query, blocks), components, self._batch)
         self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)

@@ -23,6 +23,7 @@ class Part(NamedTuple):
     weight: float
     mixture: Mixture
     query: Query
+    whole: Mixture | None = None  # if `mixture` is a subset that stands for it in summaries
 
     @property
     def X(self) -> np.ndarray:
@@ -39,6 +40,11 @@ class Pages:
         self.weights = np.concatenate([part.weight * part.mixture.weights for part in parts])
         self.slices = list(page_slices([part.mixture for part in parts], self.rows, len(target.labels)))
         self._kept: list[Page] = []
+
+    @property
+    def whole_parts(self) -> list[Part]:
+        """The parts with all their components, for what is joint over the rows."""
+        return [part._replace(mixture=part.whole or part.mixture) for part in self.parts]
 
     def map(self, function: Callable[[list[Page], slice], np.ndarray], axis: int = 0) -> np.ndarray:
         """Join `function(each part's page, rows)` along the axis that runs over rows."""
@@ -92,5 +98,5 @@ class Pages:
         check_count("The number of draws", count)
         rng = np.random.default_rng(seed)
         sizes = rng.multinomial(count, [part.weight for part in self.parts])
-        found = [draw(part, size, rng) for part, size in zip(self.parts, sizes) if size]
+        found = [draw(part, size, rng) for part, size in zip(self.whole_parts, sizes) if size]
         return found[0] if len(found) == 1 else rng.permutation(np.concatenate(found))

@@ -298,7 +298,7 @@ class Prediction(Marginals):
         require(self, "sd")
         values = self._target.encode(y)
         check_lengths(self.pages.parts[0].X, values)
-        return joint.log_prob(self.pages.parts, values, self._target)
+        return joint.log_prob(self.pages.whole_parts, values, self._target)
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
         """Draws of y that are joint over the rows.

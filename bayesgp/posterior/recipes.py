@@ -71,6 +71,7 @@ def _constructors() -> dict[str, tuple[type, list[str]]]:
     ours += [factors.Decay, factors.Multiplier, factors.SameLevel, factors.Varying]
     ours += [covariance.Dense, covariance.Nystrom, covariance.Hilbert, covariance.Vecchia]
     ours += [covariance.Interpolation, columns.Columns, columns.Blocks, columns.Reduced]
+    ours += [covariance.StateSpace, covariance.LatentVecchia]
     table = {cls.__name__: (cls, [field.name for field in dataclasses.fields(cls)]) for cls in ours}
     for module, listing in [(dist, _DISTRIBUTIONS), (transforms, _TRANSFORMS), (constraints, _CONSTRAINTS)]:
         for names, arguments in listing.items():

@@ -108,11 +108,19 @@ class FitState:
                 f"New {row_numbers(outside)} lie outside the domain that {program.representation!r} fixed at the fit. "
                 "Fit again with a larger boundary."
             )
-        return Part(weight, self.mixture, Query.at(X))
+        return Part(weight, self.summarising.mixture, Query.at(X), self.mixture)
 
     def predict(self, encoded: np.ndarray) -> Prediction:
         """The predictive distribution at encoded rows."""
         return Prediction([self.part(encoded)], self.target)
+
+    @property
+    def summarising(self) -> "FitState":
+        """The state with the draws that a sampler chose to stand for all, in means, sds, densities and quantiles."""
+        chosen = self.outcome.stats.get("summarising")
+        if chosen is None or chosen.size != len(self.mixture) or chosen.all():
+            return self
+        return self._subset(np.flatnonzero(chosen))
 
     def affordable(self, least: int = FEWEST) -> "FitState":
         """The state with as many components as `BUDGET` allows, each of which costs a factorisation."""
@@ -122,16 +130,20 @@ class FitState:
 
     def thinned(self, count: int) -> "FitState":
         """The state with at most `count` components, spread evenly over its weights. Chains are joined into one."""
-        outcome, mixture = self.outcome, self.mixture
-        if len(mixture) <= count:
+        if len(self.mixture) <= count:
             return self
-        index = mixture.stratified(count)
+        source = self.summarising if len(self.summarising.mixture) >= count else self
+        return source._subset(source.mixture.stratified(count))
+
+    def _subset(self, index: np.ndarray) -> "FitState":
+        outcome, mixture, count = self.outcome, self.mixture, len(index)
+        stats = {name: values for name, values in outcome.stats.items() if name != "summarising"}
         theta, latent = mixture.take(index)
         lighter = dataclasses.replace(
             outcome,
             mixture=Mixture(mixture.program, theta, np.full(count, 1 / count), latent),
             chains=min(outcome.chains, 1),
-            stats={name: values.reshape(1, -1)[:, index] for name, values in outcome.stats.items()},
+            stats={name: values.reshape(1, -1)[:, index] for name, values in stats.items()},
             latent=None if outcome.latent is None else outcome.latent[index],
         )
         return dataclasses.replace(self, outcome=lighter)

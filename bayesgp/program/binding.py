@@ -12,7 +12,7 @@ from bayesgp.arrays import Array
 from bayesgp.covariance import Approx, Dense
 from bayesgp.encoding import Inputs, Target
 from bayesgp.encoding.targets import as_column
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.errors import InputError
 from bayesgp.priors import Record
 from bayesgp.program.contract import Findings, examine
 from bayesgp.program.handlers import Site, placeholder, run
@@ -80,11 +80,6 @@ def _proved(model: Model, X: np.ndarray, y: np.ndarray, record: Record) -> Progr
 
 def _examined(program: Program, findings: Findings, approx: tuple[Approx, ...]) -> Program:
     rank = max(each.dimension(kernel, findings.inputs) for each, kernel in zip(approx, findings.kernels))
-    if not approx[0].accepts_sites and not findings.likelihood.conjugate:
-        name = type(approx[0]).__name__
-        raise UnsupportedError(
-            f"{name} serves normal noise only. For other noise use approx=Nystrom(rank) or Hilbert()."
-        )
     return program.replace(likelihood=findings.likelihood, approx=approx, rank=rank)
 
 
@@ -121,16 +116,18 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     program = _with_defaults(_proved(model, X, y, Record(inputs.names, inputs.owners)), informed)
     findings = examine(program, informed)
     approx = (findings.approx or Dense()).adapted(findings.kernels, findings.inputs, findings.likelihood.conjugate)
-    program = _examined(program, findings, (approx,) * len(findings.kernels))
-    likelihood = findings.likelihood
+    if whole and approx.low_rank:  # settling a high rank is itself dear
+        check_memory(_examined(program, findings, (approx,) * len(findings.kernels)))
+    settled = tuple(approx.settle(kernel, findings.inputs) for kernel in findings.kernels)
+    program, likelihood = _examined(program, findings, settled), findings.likelihood
     is_regular = likelihood.factorises and not (likelihood.noise_free or likelihood.no_new_y)
     if whole and findings.approx is None and is_regular:
         program = program.replace(chooses_approx=True)
     elif whole:
         check_memory(program)
-    if whole and findings.likelihood.noise_free:
-        approx = approx.interpolating(findings.kernels[0], findings.inputs)
-    return program.replace(approx=tuple(approx.settle(kernel, findings.inputs) for kernel in findings.kernels))
+    if whole and likelihood.noise_free:
+        return program.replace(approx=(settled[0].interpolating(findings.kernels[0], findings.inputs),))
+    return program
 
 
 @_explaining_tracers

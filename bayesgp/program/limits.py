@@ -37,9 +37,7 @@ def check_memory(program: Program, remedy: str = "") -> None:
     rows = min(n, BATCH) if program.likelihood.conjugate and r == program.rank else n
     usual = "Lower the rank or the size."
     if program.representation.exact:
-        usual = (
-            "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert(), or bg.Vecchia(20) for normal noise."
-        )
+        usual = "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert() or bg.Vecchia(20)."
     require_memory(8 * (MATRICES * max(rows, r) * r * C**2 + n * r), n, remedy or usual)
 
 

@@ -96,6 +96,14 @@ class Program(eqx.Module):
         rank = max(each.dimension(kernel, X) for each, kernel in zip(approx, kernels))
         return self.replace(approx=tuple(approx), rank=rank, chooses_approx=False)
 
+    def on_fixed_columns(self) -> "Program":
+        """On the host: the program under an equal representation that has fixed columns, if there is one."""
+        if len(self.approx) > 1 or not self.representation.low_rank:
+            return self
+        priors = [prior_at(self, theta) for theta in np.random.default_rng(0).standard_normal((3, self.size))]
+        found = self.representation.on_fixed_columns([kernels[0] for kernels, _, _ in priors], priors[0][1])
+        return self.replace(approx=(found,))
+
     def expecting(self, sites: Sites) -> "Program":
         """On the host: the program, ready to be conditioned on multiples of these sites at many θ."""
         if not self.representation.has_fixed_columns:

@@ -9,6 +9,7 @@ from bayesgp.approximate.student import StudentT
 from bayesgp.arrays import Array, Theta
 from bayesgp.covariance import Interpolation
 from bayesgp.covariance.nodes import Reference, fixed_columns
+from bayesgp.kernels import Kernel
 from bayesgp.program import Program
 from bayesgp.program.reader import prior_at
 from bayesgp.representing.limits import LIMITS
@@ -35,16 +36,29 @@ class Region(NamedTuple):
         return cls(np.concatenate([modes, *extremes]), precision, modes)
 
 
+class Design(NamedTuple):
+    """What nodes are chosen from."""
+
+    kernels: list[Sequence[Kernel]]  # the outputs' kernels at each θ of a region
+    scales: np.ndarray  # the mean precision of each kernel's sites
+    X: np.ndarray
+    weights: np.ndarray  # of each row's error, about 1
+
+    @classmethod
+    def of(cls, program: Program, region: Region) -> "Design":
+        kernels, inputs, _ = zip(*(prior_at(program, theta) for theta in region.thetas))
+        means = region.precision.mean(axis=0) + 1e-300
+        scales = means if len(program.approx) > 1 else means.sum(keepdims=True)
+        weights = np.mean(region.precision / means, axis=1) + 0.25  # a row with a weak site is still predicted
+        return cls(list(kernels), scales, inputs[0], weights)
+
+
 def interpolation(program: Program, region: Region, most: int, rows: np.ndarray | None = None) -> Interpolation | None:
     """A basis of at most `most` nodes for the region, if there is one. With `rows`, a trial on those alone."""
-    priors = [prior_at(program, theta) for theta in region.thetas]
-    means = region.precision.mean(axis=0) + 1e-300
-    scales = means if len(program.approx) > 1 else means.sum(keepdims=True)
-    # A row with a weak site, or none, is still predicted.
-    X, weights = priors[0][1], np.mean(region.precision / means, axis=1) + 0.25
+    kernels, scales, X, weights = Design.of(program, region)
     if rows is not None:
         X, weights = X[rows], weights[rows] * len(X) / len(rows)
-    reference = Reference.of([kernels for kernels, _, _ in priors], scales)
+    reference = Reference.of(kernels, scales)
     columns = fixed_columns(reference, X, weights, LIMITS.design_error, most)
     return None if columns is None else Interpolation(columns, region.modes)
 

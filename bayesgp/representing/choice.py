@@ -14,6 +14,7 @@ from bayesgp.program.limits import check_memory
 from bayesgp.program.reader import prior_at
 from bayesgp.representing.basis import Region, error, interpolated, interpolation, some_rows
 from bayesgp.representing.limits import LIMITS
+from bayesgp.representing.structured import in_state_space, nearest_neighbours
 from bayesgp.runtime import kept_with
 from bayesgp.sampling.pilot import pilot, pilot_objective
 
@@ -67,9 +68,9 @@ def _refined(program: Program, region: Region, most: int) -> Program | None:
     """Build a basis, search on it, and go on until it holds at the extremes of what the search found."""
     for _ in range(LIMITS.rounds):
         typical = region._replace(thetas=region.thetas[:1])
-        if not _may_compress(program, typical, most):
-            return None
-        trial = interpolated(program, region, most) or interpolated(program, typical, most)
+        trial = in_state_space(program, region) or in_state_space(program, typical)
+        if trial is None and _may_compress(program, typical, most):
+            trial = interpolated(program, region, most) or interpolated(program, typical, most)
         if trial is None:
             return None
         found = _basins(trial)
@@ -83,19 +84,20 @@ def _refined(program: Program, region: Region, most: int) -> Program | None:
 def settled(program: Program, approx: Approx, theta: np.ndarray) -> Program:
     """The program under a representation that is settled at θ."""
     kernels, X, _ = prior_at(program, theta)
-    approx = approx.adapted(kernels, X, program.likelihood.conjugate)
     return program.represented([approx.settle(kernel, X) for kernel in kernels])
 
 
-def last_resort(program: Program, theta: np.ndarray) -> Program:
-    """The full matrix if it can be afforded, and else an approximation that is settled at θ."""
+def last_resort(program: Program, region: Region) -> Program:
+    """The full matrix if it can be afforded, and else an approximation that is settled for the region."""
     n, C = program.shape
     if n * C <= LIMITS.dense_size:
         return program
+    if found := nearest_neighbours(program, region):
+        return program.represented([found])
     rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *LIMITS.ranks))
     program = program.represented([Nystrom(rank)] * len(program.approx))
     check_memory(program, "Use fewer rows, or approx=bg.Nystrom(rank) with a low rank.")
-    return settled(program, Nystrom(rank), theta)
+    return settled(program, Nystrom(rank), region.thetas[0])
 
 
 @kept_with
@@ -107,12 +109,15 @@ def chosen(program: Program) -> Program | None:
     most = LIMITS.nodes(n)
     has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
     region, count = _whole_prior(program), min(most, LIMITS.prior_nodes) if has_lengths else most
+    if found := in_state_space(program, region):
+        return found
     if _may_compress(program, region, count) and (found := interpolated(program, region, count)):
         return found
-    if n * C <= LIMITS.dense_size and not _may_compress(program, _centre(program), most):
+    centre = _centre(program)
+    if n * C <= LIMITS.dense_size and not (in_state_space(program, centre) or _may_compress(program, centre, most)):
         return None
     region = _from_subset(program)
-    found = _refined(program, region, most) or last_resort(program, region.thetas[0])
+    found = _refined(program, region, most) or last_resort(program, region)
     return None if found is program else found
 
 
@@ -120,7 +125,7 @@ def chosen(program: Program) -> Program | None:
 def narrowed(program: Program) -> Program | None:
     """For a sampler, which moves θ many times: the program on a basis for its posterior alone, if that saves work."""
     n = program.shape[0]
-    most = min(LIMITS.nodes(n), 3 * program.width) if n > LIMITS.few_rows else int(0.65 * n)
+    most = min(LIMITS.nodes(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)
     if n < LIMITS.fewest_sampled or not (
         program.representation.local or _may_compress(program, _centre(program), most)
     ):

@@ -23,6 +23,9 @@ class Limits:
     saving: float = 0.6  # of the work for a move of θ, which a narrower basis must reach to be worth compiling
     rounds: int = 6  # of search and refinement before the fit
     refits: int = 2  # and after it
+    most_states: int = 80  # of a state-space model; a step costs their square
+    few_columns: int = 3  # beyond, near neighbours no longer screen off the other rows
+    border_nodes: int = 256  # a term that needs more is left to the neighbours
     neighbours: int = 20  # of a Vecchia prior that stands in
     ranks: tuple[int, int] = (100, 500)  # the least and the most of a Nyström prior that does
 

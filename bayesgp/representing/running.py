@@ -16,6 +16,7 @@ from bayesgp.representing.basis import Region, error, interpolated
 from bayesgp.representing.choice import chosen, last_resort, narrowed
 from bayesgp.representing.doubling import doubling_doubt
 from bayesgp.representing.limits import LIMITS
+from bayesgp.representing.structured import in_state_space
 from bayesgp.runtime import one_blas_thread
 
 TAIL = 0.01  # of the posterior of each hyperparameter, that lies beyond each of its extremes
@@ -53,8 +54,10 @@ def _verified(method: Method, whole: Program, program: Program, seed: int) -> Ou
         region = _posterior_region(outcome, 0.0)
         # The basis may have held the posterior back, so the next reaches farther.
         region = region._replace(thetas=np.r_[region.thetas, 1.5 * region.thetas[1:] - 0.5 * region.thetas[0]])
-        finer = interpolated(whole, region, LIMITS.nodes(whole.shape[0])) if attempt + 1 < LIMITS.refits else None
-        program = finer or last_resort(whole, region.thetas[0])
+        finer = None
+        if attempt + 1 < LIMITS.refits:
+            finer = in_state_space(whole, region) or interpolated(whole, region, LIMITS.nodes(whole.shape[0]))
+        program = finer or last_resort(whole, region)
     return dataclasses.replace(outcome, facts=outcome.facts | ({"refinements": attempt} if attempt else {}))
 
 

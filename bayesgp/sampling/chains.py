@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from bayesgp.program import Program
 from bayesgp.runtime import in_threads, random_key
+from bayesgp.sampling.field import SiteField
 from bayesgp.sampling.moves import MAX_MOVES
 from bayesgp.sampling.pilot import Pilot, pilot_objective
 from bayesgp.sampling.plan import PLAN
@@ -64,9 +65,8 @@ class Chains:
 
     def _chunk(self) -> int:
         """Draws that take about a second."""
-        (n, C), r = self.target.program.shape, self.target.program.width
         factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
-        return int(np.clip(2e10 / (factorisations * C * n * r * (r + 300)), 2, CHUNK) // self.sweeps) or 1
+        return int(np.clip(2e10 / (factorisations * 2 * self.target.program.move_work), 2, CHUNK) // self.sweeps) or 1
 
     def sweep(self, k: int, count: int) -> Records:
         """Move chain k by `count` sweeps. With 0 this only compiles."""
@@ -166,7 +166,12 @@ class Chains:
         if last:  # the step size would have no time to follow
             return
         fields = self.target.fields
-        if s.shape[-1] >= PLAN.many_hyperparameters and len(fields) == 1 and fields[0].active:
+        if (
+            s.shape[-1] >= PLAN.many_hyperparameters
+            and len(fields) == 1
+            and isinstance(fields[0], SiteField)
+            and fields[0].active
+        ):
             objective = pilot_objective(self.target.program)
             field = fields[0].refitted(objective, new.components[0], records["theta"].reshape(total, -1))
             self.target = dataclasses.replace(self.target, fields=(field,))

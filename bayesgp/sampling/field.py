@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -87,7 +88,30 @@ class SiteField(eqx.Module):
         return AxisSites(tuple(precision), tuple(slope + precision * mean), self.rotation)
 
 
-def nearest_sites(fields: Sequence[SiteField], theta: Theta) -> AxisSites:
+class ScaledSites(eqx.Module):
+    """One set of sites, times a factor that follows θ, as a noise scale needs. Fixed columns then keep their Gram."""
+
+    sites: AxisSites
+    factor: SiteField  # whose table has the mean log precision over the rows
+
+    @classmethod
+    def of(cls, field: SiteField) -> "ScaledSites":
+        """The sites at the field's origin."""
+        logs = np.asarray(field.table)[:, 0, :, : field.active]
+        weights = np.exp(logs[0] - logs[0].max())
+        table = np.tensordot(logs, weights / weights.sum(), 2)
+        return cls(_at(field, field.origin), dataclasses.replace(field, table=np.r_[0.0, table[1:]]))
+
+    def at(self, theta: Theta) -> AxisSites:
+        factor = jnp.exp(self.factor.basis(theta) @ self.factor.table)
+        precisions, shifts = jax.tree.map(lambda part: factor * part, self.sites[:2])
+        return AxisSites(precisions, shifts, self.sites.rotation)
+
+
+_at = compiled(SiteField.at)
+
+
+def nearest_sites(fields: Sequence[Any], theta: Theta) -> AxisSites:
     """The sites of the field whose mode is nearest to θ, in its own standard deviations."""
     if len(fields) == 1:
         return fields[0].at(theta)

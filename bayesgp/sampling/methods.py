@@ -14,6 +14,7 @@ from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentDraw, Mixt
 from bayesgp.program import Program
 from bayesgp.runtime import meanwhile
 from bayesgp.sampling import tempering
+from bayesgp.sampling.balancing import balanced_subset
 from bayesgp.sampling.chains import Chains, Records
 from bayesgp.sampling.diagnosis import diagnose
 from bayesgp.sampling.pilot import pilot, stand_in
@@ -81,6 +82,8 @@ class Markov(Sampler):
         else:
             facts |= {"sweeps": chains.sweeps, "hyper_moves": int(chains.tuning.moves)}
         flat = {name: values.reshape(total, *values.shape[2:]) for name, values in records.items()}
+        watched = [flat[name].reshape(total, -1) for name in ("theta", "t") if name in flat]
+        stats["summarising"] = balanced_subset(*watched).reshape(self.chains, self.draws)
         components = LatentDraw(flat["weights"]) if "weights" in flat else Conjugate()
         mixture = Mixture(program, flat["theta"], np.full(total, 1 / total), components)
         latent = flat.get("f") if len(chains.watched) == n else None

@@ -11,9 +11,10 @@ from bayesgp.approximate.search import Search
 from bayesgp.approximate.solution import exact
 from bayesgp.approximate.student import StudentMixture, StudentT
 from bayesgp.approximate.variational import VariationalSolver
+from bayesgp.covariance import AxisSites
 from bayesgp.program import Program
-from bayesgp.runtime import kept_with
-from bayesgp.sampling.field import SiteField
+from bayesgp.runtime import compiled, kept_with
+from bayesgp.sampling.field import ScaledSites, SiteField
 from bayesgp.sampling.plan import PLAN
 from bayesgp.sampling.whitening import WhitenedPosterior
 
@@ -32,7 +33,17 @@ class Pilot(NamedTuple):
         few = n <= PLAN.few_rows and likelihood.factorises and not likelihood.conjugate
         swept = few and C == 1 and likelihood.continuous
         nested = few and likelihood.normal_location and len(program.approx) > 1
+        fixed = program.on_fixed_columns() if n * program.width**2 > PLAN.dear_gram else program
+        if fixed.representation.has_fixed_columns and likelihood.conjugate:
+            return WhitenedPosterior(fixed.expecting_exact_sites(self.modes[0][1]), ())
+        is_dear = n * fixed.width**2 > max(PLAN.dear_gram, 2 * fixed.move_work)
+        if fixed.representation.has_fixed_columns and is_dear and len(self.fields) == 1:
+            scaled = ScaledSites.of(self.fields[0])
+            return WhitenedPosterior(fixed.expecting(_joined(scaled.sites)), (scaled,))
         return WhitenedPosterior(program, self.fields, sweeps=2 if swept else 0, nested=nested)
+
+
+_joined = compiled(AxisSites.joined)
 
 
 @kept_with
@@ -44,8 +55,6 @@ def pilot(program: Program) -> Pilot:
 def masked(program: Program, keep: np.ndarray) -> Program:
     """The program on the rows where `keep` is 1. It borrows the pilot, so that sampling it needs no search."""
     start, part = pilot(program), program.replace(keep=keep)
-    if program.likelihood.conjugate:
-        part = part.expecting_exact_sites(start.modes[0][1])
     pilot.keep(part, start._replace(fields=tuple(field.keeping(keep) for field in start.fields)))
     return part
 

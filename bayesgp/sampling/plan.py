@@ -23,6 +23,7 @@ class Plan:
     watched_rows: int = 500  # whose t is kept and diagnosed, where a low-rank prior has too many to keep all
     restarts: int = 3  # the most times that divergences shorten the steps; more would hide a real funnel
     max_thinning: int = 16  # how many times as long a run may become, when `draws` is left out
+    dear_gram: float = 2e6  # multiplications in ΦᵀWΦ, beyond which sites that follow θ row by row no longer pay
     probe: float = 1.5  # posterior sds from the mode, at which the sites are found; most draws lie nearer
 
 

@@ -21,7 +21,7 @@ from bayesgp.covariance import AxisSites, Covariance, LatentPoint, SitePosterior
 from bayesgp.covariance.algebra import LOG_2PI
 from bayesgp.program import Program
 from bayesgp.runtime import select
-from bayesgp.sampling.field import SiteField, nearest_sites
+from bayesgp.sampling.field import ScaledSites, SiteField, nearest_sites
 
 
 class Factorisation(NamedTuple):
@@ -42,7 +42,7 @@ class WhitenedPosterior(eqx.Module):
     """log p(y, θ, z), with every normalising constant."""
 
     program: Program
-    fields: tuple[SiteField, ...]  # one for each basin of θ; none under normal noise
+    fields: tuple[SiteField | ScaledSites, ...]  # one for each basin of θ; none under normal noise
     sweeps: int = eqx.field(static=True, default=0)  # of EP at each θ, after the field; they have no gradient
     nested: bool = eqx.field(static=True, default=False)  # whether the first output's sites follow the other outputs
 

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesgp import NUTS, Model, fit, kernels, models
-from benchmarks.problems import AMPLITUDE_PRIOR, JITTER, NOISE_PRIOR, STUDENT_DF, Problem
+from benchmarks.problems import AMPLITUDE_PRIOR, NOISE_PRIOR, STUDENT_DF, Problem
 from benchmarks.run import Run, Settings, Stopwatch
 
 
@@ -18,7 +18,7 @@ def _model(problem: Problem) -> Model:
         amplitude=dist.LogNormal(*AMPLITUDE_PRIOR),
         ard=problem.ard,
     )
-    options: dict[str, object] = {"kernel": rbf + kernels.White(amplitude=JITTER**0.5), "mean": 0.0}
+    options: dict[str, object] = {"kernel": rbf, "mean": 0.0}
     if problem.has_noise:
         options["noise"] = dist.LogNormal(*NOISE_PRIOR)
     if problem.likelihood == "student_t":

@@ -14,11 +14,23 @@ from scipy import linalg, stats
 import bayesgp as bg
 from bayesgp import covariance, kernels
 from bayesgp.covariance import AxisSites, Dense, ExactSites, Functional, Hilbert, Nystrom, Sites, Vecchia
+from bayesgp.covariance.columns import Columns
 from bayesgp.runtime import compiled
 
-APPROXES = {"Dense": Dense(), "Nystrom": Nystrom(7), "Hilbert": Hilbert(40, boundary=3.0), "Vecchia": Vecchia(7)}
 N = 7
 X = np.array([0.0, 0.7, 1.1, 2.0, 2.6, 3.3, 4.0])[:, None]
+EVERY_ROW = np.arange(N)
+APPROXES = {
+    "Dense": Dense(),
+    "Nystrom": Nystrom(7),
+    "Hilbert": Hilbert(40, boundary=3.0),
+    "ScaledColumns": Hilbert(40, boundary=3.0),
+    "Vecchia": Vecchia(7),
+    "LatentVecchia": covariance.LatentVecchia(7),
+    "Interpolation": covariance.Interpolation(Columns(EVERY_ROW[::-1], np.eye(N)[::-1])),
+    "StateSpace": covariance.StateSpace(0, N + 1, EVERY_ROW, (EVERY_ROW, EVERY_ROW[-1:])),
+}
+ONE_OUTPUT, ONE_KERNEL = {"LatentVecchia", "StateSpace"}, {"ScaledColumns"}
 A, B, REFERENCE = np.array([[0.3], [1.1], [3.7]]), np.array([[2.2], [1.5], [3.6]]), X[::2]
 THETA = np.array([0.8, 1.3, 0.4])  # the length-scale and amplitude of the smooth term, and the amplitude of the line
 # Each functional's weights on the points A and B, its terms, and whether it is centred.
@@ -114,7 +126,10 @@ def assert_functional(found, name, alpha, Q, outputs=1, count=1):
 
 
 def settled(name, count=1):
-    return tuple(APPROXES[name].settle(kernel_of(THETA, c), X) for c in range(count))
+    found = tuple(APPROXES[name].settle(kernel_of(THETA, c), X) for c in range(count))
+    if name == "ScaledColumns":
+        return (found[0].on_fixed_columns([kernel_of(THETA), kernel_of(2 * THETA)], X),)
+    return found
 
 
 def build(approx, theta, outputs):
@@ -236,6 +251,8 @@ class Conditioned:
 def site_cases():
     quick = [("Dense", "flat_axis"), ("Hilbert", "one")]
     pairs = [(name, case) for name, approx in APPROXES.items() if approx.accepts_sites for case in CASES]
+    pairs = [(name, case) for name, case in pairs if name not in ONE_OUTPUT or CASES[case][1] == 1]
+    pairs = [(name, case) for name, case in pairs if name not in ONE_KERNEL or CASES[case][2] == 1]
     return [pytest.param(pair, id="-".join(pair), marks=() if pair in quick else pytest.mark.slow) for pair in pairs]
 
 

@@ -1,0 +1,100 @@
+"""Each structured covariance against the dense one, on the sums and products that it exists for."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bayesgp.covariance import Dense, ExactSites, Functional, Hilbert, Interpolation, LatentVecchia, Sites, StateSpace
+from bayesgp.covariance.banded import Bidiagonal, band_places
+from bayesgp.covariance.nodes import Reference, fixed_columns, nodes_of
+from bayesgp.covariance.state_space import is_white, markov_split
+from bayesgp.kernels import RBF, Constant, Group, Laplacian, Linear, Matern32, Matern52, Periodic, White
+from bayesgp.runtime import compiled, float64
+
+N, THETA = 60, np.array([0.9, 1.2, 0.5])
+rng = np.random.default_rng(1)
+X = np.column_stack([rng.uniform(0, 6, N), rng.normal(size=N), np.arange(N) % 12])
+X[7, :2] = X[3, :2]  # two rows at one time
+NEW = np.array([[2.5, 0.3, 4.0], [6.4, -1.0, 99.0], X[5]])  # the second is of a new level
+SITES = Sites(rng.uniform(-0.05, 2, (N, 1, 1)), rng.normal(size=(N, 1)))
+EXACT = ExactSites(rng.normal(size=N), rng.uniform(0.1, 0.5, N))
+ONES = np.ones(N)
+
+
+def series(theta):
+    season = Periodic(2.0, 1.0, period=1.7, columns=0) * Laplacian(3 * theta[0], theta[2], columns=0)
+    return Matern52(theta[0], theta[1], columns=0) + season + Constant(2.0, columns=0) + White(0.1, columns=0)
+
+
+def grouped(theta):
+    curves = Group(2, theta[2]) * RBF(3 * theta[0], 1.0, columns=0)
+    return RBF(theta[0], theta[1], columns=0) + Group(2, theta[2]) + curves
+
+
+def seasonal(theta):
+    season = Periodic(theta[0], theta[2], period=1.7, columns=0)
+    return RBF(theta[0], theta[1], columns=0) + season + Group(2, theta[2]) * Linear(1.0, lengthscale=1.0, columns=1)
+
+
+def field(theta):
+    return Matern32(theta[0], theta[1], columns=[0, 1]) + Group(2, theta[2])
+
+
+def state_space(kernel):
+    rests = [None if is_white(term) else markov_split(term, 0)[1] for term in kernel.terms]
+    nodes = [nodes_of(Reference.of([[rest]], ONES[:1]), X, ONES, 0.0, 40) if rest else np.arange(0) for rest in rests]
+    return StateSpace.of(kernel, X, 0, nodes)
+
+
+def interpolation(kernel):
+    return Interpolation(fixed_columns(Reference.of([[kernel]], ONES[:1]), X, ONES, 0.0, N))
+
+
+CASES = {
+    "state space": (series, state_space),
+    "blocks": (grouped, interpolation),
+    "harmonics and groups": (seasonal, lambda kernel: Hilbert(48, boundary=3.0).settle(kernel, X)),
+    "sparse precision": (field, lambda kernel: LatentVecchia(N).settle(kernel, X)),
+}
+
+
+@compiled
+def answers(approx, kernel_of, theta):
+    def prior(theta):
+        return approx.build([approx], [kernel_of(theta)], jnp.asarray(X), 1)
+
+    posterior = prior(theta).condition(SITES)
+    first = (jnp.eye(len(kernel_of(theta).terms))[0],)
+    at = [posterior.functional(Functional(jnp.asarray(NEW)[None], np.ones(1), terms)) for terms in (None, first)]
+    return {
+        "evidence": jax.value_and_grad(lambda theta: prior(theta).condition(jax.tree.map(jnp.asarray, EXACT)).log_normaliser)(theta),
+        "normaliser": posterior.log_normaliser,
+        "pullback": jax.grad(lambda theta: posterior.pullback(prior(theta), SITES, SITES.shift, ONES[:, None]))(theta),
+        "rows": (posterior.mean, posterior.marginals()),
+        "new rows": [(each.mean, each.covariance()) for each in at],
+    }
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_gives_the_dense_answers(name):
+    kernel_of, settle = CASES[name]
+    found, expected = (answers(approx, kernel_of, THETA) for approx in (settle(kernel_of(THETA)), Dense()))
+    for key in expected:
+        for ours, dense in zip(jax.tree.leaves(found[key]), jax.tree.leaves(expected[key]), strict=True):
+            np.testing.assert_allclose(ours, dense, rtol=1e-4, atol=1e-5, err_msg=key)
+
+
+@float64
+def test_a_banded_factor_against_numpy():
+    lower = np.tril(np.triu(rng.normal(size=(12, 12)), -3), -1)
+    A = lower + lower.T + 8 * np.eye(12)
+    rows, columns = np.nonzero(np.tril(A))
+    band = np.zeros((4, 3, 6))
+    band[band_places(rows, columns, 3)] = A[rows, columns]
+    factor, L, x = Bidiagonal.of(jnp.asarray(band)).cholesky(), np.linalg.cholesky(A), rng.normal(size=(12, 2))
+    np.testing.assert_allclose(factor.forward(x), np.linalg.solve(L, x))
+    np.testing.assert_allclose(factor.backward(x), np.linalg.solve(L.T, x))
+    np.testing.assert_allclose(factor.transposed_times(x), L.T @ x)
+    inverse = factor.selected_inverse()[band_places(rows, columns, 3)]
+    np.testing.assert_allclose(inverse, np.linalg.inv(A)[rows, columns])
