@@ -142,3 +142,9 @@ def normal_rule(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
     half = normal_scores(count // 2, dimension)
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
     return np.r_[half, -half], np.full(count, 1 / count)
+
+
+def hermite_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite points (count, 1) and weights, for a function that is nearly a polynomial under N(0, 1)."""
+    x, weights = np.polynomial.hermite_e.hermegauss(count)
+    return x[:, None], weights / weights.sum()

@@ -131,7 +131,9 @@ class MarkovCovariance(Factored):
         return Conditional(features @ weights.T, None, (Unexplained(self.kernel, functional, features),))
 
     def factorise(self, sites: Sites) -> tuple[_Root, Array]:
-        return _Root(self.factor.information_factor(jnp.asarray(sites.precision)[self.order, 0, 0])), self.project(sites.shift)
+        return _Root(self.factor.information_factor(jnp.asarray(sites.precision)[self.order, 0, 0])), self.project(
+            sites.shift
+        )
 
     def marginals(self, root: _Root) -> RowMatrices:
         return self.factor.variances(root.M)[self.inverse, None, None]

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import betainc, gammaln, ndtri
+from jax.scipy.special import gammaln, ndtri
 from numpyro.distributions import constraints
 
 from bayesgp.arrays import Array
 from bayesgp.errors import InputError
+from bayesgp.noise import cdfs
 from bayesgp.noise.labels import log_sigmoid
 from bayesgp.noise.tails import Tails, bounded_exp, log_gumbel_cdf, log_tails
 from bayesgp.priors import Units, settled
@@ -87,7 +88,8 @@ class Binomial(dist.Distribution):
 
     def cdf(self, value: Array) -> Array:
         k = jnp.clip(jnp.floor(value), 0.0, jnp.maximum(self.trials - 1, 0.0))
-        return jnp.where(value >= self.trials, 1.0, betainc(jnp.maximum(self.trials - k, 1.0), k + 1, self._chances[1]))
+        inside = cdfs.incomplete_beta(jnp.maximum(self.trials - k, 1.0), k + 1, self._chances[1])
+        return jnp.where(value >= self.trials, 1.0, inside)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return jax.random.binomial(key, self.trials, self._chances[0], sample_shape + self.batch_shape).astype(int)
@@ -146,7 +148,7 @@ class ZeroInflated(dist.Distribution):
         return jnp.where(value == 0, jnp.logaddexp(log_sigmoid(self.gate), counted), counted)
 
     def cdf(self, value: Array) -> Array:
-        return jax.nn.sigmoid(self.gate) + jax.nn.sigmoid(-self.gate) * self.counts.cdf(value)
+        return jax.nn.sigmoid(self.gate) + jax.nn.sigmoid(-self.gate) * cdfs.cdf(self.counts, value)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         first, second = jax.random.split(key)

@@ -14,12 +14,13 @@ from bayesgp.arrays import Array
 from bayesgp.posterior.mixture import LatentPosterior, Mixture, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
-from bayesgp.quadrature import log_expectation, normal_rule, normal_scores, place, small_root
+from bayesgp.quadrature import hermite_rule, log_expectation, normal_rule, normal_scores, place, small_root
 from bayesgp.runtime import compiled, in_batches, padded_size, random_key
 
 PAGE = 3_000_000  # numbers in the covariances of one page
 BLOCK = 512  # new rows whose features are held at once
 FEATURES = 10_000_000  # and the most numbers in those features
+NARROW = 0.25  # sd of t on a link's scale, below which four nodes integrate a probability to 1e-7
 CHUNK = 16  # quadrature nodes evaluated at once
 
 
@@ -143,7 +144,9 @@ class Page:
             count = 1 if self.mixture.program.likelihood.has_moments else 512
             return np.zeros((S, count, C)), np.full((S, count), 1 / count)
         if C == 1:
-            scores, weights = normal_rule(2048 if S == 1 else 192 if S < 1000 else 48, 1)
+            scores, weights = normal_rule(2048 if S == 1 else 192 if S < 400 else 48, 1)
+            if S > 1 and self.covariance.max() < NARROW**2 and not self.mixture.program.likelihood.continuous:
+                scores, weights = hermite_rule(4)
             return np.broadcast_to(scores, (S, *scores.shape)), np.broadcast_to(weights, (S, len(weights)))
         half = self._scores(8192, 8, C)
         return np.concatenate([half, -half], axis=1), np.full((S, 2 * half.shape[1]), 0.5 / half.shape[1])

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 
 from bayesgp.arrays import Array, Flag, Scalar
 from bayesgp.errors import UnsupportedError
-from bayesgp.noise import Binomial, Censored
+from bayesgp.noise import Binomial, Censored, cdfs
 from bayesgp.noise.censoring import Ranges
 
 DRAWS = 16  # of y at each value of t, where they stand in for a moment or a cdf that the distribution lacks
@@ -112,7 +112,7 @@ class Observation(NamedTuple):
         support = self.distribution.support
         low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
         below = x < low if support.is_discrete else x <= low
-        return jnp.where(below, 0.0, jnp.where(x >= high, 1.0, self.distribution.cdf(x)))
+        return jnp.where(below, 0.0, jnp.where(x >= high, 1.0, cdfs.cdf(self.distribution, x)))
 
 
 def _with_parts(fn: Any, change: Callable[[Any], Any]) -> Any:

@@ -82,10 +82,10 @@ def _errors(program: Program, theta: Theta, rows: Array) -> Array:
     return program.covariance(theta).errors(rows)
 
 
-def error(program: Program, region: Region) -> float:
-    """The largest δ in the region. It is infinite where it cannot be computed."""
+def holds(program: Program, region: Region) -> bool:
+    """Whether δ is small enough throughout the region."""
     n = program.shape[0]
     rows = some_rows(n, CHECKED_ROWS)
     weights = 0.5 * region.precision[rows] * n / len(rows)
-    found = [np.sum(weights * _errors(program, theta, rows)) for theta in np.unique(region.thetas, axis=0)]
-    return float(np.max(np.nan_to_num(found, nan=np.inf)))
+    typical, *extremes = (np.sum(weights * _errors(program, theta, rows)) for theta in region.thetas)
+    return bool(typical <= LIMITS.allowed_error and all(each <= LIMITS.extreme_error for each in extremes))

@@ -12,7 +12,7 @@ from bayesgp.covariance import Approx, Nystrom
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.program.reader import prior_at
-from bayesgp.representing.basis import Region, error, interpolated, interpolation, some_rows
+from bayesgp.representing.basis import Region, holds, interpolated, interpolation, some_rows
 from bayesgp.representing.limits import LIMITS
 from bayesgp.representing.structured import in_state_space, nearest_neighbours
 from bayesgp.runtime import kept_with
@@ -75,7 +75,7 @@ def _refined(program: Program, region: Region, most: int) -> Program | None:
             return None
         found = _basins(trial)
         region = _region(trial, found, LIMITS.reach)
-        if error(trial, region) <= LIMITS.allowed_error:
+        if holds(trial, region):
             return trial.represented([each.starting_at(region.modes) for each in trial.approx])
         region = _region(trial, found, 1.5 * LIMITS.reach)
     return None

@@ -12,9 +12,10 @@ class Limits:
     dense_size: int = 4000  # rows times outputs, up to which the full matrix is the last resort
     subset: int = 400  # rows whose dense fit says where the hyperparameters lie
     trial_rows: int = 3000  # on which too rough a kernel is found out early
-    design_error: float = 3e-4  # δ of the mean kernel, at which no more nodes are added
-    allowed_error: float = 1e-2  # δ at the posterior's extremes, up to which the fit matches the exact GP's
-    reach: float = 3.5  # posterior sds from a mode to its extremes
+    design_error: float = 3e-3  # δ of the mean kernel, at which no more nodes are added
+    allowed_error: float = 1e-2  # δ at a typical θ, up to which means and sds are within 0.02 sd of the exact GP's
+    extreme_error: float = 5e-2  # δ at the posterior's extremes, which bounds the error of the evidence
+    reach: float = 3.0  # posterior sds from a mode to its extremes
     prior_reach: float = 4.0  # prior sds that a basis for the whole prior covers
     prior_margin: float = 100.0  # on the precision of the sites, which is then a guess
     prior_nodes: int = 128  # the most in such a basis, since one for the posterior alone would be far smaller

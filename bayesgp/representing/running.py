@@ -12,7 +12,7 @@ from bayesgp.posterior import Mixture, Outcome
 from bayesgp.posterior.terms import Terms
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.representing.basis import Region, error, interpolated
+from bayesgp.representing.basis import Region, holds, interpolated
 from bayesgp.representing.choice import chosen, last_resort, narrowed
 from bayesgp.representing.doubling import doubling_doubt
 from bayesgp.representing.limits import LIMITS
@@ -34,7 +34,7 @@ def _extremes(mixture: Mixture, tail: float) -> np.ndarray:
         order = np.argsort(values)
         places = np.searchsorted(np.cumsum(mixture.weights[order]), [tail, 1 - tail])
         found += list(order[np.minimum(places, len(order) - 1)])
-    return mixture.theta[found]
+    return np.unique(mixture.theta[found], axis=0)
 
 
 def _posterior_region(outcome: Outcome, tail: float) -> Region:
@@ -49,7 +49,7 @@ def _verified(method: Method, whole: Program, program: Program, seed: int) -> Ou
     """The outcome under `program`, or under a finer representation of `whole` if that one did not hold."""
     for attempt in range(LIMITS.refits + 1):
         outcome = _run(method, program, seed)
-        if not program.representation.local or error(program, _posterior_region(outcome, TAIL)) <= LIMITS.allowed_error:
+        if not program.representation.local or holds(program, _posterior_region(outcome, TAIL)):
             break
         region = _posterior_region(outcome, 0.0)
         # The basis may have held the posterior back, so the next reaches farther.

@@ -147,6 +147,8 @@ class Chains:
         if self.scheme == "joint" or not self.tuning.moves:
             return
         moves = self.schedule.tune(records["kinds"][..., made], records["rates"][..., made], explore)
+        if self.target.program.move_work < PLAN.cheap_move:
+            moves = max(moves, MAX_MOVES)
         if records["theta"].shape[1] >= 10:
             self.schedule.favour_slow(self.tuning.proposal.whiten(records["theta"], records["basin"]))
         self.sweeps = int(np.ceil(moves / MAX_MOVES))

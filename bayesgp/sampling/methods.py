@@ -93,7 +93,10 @@ class Markov(Sampler):
         """The draws, their diagnostics and their thinning. If `draws` was left out, the run doubles until it mixes."""
         records, thinning = chains.sample(self.draws), 1
         while True:
-            watched = [records[name].reshape(self.chains, self.draws, -1) for name in ("theta", "t") if name in records]
+            watched = [records["theta"]]
+            if "t" in records:  # more rows than t has weights would only repeat one another
+                step = max(1, len(chains.watched) // chains.target.program.rank)
+                watched.append(records["t"][:, :, ::step].reshape(self.chains, self.draws, -1))
             found = diagnose(np.concatenate(watched, axis=2), int(records["stats"]["diverging"].sum()))
             mixed = all(doubt.kind == "divergences" for doubt in found.doubts)
             if mixed or not isinstance(self.draws, AsNeeded) or thinning >= PLAN.max_thinning:

@@ -12,7 +12,7 @@ from benchmarks.problems import AMPLITUDE_PRIOR, NOISE_PRIOR, STUDENT_DF, Proble
 from benchmarks.run import Run, Settings, Stopwatch
 
 
-def _model(problem: Problem) -> Model:
+def model_of(problem: Problem) -> Model:
     rbf = kernels.RBF(
         lengthscale=dist.LogNormal(*problem.lengthscale_prior),
         amplitude=dist.LogNormal(*AMPLITUDE_PRIOR),
@@ -28,7 +28,7 @@ def _model(problem: Problem) -> Model:
 
 def sample(problem: Problem, settings: Settings) -> Run:
     with Stopwatch() as clock:
-        result = fit(_model(problem), problem.X, problem.y, NUTS(draws=settings.draws), seed=settings.seed)
+        result = fit(model_of(problem), problem.X, problem.y, NUTS(draws=settings.draws), seed=settings.seed)
     posterior = result.to_arviz(predictive=False).posterior
     draws = {site: np.asarray(posterior[site]) for site in problem.sites}
     versions = {name: version(name) for name in ("bayesgp", "numpyro", "jax")}

@@ -68,7 +68,9 @@ def answers(approx, kernel_of, theta):
     first = (jnp.eye(len(kernel_of(theta).terms))[0],)
     at = [posterior.functional(Functional(jnp.asarray(NEW)[None], np.ones(1), terms)) for terms in (None, first)]
     return {
-        "evidence": jax.value_and_grad(lambda theta: prior(theta).condition(jax.tree.map(jnp.asarray, EXACT)).log_normaliser)(theta),
+        "evidence": jax.value_and_grad(
+            lambda theta: prior(theta).condition(jax.tree.map(jnp.asarray, EXACT)).log_normaliser
+        )(theta),
         "normaliser": posterior.log_normaliser,
         "pullback": jax.grad(lambda theta: posterior.pullback(prior(theta), SITES, SITES.shift, ONES[:, None]))(theta),
         "rows": (posterior.mean, posterior.marginals()),

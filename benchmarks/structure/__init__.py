@@ -1,0 +1,1 @@
+"""Benchmarks of the structured representations, each beside the strongest peer."""
