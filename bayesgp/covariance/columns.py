@@ -13,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.arrays import Array, Latents, RowMatrices
+from bayesgp.covariance import algebra
 from bayesgp.covariance.sites import Sites
 from bayesgp.runtime import with_gradient
 
 T = TypeVar("T")
+MANY_NODES = 128  # from here on, a shorter way to the evidence is worth compiling
 
 
 class Gram(NamedTuple):
@@ -41,13 +43,19 @@ class Reduced(eqx.Module):
     shift: Latents
     gram: tuple[Array, ...]
     projected: tuple[Array, ...]
+    inverse: tuple[Array, Array] | None = None  # of a large PᵀWP for one output, and its log determinant
+
+
+def multiple_of(x: Array, known: Array) -> tuple[Array, Array]:
+    """The multiple of `known` that is nearest to x, and whether it is x."""
+    ratio = jnp.vdot(x, known) / (jnp.vdot(known, known) + 1e-300)
+    return ratio, jnp.all(jnp.abs(x - ratio * known) <= 1e-11 * jnp.abs(x))
 
 
 def _reusing(linear: Callable[[Array], T], x: Array, known: Array, result: T) -> T:
     """`linear(x)`, as a multiple of its `result` at `known` if x is a multiple of that. A gradient costs in full."""
     held = jax.lax.stop_gradient(x)
-    ratio = jnp.vdot(held, known) / (jnp.vdot(known, known) + 1e-300)
-    is_multiple = jnp.all(jnp.abs(held - ratio * known) <= 1e-11 * jnp.abs(held))
+    ratio, is_multiple = multiple_of(held, known)
     value = jax.lax.cond(is_multiple, lambda: jax.tree.map(lambda part: ratio * part, result), lambda: linear(held))
     return jax.tree.map(with_gradient, value, linear(x))
 
@@ -130,4 +138,8 @@ class Columns(eqx.Module):
     def expecting(self, sites: Sites) -> Self:
         """These columns, ready for any multiple of these sites."""
         gram, projected = self._gram(sites.precision), self.transposed_times(sites.shift)
-        return dataclasses.replace(self, reduced=Reduced(*sites, tuple(gram), tuple(projected)))
+        inverse = None
+        if self.blocks is None and sites.shift.shape[1] == 1 and len(self.nodes) >= MANY_NODES:
+            root = algebra.cholesky(gram.border[0, 0])
+            inverse = algebra.gram(algebra.lower_inverse(root)), 2 * algebra.log_det(root)
+        return dataclasses.replace(self, reduced=Reduced(*sites, tuple(gram), tuple(projected), inverse))

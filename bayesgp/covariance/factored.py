@@ -151,9 +151,14 @@ class FactoredRegression(ExactPosterior):
     weights: FactoredPosterior
 
     @property
+    def of_weights(self) -> Array:
+        """The log normaliser, less the sites' constant."""
+        return self.weights.log_normaliser
+
+    @property
     def log_normaliser(self) -> Array:
         residual, variance = self.sites
-        return self.weights.log_normaliser - 0.5 * jnp.sum(residual**2 / variance + jnp.log(variance) + algebra.LOG_2PI)
+        return self.of_weights - 0.5 * jnp.sum(residual**2 / variance + jnp.log(variance) + algebra.LOG_2PI)
 
     @property
     def mean(self) -> Latents:

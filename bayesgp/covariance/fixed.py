@@ -4,6 +4,9 @@ So K = ΦΦᵀ with Φ = [QM PL], but a new θ costs only products of the nodes'
 weights of an output are w, and then each level's h.
 """
 
+import dataclasses
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -12,12 +15,12 @@ from jax.scipy.linalg import block_diag
 from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.arrow import ArrowRoot, BlockRoot, arrow_root
-from bayesgp.covariance.base import LatentPoint
-from bayesgp.covariance.columns import Columns, NodeValues
-from bayesgp.covariance.factored import Factored
+from bayesgp.covariance.base import ExactPosterior, LatentPoint
+from bayesgp.covariance.columns import Columns, NodeValues, multiple_of
+from bayesgp.covariance.factored import Factored, FactoredRegression
 from bayesgp.covariance.functional import Conditional, Functional, Remainder, row_covariance
-from bayesgp.covariance.nodal import NodalBasis
-from bayesgp.covariance.sites import Sites, each_output
+from bayesgp.covariance.nodal import NodalBasis, node_basis, node_matrix
+from bayesgp.covariance.sites import ExactSites, Sites, each_output
 from bayesgp.runtime import Held
 
 
@@ -111,9 +114,42 @@ class FixedColumns(Factored):
 
         return row_covariance(at_rows(own)) + row_covariance(columns.at_rows(loadings) - at_rows(carried))
 
+    def regress(self, sites: ExactSites) -> ExactPosterior:
+        known = self.columns.reduced
+        is_nodal = known is not None and known.inverse is not None and self.bases[0].border.triangular
+        return (NodalRegression if is_nodal else FactoredRegression)(sites, self.combine(sites.natural()))
+
     def errors(self, rows: Array) -> Latents:
         each = [basis.errors(rows, self.columns) for basis in self.bases]
         return jnp.stack(each_output(each, self.outputs), axis=1)
+
+
+class NodalRegression(FactoredRegression):
+    """The rows say of v what one observation G⁻¹Pᵀb with covariance G⁻¹ would, for G = PᵀWP.
+
+    So where G⁻¹ is known, the evidence takes one Cholesky factorisation and no product of matrices.
+    """
+
+    @property
+    def of_weights(self) -> Array:
+        prior: Any = self.weights.covariance
+        sites, basis, known = self.sites.natural(), prior.bases[0].border, prior.columns.reduced
+        (ratio, is_multiple), (inverse, log_det) = multiple_of(sites.precision, known.precision), known.inverse
+        is_stable = jnp.max(jnp.diagonal(inverse)) * jnp.mean(jnp.diagonal(known.gram[2][0, 0])) < 1e8
+
+        def short() -> Array:
+            projected = prior.columns.reduce(sites)[1].border[0]
+            observed = inverse @ projected / ratio
+            root = algebra.cholesky(node_matrix(basis.kernel, basis.X) + inverse / ratio)
+            white = algebra.forward(root, observed)
+            whole_log_det = log_det + len(root) * jnp.log(ratio)
+            return 0.5 * (projected @ observed - white @ white - whole_log_det) - algebra.log_det(root)
+
+        def in_full() -> Array:  # it factorises anew, so that the other branch does not wait for that
+            bases = (dataclasses.replace(prior.bases[0], border=node_basis(basis.kernel, basis.X)),)
+            return dataclasses.replace(prior, bases=bases).combine(sites).log_normaliser
+
+        return jax.lax.cond(is_multiple & is_stable, short, in_full)
 
 
 def _congruent(left: Array, G: Array, right: Array) -> Array:

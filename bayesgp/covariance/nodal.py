@@ -48,10 +48,14 @@ def of_terms(kernel: Kernel, terms: Sequence[int]) -> Kernel:
     return functools.reduce(operator.add, [kernel.terms[j] for j in terms]) if terms else Constant(0.0)
 
 
+def node_matrix(kernel: Kernel, nodes: Array) -> Array:
+    """k(Z, Z) with its jitter."""
+    return algebra.with_diagonal(kernel.cross(nodes, nodes), algebra.jittered(kernel.diagonal(nodes), JITTER))
+
+
 def node_basis(kernel: Kernel, nodes: Array) -> Basis:
     """The exact GP at some inputs."""
-    diagonal = algebra.jittered(kernel.diagonal(nodes), JITTER)
-    return CholeskyBasis(kernel, nodes, algebra.cholesky(algebra.with_diagonal(kernel.cross(nodes, nodes), diagonal)))
+    return CholeskyBasis(kernel, nodes, algebra.cholesky(node_matrix(kernel, nodes)))
 
 
 def _errors(basis: Basis, X: Array, interpolation: Array) -> ByRow:

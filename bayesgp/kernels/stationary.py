@@ -264,7 +264,9 @@ class Periodic(Stationary):
     period: Hyper = None
 
     def formula(self, X: Array, Z: Array) -> Array:
-        sines = jnp.sin(jnp.pi * (X[:, None] - Z) / self.period) / self.lengthscale
+        origin = jax.lax.stop_gradient(Z[0])
+        x, z = jnp.pi * (X[:, None] - origin) / self.period, jnp.pi * (Z - origin) / self.period
+        sines = (jnp.sin(x) * jnp.cos(z) - jnp.cos(x) * jnp.sin(z)) / self.lengthscale  # n + m sines, and not nm
         return jnp.exp(-2 * jnp.sum(sines**2, axis=-1))
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:

@@ -47,8 +47,8 @@ def state_space(kernel):
     return StateSpace.of(kernel, X, 0, nodes)
 
 
-def interpolation(kernel):
-    return Interpolation(fixed_columns(Reference.of([[kernel]], ONES[:1]), X, ONES, 0.0, N))
+def interpolation(kernel, X=X):
+    return Interpolation(fixed_columns(Reference.of([[kernel]], ONES[:1]), X, np.ones(len(X)), 0.0, len(X)))
 
 
 CASES = {
@@ -100,3 +100,21 @@ def test_a_banded_factor_against_numpy():
     np.testing.assert_allclose(factor.transposed_times(x), L.T @ x)
     inverse = factor.selected_inverse()[band_places(rows, columns, 3)]
     np.testing.assert_allclose(inverse, np.linalg.inv(A)[rows, columns])
+
+
+@compiled
+def evidences(approx, X, known, sites):
+    def evidence(theta, approx):
+        kernel = Matern52(theta[0], theta[1], columns=0)
+        return approx.build([approx], [kernel], X, 1).condition(sites).log_normaliser
+
+    return [jax.value_and_grad(evidence)(THETA, each) for each in (approx.expecting(known.natural()), Dense())]
+
+
+@pytest.mark.parametrize("is_multiple", [True, False])
+def test_a_kept_gram_matrix_serves_multiples_of_its_sites_and_no_others(is_multiple):
+    x, y, variance = np.repeat(np.linspace(0, 60, 130), 2)[:, None], rng.normal(size=260), rng.uniform(0.1, 0.5, 260)
+    approx = interpolation(Matern52(0.5, 1.0, columns=0), x)
+    sites = ExactSites(y, 3 * variance if is_multiple else variance[::-1])
+    found, expected = evidences(approx, x, ExactSites(y, variance), sites)
+    np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-6)
