@@ -247,8 +247,10 @@ def _names(a: Fit, b: Fit) -> tuple[str, str]:
     return next((pair for pair in zip(*options) if pair[0] != pair[1]), (f"{a.method} a", f"{b.method} b"))
 
 
-def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, X: Any, y: Any) -> Contrast:
-    """The contrast of two forecasts at the same rows."""
+def between(
+    a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, X: Any, y: Any, units: np.ndarray | None = None
+) -> Contrast:
+    """The contrast of two forecasts at the same rows. Standard errors are taken over `units`, or else over rows."""
     found, target, fits = gaps.gaps(a, b), b.fit.state.target, dict(zip(names, (a.fit, b.fit)))
     table = pd.DataFrame(
         [gap.summary(gaps.centre_of(name)) for name, gap in found.items()],
@@ -275,7 +277,7 @@ def between(a: Forecast, b: Forecast, names: tuple[str, str], rule: Rule, X: Any
         names,
         table.round(12),
         pd.DataFrame(columns, index=range(len(values[0]))),
-        None if y is None else gaps.score_table(a, b, names, rule, y),
+        None if y is None else gaps.score_table(a, b, names, rule, y, units),
         gaps.hyperparameter_table(a.fit, b.fit, names),
         term_gaps.coefficient_table(a.fit, b.fit, names),
         term_gaps.term_table(a.fit, b.fit, X, names),

@@ -45,7 +45,7 @@ class Rule:
     def point(self, forecast: Forecast) -> np.ndarray:
         """For numbers: the mean, or the median under absolute loss and where y has no finite moments."""
         if self.name == "absolute error" or forecast.mean is None:
-            return forecast.prediction.quantile(0.5)
+            return forecast.median
         return forecast.mean[0]
 
     def risks(self, forecast: Forecast) -> np.ndarray | None:
@@ -98,9 +98,15 @@ def firm_flips(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (first != second) & np.all([margin[0] >= 2 * noise(margin) for margin in margins], axis=0)
 
 
-def mean_and_error(values: np.ndarray) -> tuple[float, float]:
-    """The mean over rows and its standard error, which is infinite for one row or an infinite score."""
+def mean_and_error(values: np.ndarray, units: np.ndarray | None = None) -> tuple[float, float]:
+    """The mean over rows and its standard error, which is infinite for one row or an infinite score.
+
+    Rows of one of the `units`, such as a group, may depend on each other.
+    """
     if len(values) < 2 or not np.isfinite(values).all():
         with np.errstate(invalid="ignore"):
             return float(np.mean(values)), np.inf
-    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
+    sums = values - values.mean()
+    if units is not None:
+        sums = np.bincount(np.unique(units, return_inverse=True)[1], sums)
+    return float(values.mean()), float(np.sqrt(np.sum(sums**2) * len(sums) / max(len(sums) - 1, 1)) / len(values))

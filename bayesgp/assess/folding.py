@@ -73,20 +73,29 @@ def _with(fit: Fit, mixture: Mixture) -> Fit:
     return dataclasses.replace(fit, state=dataclasses.replace(fit.state, outcome=outcome))
 
 
-def _estimated(fit: Fit, split: Split) -> Iterator[tuple[int, Folded]]:
-    """θ is estimated again in each fold: one that has seen the held-out rows would flatter the method."""
-    method, program, theta = method_of(fit), fit.state.program, fit.state.mixture.theta[0]
+def _searcher(fit: Fit) -> tuple[Approximation, Approximation]:
+    """The fit's method, and the one whose evidence gave its θ."""
+    method = method_of(fit)
     assert isinstance(method, Approximation)
-    searcher = (method.smoother(program) if "hyperparameters_from" in fit.info else None) or method
-    objective = searcher.objective(program)
+    return method, (method.smoother(fit.state.program) if "hyperparameters_from" in fit.info else None) or method
+
+
+def estimates(fit: Fit, split: Split) -> list[Evaluation]:
+    """θ, estimated again in each fold: one that has seen the held-out rows would flatter the method."""
+    objective, theta = _searcher(fit)[1].objective(fit.state.program), fit.state.mixture.theta[0]
     key = (type(objective.solver), theta.tobytes(), float(fit.state.outcome.evidence or 0))
     known = _ESTIMATES.setdefault(split, {})
     if key not in known:
         mode = objective.at(theta)
         root = np.linalg.cholesky(objective.covariance(mode)) if len(theta) else np.zeros((0, 0))
         known[key] = in_threads(lambda fold: _maximum(objective, mode, root, split.keep(fold)), range(len(split)))
-    for fold, point in enumerate(known[key]):
-        masked = program.replace(keep=split.keep(fold))
+    return known[key]
+
+
+def _estimated(fit: Fit, split: Split) -> Iterator[tuple[int, Folded]]:
+    method, searcher = _searcher(fit)
+    for fold, point in enumerate(estimates(fit, split)):
+        masked = fit.state.program.replace(keep=split.keep(fold))
         if searcher is not method:
             point = method.objective(masked).at(point.theta, point)
         component, converged = method.component(masked, point)

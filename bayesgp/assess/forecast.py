@@ -1,16 +1,35 @@
 """What one fit predicts at some rows, repeated with parts of its draws left out to show the Monte Carlo noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
+from bayesgp.assess.divergence import Loss, between_classes, between_probes, draw_probes, score_probes
 from bayesgp.encoding import check_lengths
 from bayesgp.posterior import Fit, Prediction, quantiles
 from bayesgp.posterior.marginals import Page, rests_on_tail
 
 BLOCKS = 16  # of draws, each left out in turn
+NODES = 512  # values of (θ, t) behind a distribution function
+WIDTH_ROWS = 128  # are enough to compare the widths of intervals
+
+Probes = int | np.ndarray | None  # how many to draw for each row, or those of another forecast
+
+
+class Pieces(NamedTuple):
+    """The predictions of several folds."""
+
+    predictions: Sequence[Prediction]
+    order: np.ndarray
+
+    def quantile(self, q: Any) -> np.ndarray:
+        levels = np.atleast_1d(q).tolist()
+        found = np.hstack([each.pages.quantiles(levels, NODES) for each in self.predictions])[:, self.order]
+        return found if np.ndim(q) else found[0]
 
 
 @dataclass(frozen=True)
@@ -18,7 +37,7 @@ class Forecast:
     """Each array has shape (1 + B, m, ...): the prediction, then its B jackknife replicates. B is 0 without draws."""
 
     fit: Fit
-    prediction: Prediction
+    prediction: Prediction | Pieces
     latent_mean: np.ndarray  # (1 + B, m, C); under softmax, less its mean over the classes, which no label informs
     latent_sd: np.ndarray
     log_probs: np.ndarray | None = None  # (1 + B, m, classes)
@@ -26,28 +45,74 @@ class Forecast:
     sd: np.ndarray | None = None  # also None where a moment rests on the far tail
     log_score: np.ndarray | None = None  # of the given y
     ranks: np.ndarray | None = None  # (m, 2): the probability below the given y, and that up to and including it
+    probes: np.ndarray | None = None  # (G, m): values of y, at which two forecasts of numbers are compared
+    probe_scores: np.ndarray | None = None  # (G, m): their log density
+    probe_noise: np.ndarray | None = None  # (G, m): its Monte Carlo standard error
 
     @classmethod
-    def of(cls, fit: Fit, X: Any, y: Any = None) -> "Forecast":
-        """Predict at X, in one pass over the components."""
-        prediction, target, weights = fit.predict(X), fit.state.target, jackknife_weights(fit)
+    def of(cls, fit: Fit, X: Any, y: Any = None, probes: Probes = None) -> "Forecast":
+        """Predict at the user's X."""
+        prediction, target = fit.predict(X), fit.state.target
         if y is not None:
             y = target.index(y) if target.labels else target.encode(y)
             check_lengths(prediction.pages.parts[0].X, y)
-        parts = []
+        return cls.read(fit, prediction, y, probes)
+
+    @classmethod
+    def read(cls, fit: Fit, prediction: Prediction, y: np.ndarray | None, probes: Probes, seed: int = 0) -> "Forecast":
+        """In one pass over the components. y holds numbers, or each label's position."""
+        weights, rng, parts = jackknife_weights(fit), np.random.default_rng([fit.seed, 8, seed]), []
 
         def read(pages: list[Page], rows: slice) -> np.ndarray:
             (page,) = pages
             found = _read(page, weights, fit, None if y is None else page.pad(y[rows]))
+            if probes is not None and not fit.state.target.labels:
+                own = draw_probes(page, probes, rng) if isinstance(probes, int) else page.pad(probes.T[rows]).T
+                logs = _log_means(weights, score_probes(page, own))
+                found |= {"probes": own, "probe_scores": logs[0], "probe_noise": noise(logs)}
             parts.append({name: values[:, : page.rows] for name, values in found.items()})
             return np.zeros(page.rows)
 
         prediction.pages.map(read)
+        return cls._of_parts(fit, prediction, parts, slice(None))
+
+    @classmethod
+    def joined(cls, fit: Fit, pieces: Sequence["Forecast"], order: np.ndarray) -> "Forecast":
+        """The rows of several forecasts, one after another, and then picked by `order`."""
+        parts = [{name: _rows_second(name, each) for name, each in vars(piece).items()} for piece in pieces]
+        parts = [{name: each for name, each in part.items() if isinstance(each, np.ndarray)} for part in parts]
+        predictions = [piece.prediction for piece in pieces if isinstance(piece.prediction, Prediction)]
+        return cls._of_parts(fit, Pieces(predictions, order), parts, order)
+
+    @classmethod
+    def _of_parts(cls, fit: Fit, prediction: Any, parts: list[dict[str, np.ndarray]], order: Any) -> "Forecast":
         shared = set.intersection(*map(set, parts))
-        arrays = {name: np.concatenate([part[name] for part in parts], axis=1) for name in shared}
-        if "ranks" in arrays:
-            arrays["ranks"] = arrays["ranks"].T
-        return cls(fit, prediction, **arrays)
+        arrays = {name: np.concatenate([part[name] for part in parts], axis=1)[:, order] for name in shared}
+        return cls(fit, prediction, **{name: _rows_second(name, values) for name, values in arrays.items()})
+
+    @property
+    def rows(self) -> int:
+        return self.latent_mean.shape[1]
+
+    @cached_property
+    def median(self) -> np.ndarray:
+        return self.prediction.quantile(0.5)
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """Of the central 90% intervals of y. Of many folds, only the first few are looked at."""
+        predictions = self.prediction.predictions if isinstance(self.prediction, Pieces) else [self.prediction]
+        needed = predictions[: -(-WIDTH_ROWS // predictions[0].pages.rows)]
+        low, high = np.hstack([each.pages.quantiles([0.05, 0.95], NODES) for each in needed])
+        return high - low + (self.fit.state.target.kind == "count")
+
+    def loss_against(self, right: "Forecast") -> Loss:
+        """What this forecast can be expected to lose if the other, which drew the probes, is right."""
+        if self.log_probs is not None and right.log_probs is not None:
+            variance = noise(self.log_probs) ** 2 + noise(right.log_probs) ** 2
+            return between_classes(self.log_probs[0], right.log_probs[0], variance)
+        scores, errors = np.array([[each.probe_scores, each.probe_noise] for each in (self, right)]).swapaxes(0, 1)
+        return between_probes(scores[0], scores[1], np.sum(errors**2, axis=0))
 
     def covered(self, level: float) -> np.ndarray | None:
         """Whether each y lies in its central interval, shape (m,). A count on the edge counts in part.
@@ -91,7 +156,15 @@ def _moments(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> t
 
 
 def _log_means(weights: np.ndarray, logs: np.ndarray) -> np.ndarray:
-    return np.stack([logsumexp(logs, axis=0, b=row.reshape(-1, *[1] * (logs.ndim - 1))) for row in weights])
+    peak = logs[weights[0] > 0].max(axis=0)
+    shift = np.where(np.isfinite(peak), peak, 0.0)
+    with np.errstate(all="ignore"):
+        return shift + np.log(np.tensordot(weights, np.exp(np.minimum(logs - shift, 0.0)), 1)) + (peak - shift)
+
+
+def _rows_second(name: str, values: Any) -> Any:
+    """A field with its rows along the second axis, or back again."""
+    return values.T if name == "ranks" and values is not None else values
 
 
 def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -109,7 +182,7 @@ def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> di
         if rests_on_tail(weights[0], *page.moments)[:, : page.rows].any():
             del found["sd"]
     if y is not None:
-        cdf = quantiles.predictive_cdf(page, 1024)
+        cdf = quantiles.predictive_cdf(page, NODES)
         up_to = cdf(y)
         found["ranks"] = np.stack([cdf(y - 1) if target.kind == "count" else up_to, up_to])
         found["log_score"] = _log_means(weights, page.log_density(y))

@@ -73,14 +73,14 @@ def _shift_and_ratio(what: str, *moments: np.ndarray) -> dict[str, Gap]:
     return found | ({f"{what} sd ratio": Gap.of(np.divide, sd_a, sd_b)} if np.all(sd_b > 0) else {})
 
 
-def score_table(a: Forecast, b: Forecast, names: Names, rule: Rule, y: Any) -> pd.DataFrame:
+def score_table(a: Forecast, b: Forecast, names: Names, rule: Rule, y: Any, units: np.ndarray | None) -> pd.DataFrame:
     """Each fit's mean scores, and their paired difference with its standard error over rows and draws."""
     first, second, table = rule.scores(a, y), rule.scores(b, y), {}
     for name in (name for name in first if name in second):
         with np.errstate(invalid="ignore"):
             means = [scores[name].mean(axis=1) for scores in (first, second)]
             pair = first[name][0], second[name][0]
-            difference, error = mean_and_error(np.where(pair[0] == pair[1], 0.0, pair[0] - pair[1]))
+            difference, error = mean_and_error(np.where(pair[0] == pair[1], 0.0, pair[0] - pair[1]), units)
         error = float(np.hypot(error, np.hypot(noise(means[0]), noise(means[1])))) if np.isfinite(error) else error
         if np.isclose(means[0][0], means[1][0], rtol=1e-12, atol=0) and error < 1e-12 * abs(means[0][0]):
             difference = error = 0.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,14 @@ def cholesky(A: Array) -> Array:
     """The lower factor L of A = LLᵀ, from A's lower triangle. NaN if A is not positive definite."""
     symmetric = jnp.tril(A) + jnp.tril(A, -1).mT  # JAX's derivative reads both triangles
     return jax.lax.linalg.cholesky(with_gradient(A, symmetric), symmetrize_input=False)
+
+
+def in_turn(function: Callable[..., T], *stacked: Any) -> T:
+    """`jax.vmap(function)(*stacked)` for a function that factorises or solves.
+
+    jaxlib splits a large batch over XLA's threads and waits for them, so on two cores two such batches at once hang.
+    """
+    return jax.lax.map(lambda parts: function(*parts), stacked)
 
 
 def with_diagonal(A: Array, diagonal: Array) -> Array:

@@ -5,6 +5,7 @@ The large part is eliminated first, which leaves its Schur complement in the bor
 
 from typing import Generic, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 
 from bayesgp.arrays import Array
@@ -12,13 +13,14 @@ from bayesgp.covariance import algebra
 from bayesgp.covariance.factored import Root
 
 R = TypeVar("R", bound=Root)
+SMALL = 4  # size of a block up to which fused arithmetic beats a call of LAPACK
 
 
 def _by_block(matrices: Array, x: Array) -> Array:
     """Each of G matrices of size s times its part of x, shape (Gs, ...). Small products are fused."""
     G, s, _ = matrices.shape
     parts = x.reshape(G, s, x.shape[1] if x.ndim > 1 else 1)
-    if s <= 4:
+    if s <= SMALL:
         return jnp.sum(matrices[..., None] * parts[:, None], axis=2).reshape(x.shape)
     return (matrices @ parts).reshape(x.shape)
 
@@ -34,8 +36,12 @@ class BlockRoot(NamedTuple):
         G, s, _ = blocks.shape
         if G == 0 or s == 1:
             return cls(jnp.sqrt(blocks), 1 / jnp.sqrt(blocks))
-        roots = algebra.cholesky(blocks)
-        return cls(roots, algebra.forward(roots, jnp.broadcast_to(jnp.eye(s), blocks.shape)))
+
+        def factorise(block: Array) -> "BlockRoot":
+            root = algebra.cholesky(block)
+            return cls(root, algebra.forward(root, jnp.eye(s)))
+
+        return jax.vmap(_small_root)(blocks) if s <= SMALL else algebra.in_turn(factorise, blocks)
 
     @property
     def log_det(self) -> Array:
@@ -49,6 +55,17 @@ class BlockRoot(NamedTuple):
 
     def transposed_times(self, x: Array) -> Array:
         return _by_block(self.blocks.mT, x)
+
+
+def _small_root(A: Array) -> BlockRoot:
+    """One block, by elimination that is written out."""
+    columns, rows, left = [], [], jnp.eye(len(A))
+    for j in range(len(A)):
+        pivot = jnp.sqrt(A[j, j])
+        columns.append(A[:, j] / pivot * (jnp.arange(len(A)) >= j))
+        rows.append(left[j] / pivot)
+        A, left = A - columns[j][:, None] * columns[j], left - columns[j][:, None] * rows[j]
+    return BlockRoot(jnp.stack(columns, axis=1), jnp.stack(rows))
 
 
 class ArrowRoot(NamedTuple, Generic[R]):

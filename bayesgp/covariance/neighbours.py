@@ -122,5 +122,5 @@ def kriged(kernel: Kernel, functional: Functional, X: Array, variance: Array, sc
         return algebra.backward(L, white), white @ white
 
     near = _near(functional, X, scale, min(count, len(X)))
-    weights, explained = jax.vmap(krige)(jnp.arange(len(near)), near)
+    weights, explained = algebra.in_turn(krige, jnp.arange(len(near)), near)
     return KrigingError(kernel, functional, near, X[near], weights, variance[near], explained)

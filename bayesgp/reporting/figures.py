@@ -117,14 +117,14 @@ def relevance(study: Study) -> list[Picture]:
 def calibration(study: Study) -> list[Picture]:
     """Forecast probabilities, or the levels of intervals, against what happened in the held-out rows."""
     target, ax, levels = study.fit.state.target, _axes(4.4, 3.6), np.linspace(0.02, 0.98, 49)
-    if study.y is None or not (target.labels or any(f.ranks is not None for f in study.forecasts.values())):
+    if study.scoring.y is None or not (target.labels or any(f.ranks is not None for f in study.forecasts.values())):
         return []
-    checks.diagonal(ax, None if target.labels else study.held_out)
+    checks.diagonal(ax, None if target.labels else study.scoring.rows)
     for k, (name, forecast) in enumerate(study.forecasts.items()):
         tint = style.INK if name == study.reference else style.colour(k + 1)
         if forecast.log_probs is not None:
             shown = slice(int(len(target.labels) == 2), None)
-            happened = np.eye(len(target.labels))[target.index(study.y)]
+            happened = np.eye(len(target.labels))[target.index(study.scoring.y)]
             checks.reliability(ax, np.exp(forecast.log_probs[0, :, shown]), happened[:, shown], name, tint)
         elif forecast.ranks is not None:
             covered = np.array([forecast.covered(level) for level in levels]).mean(axis=1)

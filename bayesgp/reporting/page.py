@@ -58,7 +58,7 @@ def _describe(fit: Fit) -> str:
 
 def _scoreboard(study: Study) -> pd.DataFrame:
     table = _formatted(study.scores, {"log score": "{:.3f}"})
-    if study.held_out and study.contrasts:
+    if study.scoring.rows and study.contrasts:
         scores = {name: found.scores for name, found in study.contrasts.items() if found.scores is not None}
         pairs = {name: each.loc["log score", ["difference", "se"]] for name, each in scores.items()}
         words = {name: "{:+.3f} ± {:.3f}".format(*pair).replace("inf", "∞") for name, pair in pairs.items()}
@@ -75,7 +75,7 @@ def _gaps(study: Study) -> pd.DataFrame:
         }
         table[name] |= {"decisions changed": str(len(found.flips))} if "flips" in found.rows else {}
         table[name] |= {"Pareto k": f"{found.pareto_k[name]:.2f}"} if name in found.pareto_k else {}
-        table[name]["enough"] = study.is_enough(name)
+        table[name]["enough"] = study.verdict.judgements[name].enough
     frame = pd.DataFrame(table, dtype=object)
     return frame.loc[sorted(frame.index, key=lambda name: name == "enough")]
 

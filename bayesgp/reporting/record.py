@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp import __version__
+from bayesgp.reporting import verdict
 from bayesgp.reporting.study import Study
 
 
@@ -33,22 +34,33 @@ def of(study: Study) -> dict[str, Any]:
             "rows": n + study.held_out,
             "training_rows": n,
             "held_out_rows": study.held_out,
-            "headline": study.headline,
+            "validation": _validation(study),
+            "headline": study.verdict.headline,
+            "recommendation": study.verdict.recommendation,
+            "thresholds": {"loss": verdict.LOSS, "width": verdict.WIDTH, "shift": verdict.SHIFT},
+            "stand_in": study.stand_in or None,
             "reference": study.reference,
             "diagnostics": dataclasses.asdict(fit.diagnostics),
             "methods": {name: _method(study, name) for name in study.fits},
             "skipped": study.skipped,
             "evidence": [{"name": name, **row} for name, row in choice.table.to_dict("index").items()],
             "model_choice": choice.verdict or None,
+            "search": None if choice.search is None else choice.search.to_dict(),
             "coefficients": study.coefficients.to_dict("index"),
             "hyperparameters": fit.summary().to_dict("index"),
             "predictive_check": study.check.to_dict("index"),
             "warnings": [*study.doubts, *choice.doubts],
-            "notes": [*study.notes, *choice.notes],
+            "notes": [*study.notes, *choice.notes, *choice.hints],
             "seed": fit.seed,
             "versions": versions(),
         }
     )
+
+
+def _validation(study: Study) -> dict[str, Any]:
+    split = study.scoring.split
+    found = {"scheme": study.scoring.scheme, "rows": study.scoring.rows}
+    return found | {"folds": None if split is None else len(split), "column": (split and split.column) or None}
 
 
 def _key(name: str) -> str:
@@ -63,10 +75,16 @@ def _method(study: Study, name: str) -> dict[str, Any]:
     found |= {_key(gap): row for gap, row in contrast.table.to_dict("index").items()}
     if contrast.scores is not None:
         found["log_score_difference"], found["log_score_se"] = contrast.scores.loc["log score", ["difference", "se"]]
+    judged = study.verdict.judgements[name]
     return found | {
-        "decisions_changed": len(contrast.flips) if "flips" in contrast.rows else None,
+        "expected_loss": judged.expected_loss,
+        "decisions_changed": judged.decisions_changed,
+        "expected_extra_cost": judged.extra_cost,
+        "width_gap": judged.width_gap,
+        "coefficient_shift": None if judged.shift is None else judged.shift.value,
         "pareto_k": contrast.pareto_k.get(name),
-        "enough": study.is_enough(name),
+        "enough": judged.enough,
+        "enough_for": {topic: getattr(judged, topic) for topic in verdict.TOPICS},
         "better": contrast.better,
         "verdict": contrast.verdict,
     }

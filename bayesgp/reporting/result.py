@@ -1,22 +1,23 @@
 """A report as a page, as JSON and as a few lines."""
 
-import dataclasses
 import html
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
+import numpy as np
 
 from bayesgp.assess.contrasting import check_alike, training_inputs
 from bayesgp.assess.decisions import Rule
+from bayesgp.assess.folds import Split, split_of
+from bayesgp.assess.leave_one_out import check_can_leave_out
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.inference import warn
 from bayesgp.posterior import Fit
-from bayesgp.reporting import page, record
+from bayesgp.reporting import page, record, scoring
 from bayesgp.reporting.choosing import Choice
-from bayesgp.reporting.study import Study
+from bayesgp.reporting.study import Study, reference_of, same_model
 from bayesgp.tables import atomic
 
 
@@ -43,7 +44,7 @@ class Report:
     @property
     def verdict(self) -> str:
         """The headline, and the sentences behind it."""
-        return " ".join([self._study.headline, *self._study.findings])
+        return " ".join([self._study.verdict.headline, *self._study.findings])
 
     def to_dict(self) -> dict[str, Any]:
         """The report's findings as plain values.
@@ -109,15 +110,19 @@ class Report:
             'EP: converged'
         """
         study = self._study
-        lines = [f"{study.title}: {page.subtitle(study)}", "", study.headline]
+        lines = [f"{study.title}: {page.subtitle(study)}", "", study.verdict.headline]
         lines += [f"  {finding}" for finding in study.findings] + [""]
-        if study.held_out:
+        if study.scoring.rows:
+            lines.append(f"Scores on {study.scoring.description}")
             lines += [study.scores.to_string(formatters={"log score": "{:.3f}".format}, float_format=page.number), ""]
         if len(study.coefficients):
             lines += [f"Coefficients under {study.reference}", study.shown_coefficients.to_string(), ""]
         if study.choice.verdict:
             lines.append(f"Model choice: {study.choice.verdict}")
-        lines += [f"{study.reference}: {study.fit.diagnostics.status}", *study.skipped.values()]
+        if study.choice.search is not None:
+            lines.append(f"To fit it again: {study.choice.search.command or study.choice.search.python}")
+        lines += [*study.choice.hints, f"{study.reference}: {study.fit.diagnostics.status}"]
+        lines += filter(None, [*study.skipped.values(), study.stand_in])
         if warnings:
             lines += [f"Warning: {doubt}" for doubt in study.doubts]
         return "\n".join(lines)
@@ -131,17 +136,23 @@ def report(
     X_new: Any = None,
     y_new: Any = None,
     *,
+    groups: Any = None,
+    folds: Any = None,
+    forward: Any = None,
     loss: Any = None,
     threshold: float | None = None,
     title: str | None = None,
 ) -> Report:
     """Set fits of one target side by side, such as `{"MAP": mode, "NUTS": full}`.
 
-    The last sampled fit, or else the last, is the reference, and the headline judges the first of the others.
+    The last sampled fit, or else the last, is the reference, and the verdict names the first of the others that is
+    enough. They are scored on `y_new`, or by cross-validation if `groups`, `folds` or `forward` is given.
 
     Args:
         fits: the fits by name.
         X_new, y_new, loss, threshold: as for `contrast`.
+        groups, folds, forward: as for `cross_validate`, but with at most 10 folds unless `folds` says otherwise, and
+            with a group's rows scored one by one.
         title: of the page.
 
     Returns:
@@ -149,6 +160,7 @@ def report(
 
     Raises:
         InputError: `fits` is not a mapping of fits of one target, or another argument does not suit them.
+        UnsupportedError: a fit cannot be cross-validated.
 
     Example:
         >>> import bayesgp as bg
@@ -163,11 +175,8 @@ def report(
         raise InputError("report takes fits by name, such as {'MAP': mode, 'NUTS': full}.")
     fits = {str(name): fit for name, fit in fits.items()}
     check_alike(list(fits.values()))
-    rule = Rule.of(next(iter(fits.values())).state.target, loss, threshold)
-    X_new = training_inputs(list(fits.values()), y_new) if X_new is None else X_new
-    study = Study.of(fits, X_new, y_new, rule, _choice(fits), title)
-    warn(study.doubts)
-    return Report(study)
+    scheme = {"groups": groups, "folds": folds, "forward": forward}
+    return assemble(fits, X_new, y_new, **scheme, loss=loss, threshold=threshold, title=title)
 
 
 def assemble(
@@ -180,32 +189,59 @@ def assemble(
     folds: Any = None,
     loss: Any = None,
     threshold: float | None = None,
-    choice: Choice,
+    choice: Choice | None = None,
     title: str | None = None,
     notes: Iterable[str] = (),
     skipped: Mapping[str, str] | None = None,
     stand_in: str = "",
 ) -> Report:
-    """The report of fits whose model was chosen elsewhere. `stand_in` says why the reference is no sampler."""
-    rule = Rule.of(next(iter(fits.values())).state.target, loss, threshold)
-    X_test = training_inputs(list(fits.values()), y_test) if X_test is None else X_test
-    study = Study.of(fits, X_test, y_test, rule, choice, title)
+    """`report`, with what an analysis adds. `folds` may be a `Split`; `stand_in` says why no sampler was run."""
+    fits, reference = dict(fits), reference_of(fits)
+    target = fits[reference].state.target
+    rule = Rule.of(target, loss, threshold)
+    if groups is None and forward is None and folds is None:
+        X_test = training_inputs(list(fits.values()), y_test) if X_test is None else X_test
+        scored = scoring.at_rows(fits, reference, X_test, y_test)
+    else:
+        check_one_scheme(X_test, y_test)
+        scored = scoring.by_folds(fits, reference, _split(fits, groups, forward, folds))
+    study = Study(
+        fits,
+        scored,
+        rule,
+        choice or _choice(fits),
+        title or f"A Gaussian-process model of {target.name}",
+        (*notes, *scored.notes),
+        dict(skipped or {}),
+        stand_in,
+    )
     warn(study.doubts)
-    notes = (*notes, *filter(None, [stand_in]), *study.notes)
-    return Report(dataclasses.replace(study, notes=notes, skipped=dict(skipped or {})))
+    return Report(study)
+
+
+def check_one_scheme(X_test: Any, y_test: Any) -> None:
+    """Refuse test rows beside cross-validation."""
+    if X_test is not None or y_test is not None:
+        raise InputError("Give either new rows to score, or groups, folds or forward to cross-validate; not both.")
+
+
+def _split(fits: dict[str, Fit], groups: Any, forward: Any, folds: Any) -> Split:
+    (first, fit), *others = fits.items()
+    for name, other in others:
+        if not np.array_equal(fit.state.observed, other.state.observed):
+            raise InputError(f"Cross-validation needs fits of the same rows, and {first} and {name} differ in y.")
+    for each in fits.values():
+        check_can_leave_out(each)
+    return folds if isinstance(folds, Split) else split_of(list(fits.values()), groups, forward, folds, fit.seed)
 
 
 def _choice(fits: dict[str, Fit]) -> Choice:
     """The evidence of each model, from its last sampled fit, or else its last."""
     ordered = sorted(fits, key=lambda name: bool(fits[name].state.outcome.chains))
     last = [
-        name for i, name in enumerate(ordered) if not any(_same_model(fits[name], fits[n]) for n in ordered[i + 1 :])
+        name for i, name in enumerate(ordered) if not any(same_model(fits[name], fits[n]) for n in ordered[i + 1 :])
     ]
     try:
         return Choice.among({name: fits[name] for name in last})
     except (InputError, UnsupportedError) as error:
         return Choice.impossible(error)
-
-
-def _same_model(a: Fit, b: Fit) -> bool:
-    return a.state.inputs == b.state.inputs and bool(eqx.tree_equal(a.model, b.model))

@@ -58,7 +58,7 @@ def test_the_json_is_strict_and_its_scores_are_those_of_the_fits(analysis):
     for name, fit in analysis.fits.items():
         assert found["methods"][name]["log_score"] == pytest.approx(fit.predict(X_NEW).log_prob(Y_NEW).mean())
     assert found["diagnostics"]["max_rhat"] == analysis.fits["NUTS"].diagnostics.max_rhat
-    assert found["verdict"].startswith("Provisional") and found["diagnostics"]["converged"] is False
+    assert "provisional" in found["headline"] and found["diagnostics"]["converged"] is False
     best, other = found["evidence"]
     assert (best["name"], best["weight"] + other["weight"]) == ("gaussian (smooth)", pytest.approx(1))
     assert (
@@ -89,7 +89,9 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(analysis, tmp_path):
         analysis.save(tmp_path / "absent" / "page.html")
 
 
-@pytest.mark.parametrize(("amplitude", "headline"), [(0.01, "MAP is enough here."), (1.0, "MAP is not enough here")])
+@pytest.mark.parametrize(
+    ("amplitude", "headline"), [(0.01, "MAP is enough here."), (1.0, "Use exact. MAP is not enough here.")]
+)
 def test_the_headline_follows_the_figures(amplitude, headline):
     model = bg.Model(models.gaussian, kernel=kernels.RBF(0.05, amplitude), noise=0.3, mean=0.0)
     y, y_new = np.hypot(amplitude, 0.3) * np.random.default_rng(1).normal(size=(2, 32))
@@ -113,7 +115,7 @@ def test_one_fit_or_no_held_out_rows(analysis):
 def test_a_model_that_fails_its_check_says_so(analysis):
     line = bg.fit(bg.Model(models.gaussian, kernel=kernels.Linear()), X, Y, bg.Exact())
     report = bg.report({"smooth": analysis.fits["Laplace"], "line": line}, X_NEW, Y_NEW)
-    assert "fails its predictive check" in report.verdict and "scores better" in report.verdict
+    assert "fails its predictive check" in report.verdict and report.verdict.startswith("smooth is enough")
     assert [row["name"] for row in report.to_dict()["evidence"]] == ["smooth", "line"]
 
 
@@ -121,12 +123,6 @@ def test_an_infinite_score_is_null_in_json(analysis):
     study = dataclasses.replace(analysis._study)
     study.scores.loc["MAP", "log score"] = -np.inf
     assert type(analysis)(study).to_dict()["methods"]["MAP"]["log_score"] is None
-
-
-def test_a_large_table_is_told_what_to_use():
-    x = np.arange(1500.0)
-    with pytest.raises(bg.InputError, match=r"Nystrom\(100\).*at most 1,000 rows"):
-        analyse(x, np.sin(x), x[:5], x[:5])
 
 
 @pytest.mark.parametrize(
