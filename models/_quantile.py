@@ -48,3 +48,9 @@ def quantile(
     chosen = quantile_level(level)
     noise = hyperparameter("noise", noise, around(units.spread * jnp.sqrt(chosen * (1 - chosen)) / 4, 1.5))
     numpyro.sample("y", censoring.of(dist.AsymmetricLaplaceQuantile(t, noise, chosen)), obs=y)
+
+
+quantile.caveat = (  # type: ignore[attr-defined]
+    "This is a working likelihood. Intervals of t and of coefficients are only a rough guide. Intervals of y, and "
+    "the evidence, assume the asymmetric Laplace shape, which real data seldom have."
+)

@@ -9,6 +9,7 @@ from bayesgp.approximate import MAP
 from bayesgp.arrays import Array
 from bayesgp.assess.marginal import once_per_fit
 from bayesgp.assess.refitting import evenly
+from bayesgp.noise.completion import completed
 from bayesgp.posterior import Fit, export
 from bayesgp.program import Program
 from bayesgp.runtime import compiled, in_batches, random_key
@@ -21,12 +22,19 @@ COLUMNS = ["observed", "replicated", "p_value", "passed"]
 
 @compiled
 def _replicate(program: Program, rows: Array, batch: tuple[Array, Array, Array]) -> Array:
-    """For y and a replicate of it: the value, its log likelihood and its residual, shape (draws, 3, 2, rows)."""
+    """For y and a replicate of it: the value, its log likelihood and its residual, shape (draws, 3, 2, rows).
+
+    A censored y is first drawn within its range, so that both are complete data.
+    """
 
     def draw(theta: Array, f: Array, key: Array) -> Array:
         observation = program.trace(theta, f).observation
         copies = observation.sample(key, (6,)).astype(program.y.dtype)
-        pair = jnp.stack([program.y, copies[0]])
+        seen = program.y
+        if observation.censoring is not None:
+            seen = completed(observation.distribution, observation.censoring, seen, jax.random.fold_in(key, 1))
+            observation = observation._replace(censoring=None)
+        pair = jnp.stack([seen, copies[0]])
         return jnp.stack([pair, jax.vmap(observation.log_lik)(pair), pair - copies[1:].mean(axis=0)])[..., rows]
 
     return jax.vmap(draw)(*batch)
@@ -75,7 +83,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
         return pd.DataFrame(columns=COLUMNS)
     (y, log_lik, residual), rows = replicates(fit, rng), evenly(n, ROWS)
 
-    kind, neighbours = fit.state.target.kind, _neighbours(program.X[rows])
+    kind, neighbours = fit.state.target.kind, _neighbours(fit.state.encoded[rows][:, program.layout.covariates])
     found = {"mean misfit": -log_lik.mean(axis=2), "worst misfit": -log_lik.min(axis=2)}
     found["neighbours share misfit"] = _rank_correlation(log_lik, neighbours)
     if kind != "classes":

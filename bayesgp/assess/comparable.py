@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.encoding.rows import INTERVAL
 from bayesgp.errors import InputError
 from bayesgp.posterior import Evidence, Fit
+from bayesgp.program.censored import ranges
 
 
 def check_fits(fits: Any) -> None:
@@ -18,6 +20,11 @@ def check_fits(fits: Any) -> None:
         both = f"{name!r} and {other_name!r}"
         if difference := _difference(fit, other):
             raise InputError(f"{both} are fits of different data: {difference}. Fit every model to the same X and y.")
+        if _measure(fit) == _measure(other) and (rows := _censored_otherwise(fit, other)):
+            raise InputError(
+                f"{both} cannot be compared: {rows:,} rows are censored differently, so they are not the same "
+                "observations. Give every model the same event, censored, upper and limits."
+            )
         if _measure(fit) != _measure(other):
             raise InputError(
                 f"{both} cannot be compared: the first gives y {_measure(fit)}, and the second {_measure(other)}."
@@ -40,6 +47,14 @@ def _difference(fit: Fit, other: Fit) -> str:
     first, second = (dict(zip(f.state.program.layout.names, f.state.program.X.reshape(n, -1).T)) for f in (fit, other))
     changed = [name for name in first if name in second and not np.array_equal(first[name], second[name])]
     return f"their column {changed[0]!r} differs" if changed else ""
+
+
+def _censored_otherwise(fit: Fit, other: Fit) -> int:
+    """How many rows have another side or range in one fit than in the other."""
+    if not (fit.state.program.likelihood.censored or other.state.program.likelihood.censored):
+        return 0
+    (sides, start, end), (other_sides, other_start, other_end) = (ranges(each.state.program) for each in (fit, other))
+    return int(np.sum((sides != other_sides) | (start != other_start) | ((sides == INTERVAL) & (end != other_end))))
 
 
 def _measure(fit: Fit) -> str:

@@ -10,8 +10,10 @@ from scipy.special import log_softmax
 
 from bayesgp.assess.divergence import Loss, between_classes, between_probes, draw_probes, score_probes
 from bayesgp.encoding import check_lengths
+from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT
 from bayesgp.posterior import Fit, Prediction, quantiles
 from bayesgp.posterior.marginals import Page, rests_on_tail
+from bayesgp.program.censored import ranges
 
 BLOCKS = 16  # of draws, each left out in turn
 NODES = 512  # values of (θ, t) behind a distribution function
@@ -185,5 +187,9 @@ def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> di
         cdf = quantiles.predictive_cdf(page, NODES)
         up_to = cdf(y)
         found["ranks"] = np.stack([cdf(y - 1) if target.kind == "count" else up_to, up_to])
+        if fit.state.program.likelihood.censored:  # a censored row's rank is only known to lie in a range
+            sides, start, end = ranges(fit.state.program, page.X, y)
+            low, high = cdf(start), cdf(np.where(sides == INTERVAL, end, start))
+            found["ranks"] = np.stack([np.where(sides == LEFT, 0.0, low), np.where(sides == RIGHT, 1.0, high)])
         found["log_score"] = _log_means(weights, page.log_density(y))
     return found

@@ -3,106 +3,30 @@
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesgp import formulas, inference
+from bayesgp import inference, kernels
 from bayesgp.cli import names
-from bayesgp.cli.formulas import Written
 from bayesgp.cli.terminal import complain, say, show_warnings
-from bayesgp.defaults import DEFAULTS
-from bayesgp.encoding import Target, guess_kind, split
-from bayesgp.encoding.cells import text
+from bayesgp.cli.training import Training, dropped, fit_command, read_training, reading
+from bayesgp.defaults import kind_of
+from bayesgp.encoding import split
 from bayesgp.errors import InputError
-from bayesgp.messages import listed, quoted, refuse
+from bayesgp.messages import quoted
 from bayesgp.posterior import Prediction
 from bayesgp.posterior.loading import load
 from bayesgp.posterior.reading import leaving_out
 from bayesgp.posterior.terms import Terms
-from bayesgp.program import Model
-from bayesgp.program.binding import learn_target
-from bayesgp.tables import ReadOptions, atomic, check_writable, find_column, read_like, read_table, write_csv
+from bayesgp.reporting.analysis import MOST_ROWS
+from bayesgp.tables import atomic, check_writable, find_column, read_like, write_csv
 
 Flags = dict[str, Any]
-HOLDOUT, INTERVAL = 0.25, 0.9
-
-
-@dataclasses.dataclass
-class Training:
-    """The training file, and what the flags say about its model."""
-
-    X: pd.DataFrame
-    y: pd.Series
-    options: dict[str, Any]
-    notes: list[str]
-    written: Written | None = None
-
-    @property
-    def kind(self) -> str:
-        if "exposure" in self.options:
-            return "count"
-        return "ordinal" if getattr(self.y.dtype, "ordered", False) else guess_kind(self.y)
-
-    def model(self, program: Callable[..., Any], **options: Any) -> Model:
-        """The program under the formula if there is one, and else with these options."""
-        if self.written is not None:
-            return self.written.model(program, **self.options)
-        return Model(program, **options, **self.options)
-
-    def target(self, program: Callable[..., Any]) -> Target:
-        """y as `program` reads it. This refuses a program that does not suit the target or the options."""
-        model, inputs = formulas.settle(self.model(program), self.X)
-        return learn_target(model, inputs, inputs.encode(self.X), self.y)[1]
-
-    def read_test(self, path: str, program: Callable[..., Any], flags: Flags) -> tuple[pd.DataFrame, pd.Series]:
-        """The rows of another file, read as the training rows were, and their y."""
-        _, inputs = formulas.settle(self.model(program), self.X)
-        if self.written is not None and self.written.response.function:
-            test = read_like(path, inputs, Target("real", self.written.response.column), **_reading(flags))
-            return test, self.written.y(test)
-        target = self.target(program)
-        test = read_like(path, inputs, target, **_reading(flags))
-        return test, test[target.name]
-
-
-def _guess(data: Training) -> tuple[Callable[..., Any], str]:
-    """The default model, and the reason for it."""
-    default = DEFAULTS[data.kind]
-    return default.models[0], default.description
-
-
-def _reading(flags: Flags) -> dict[str, Any]:
-    return {field.name: flags[field.name] for field in dataclasses.fields(ReadOptions)}
-
-
-def _dropped(frame: pd.DataFrame, path: str) -> list[str]:
-    count = frame.attrs["dropped"]
-    return [f"{count:,} of the rows of {Path(path).name} had missing cells and were left out."] if count else []
-
-
-def _read_training(flags: Flags) -> Training:
-    options: dict[str, Any] = {} if flags["approx"] is None else {"approx": names.approx(flags["approx"])}
-    written = Written.of(flags)
-    if written is None:
-        columns = {key: flags[key] for key in ("target", "drop", "categorical")}
-        frame = read_table(flags["data"], **columns, **_reading(flags))
-        X, y = frame.drop(columns=frame.attrs["target"]), frame[frame.attrs["target"]]
-    else:
-        frame = written.read(flags, _reading(flags))
-        X, y = frame, written.y(frame)
-    if flags["exposure"] is not None:
-        options["exposure"] = find_column(flags["exposure"], X.columns)
-    if levels := flags["levels"]:
-        if len(set(levels)) < len(levels):
-            raise InputError(f"--levels names a label twice: {listed(levels)}.")
-        y = y.astype(object).map(text)
-        refuse(y, ~y.isin(levels), "has a label that --levels lacks")
-        y = y.astype(pd.CategoricalDtype(levels, ordered=True))
-    return Training(X, y, options, _dropped(frame, flags["data"]), written)
+INTERVAL = 0.9
 
 
 def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
@@ -117,40 +41,56 @@ def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) 
         taken.append((path, "another output"))
 
 
+def _held_out(data: Training, flags: Flags, group: str | None, time: str | None) -> tuple[np.ndarray, np.ndarray, str]:
+    """The positions of the training rows and of a held-out share, and how that was chosen."""
+    share, seed = flags["holdout"], flags["seed"]
+    if group is None and time is None:
+        may_be_new = [] if data.written is None else list(data.written.groups)
+        return *split(data.y, share, seed, data.X.drop(columns=may_be_new)), f"stratified, with seed {seed}"
+    codes, levels = pd.factorize(data.X[group or time], sort=True)
+    if group is not None:
+        codes = np.random.default_rng(seed).permutation(len(levels))[codes]
+    is_held = codes >= np.clip(round((1 - share) * len(levels)), 1, len(levels) - 1)
+    how = f"as whole groups of {group}, with seed {seed}" if group else f"as the latest in {time}"
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held), how
+
+
 def report(flags: Flags) -> None:
     """`bayesgp report`."""
     _check_outputs([flags["out"], flags["json"]], [flags["data"], flags["test"], flags["graph"]])
     if flags["test"] is not None and flags["holdout"] is not None:
         raise InputError("Give --test or --holdout, not both.")
     programs = list(dict.fromkeys(map(names.model, flags["model"])))
-    kernels = dict(names.kernel(each, flags["ard"]) for each in flags["kernel"] or ["rbf"] * flags["ard"])
-    sampler, data = names.method("nuts", flags), _read_training(flags)
-    guess, reason = (programs[0], "") if programs else _guess(data)
+    named = dict(names.kernel(each, flags["ard"]) for each in flags["kernel"] or ["rbf"] * flags["ard"])
+    is_sized = any(flags[key] is not None for key in ("chains", "warmup", "draws"))
+    sampler, data = names.method("nuts", flags) if is_sized else None, read_training(flags, MOST_ROWS)
+    guess = programs[0] if programs else data.default.models[0]
     target, *_ = [data.target(program) for program in programs or [guess]]
     loss = names.costs(flags["threshold"], target)
+    group, time = (flags[key] and find_column(flags[key], data.X.columns) for key in ("group", "time"))
 
-    X, y, notes = data.X, data.y, data.notes
-    if flags["test"] is None:
-        may_be_new = [] if data.written is None else list(data.written.groups)
-        train, held = split(y, flags["holdout"] or HOLDOUT, flags["seed"], X.drop(columns=may_be_new))
+    X, y, X_test, y_test, notes = data.X, data.y, None, None, data.notes
+    if flags["holdout"] is not None:
+        train, held, how = _held_out(data, flags, group, time)
         X, y, X_test, y_test = X.iloc[train], y.iloc[train], X.iloc[held], y.iloc[held]
-        notes.append(f"{len(held):,} of {len(data.y):,} rows are held out, stratified, with seed {flags['seed']}.")
-    else:
+        notes.append(f"{len(held):,} of {len(data.y):,} rows are held out, {how}.")
+    elif flags["test"] is not None:
         X_test, y_test = data.read_test(flags["test"], guess, flags)
-        notes += [*_dropped(X_test, flags["test"]), f"The held-out rows are those of {Path(flags['test']).name}."]
-    if reason and data.kind != guess_kind(y):  # the flags, or the whole file, say more than the training rows do
-        programs = [guess]
-    if data.written is not None:
-        programs = [data.model(program) for program in programs or DEFAULTS[data.kind].models]
-    if reason:
+        notes += [*dropped(X_test, flags["test"]), f"The held-out rows are those of {Path(flags['test']).name}."]
+    if not programs:
+        reason = data.default.description
         say(f"{quoted(y.name)} {reason}, so the first model is {guess.__name__}. --model names others.")
+        if kind_of(data.y, data.options) != kind_of(y, data.options):  # the whole file says more than a part
+            programs = [guess]
     show_warnings()
 
     from bayesgp.reporting import analyse
 
-    chosen: Flags = {"models": programs or None, "kernels": kernels or None, "options": data.options, "loss": loss}
-    title = f"{y.name} in {Path(flags['data']).name}"
-    found = analyse(X, y, X_test, y_test, **chosen, sampler=sampler, seed=flags["seed"], title=title, notes=notes)
+    chosen: Flags = {"models": programs or None, "kernels": named or None, "options": data.options, "loss": loss}
+    if data.written is not None:
+        chosen |= {"formula": data.written.text, "options": data.options | {"graphs": data.written.graphs}}
+    chosen |= {"group": group, "time": time, "command": fit_command(flags), "sampler": sampler, "seed": flags["seed"]}
+    found = analyse(X, y, X_test, y_test, **chosen, title=f"{y.name} in {Path(flags['data']).name}", notes=notes)
     found.save(flags["out"])
     if flags["json"] is not None:
         with atomic(flags["json"]) as temporary:
@@ -164,9 +104,13 @@ def fit(flags: Flags) -> None:
     _check_outputs([flags["out"]], [flags["data"], flags["graph"]])
     program = None if flags["model"] is None else names.model(flags["model"])
     method, (_, kernel) = names.method(flags["method"], flags), names.kernel(flags["kernel"], flags["ard"])
-    data, reason = _read_training(flags), ""
+    data, reason = read_training(flags), ""
     if program is None:
-        program, reason = _guess(data)
+        program, reason = data.default.models[0], data.default.description
+    if flags["group"] is not None and data.written is None:
+        kernel += kernels.Group(find_column(flags["group"], data.X.columns))
+    if flags["time"] is not None:
+        find_column(flags["time"], data.X.columns)
     prepared = inference.prepare(data.model(program, kernel=kernel), data.X, data.y, method.factorises)
     if reason:
         say(f"{quoted(data.y.name)} {reason}, so the model is {program.__name__}. --model names another.")
@@ -192,7 +136,7 @@ def predict(flags: Flags) -> None:
     without = [find_column(name, [column.name for column in inputs.columns]) for name in flags["without"]]
     kept, unused = leaving_out(result.state, Terms(result.state.mixture), without)
     needed = tuple(column for column in inputs.columns if column.name not in unused)
-    X = read_like(flags["data"], dataclasses.replace(inputs, columns=needed), **_reading(flags))
+    X = read_like(flags["data"], dataclasses.replace(inputs, columns=needed), **reading(flags))
     prediction = result.predict(X if needed else X.assign(row=0), without=without)
     columns = _columns(prediction, flags["interval"] or INTERVAL, loss)
     if flags["terms"]:

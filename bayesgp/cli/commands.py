@@ -12,7 +12,8 @@ SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 DATE_ORDER = click.Choice(["day-first", "month-first", "year-first"], False)
 MODELS = (
     "gaussian, student_t, laplacian, huber, heteroscedastic, probit, logistic, label_noise, discriminant, softmax, "
-    "ordinal, poisson or negative_binomial"
+    "ordinal, poisson, negative_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, binomial, "
+    "beta_binomial, beta, gamma, lognormal, weibull, loglogistic or quantile"
 )
 KERNELS = (
     "rbf, matern32, matern52, laplacian, rational_quadratic, periodic, spherical, spline, linear, polynomial, constant "
@@ -26,13 +27,13 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
         spread: list[str] = []
-        repeated, awaited, has_file = None, False, False
+        repeated, awaited, has_file = None, 0, False
         for word in args:
             flag = word.partition("=")[0]
             if awaited:
-                awaited = False
+                awaited -= 1
             elif word.startswith("--"):
-                awaited = word in options and not options[word].is_flag
+                awaited = options[word].nargs if word in options and not options[word].is_flag else 0
                 repeated = flag if flag in options and options[flag].multiple else None
             elif repeated and word != "-h" and (has_file or not os.path.isfile(word)):
                 spread.append(repeated)
@@ -56,14 +57,25 @@ _training = _all(
     click.option("--target", metavar="COLUMN", help="The column to predict from all the others."),
     click.option("--formula", metavar="TEXT", help="In place of --target: such as 'y ~ x + gp(day) + (1 | subject)'."),
     click.option("--graph", metavar="FILE", help="For car() in a formula: two columns of neighbouring levels."),
+    click.option("--group", metavar="COLUMN", help="Subjects or groups: each gets terms, and is held out whole."),
+    click.option("--time", metavar="COLUMN", help="The time: a report then scores later rows from earlier ones."),
     click.option("--drop", multiple=True, metavar="COLUMN...", help="Columns to leave out."),
     click.option("--categorical", multiple=True, metavar="COLUMN...", help="Columns whose numbers are category codes."),
     click.option("--levels", multiple=True, metavar="LABEL...", help="The order of a text target, for ordinal."),
 )
 _modelling = _all(
     click.option("--ard", is_flag=True, help="Give each input a length-scale of its own."),
-    click.option("--approx", metavar="NAME[:SIZE]", help="For many rows: nystrom:500, hilbert or vecchia:20."),
+    click.option("--approx", metavar="NAME[:SIZE]", help="Force nystrom:500, hilbert, vecchia:20 or dense."),
     click.option("--exposure", metavar="COLUMN", help="For counts: each row's time or size at risk."),
+    click.option("--trials", metavar="COLUMN|N", help="For successes: each row's number of trials."),
+    click.option("--error", metavar="COLUMN", help="Each row's known standard error."),
+    click.option("--event", metavar="COLUMN", help="For survival: 1 where y was seen, 0 where it is censored."),
+    click.option("--censored", metavar="COLUMN", help="Each row's censoring: none, left, right or interval."),
+    click.option("--upper", metavar="COLUMN", help="Where each censoring interval ends."),
+    click.option("--limits", nargs=2, metavar="LOW HIGH", help="Detection limits. Either may be none."),
+    click.option("--level", type=SHARE, metavar="SHARE", help="For --model quantile: which quantile."),
+    click.option("--noise", metavar="TEXT", help="For heteroscedastic: the noise's formula, such as '~ gp(x)'."),
+    click.option("--zero", metavar="TEXT", help="For the zero-inflated models: the formula of the extra zeros."),
     click.option("--chains", type=click.IntRange(1), metavar="N", help="Chains of the sampler."),
     click.option("--warmup", type=click.IntRange(0), metavar="N", help="Tuning draws in each chain."),
     click.option("--draws", type=click.IntRange(1), metavar="N", help="Draws kept in each chain."),
@@ -99,15 +111,15 @@ def bayesgp() -> None:
 @_training
 @click.option("--model", multiple=True, metavar="NAME...", help=f"Noise models to weigh: {MODELS}.")
 @click.option("--kernel", multiple=True, metavar="NAME...", help=f"Kernels to weigh: {KERNELS}.")
-@click.option("--test", metavar="FILE", help="Rows to judge the fits on, in place of a held-out share of DATA.")
-@click.option("--holdout", type=SHARE, metavar="SHARE", help="The share of DATA to hold out. 0.25 if left out.")
+@click.option("--test", metavar="FILE", help="Rows to judge the fits on, in place of cross-validation.")
+@click.option("--holdout", type=SHARE, metavar="SHARE", help="A share of DATA to hold out, in place of that.")
 @click.option("--threshold", type=SHARE, metavar="P", help="Decide for the second of two classes above this chance.")
 @click.option("--out", default="report.html", show_default=True, metavar="PAGE.html", help="The page.")
 @click.option("--json", metavar="FILE", help="Also write the figures as JSON.")
 @_modelling
 @_reading
 def report(**flags: Any) -> None:
-    """Fit DATA by MAP, Laplace and NUTS, weigh models by their evidence, and say whether the cheap answer will do."""
+    """Find a model for DATA, fit it by MAP, Laplace and NUTS, and say whether the cheap answer will do."""
     from bayesgp.cli import actions
 
     actions.report(flags)

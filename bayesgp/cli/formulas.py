@@ -43,13 +43,15 @@ class Written:
         response, predictor = expansion.read(flags["formula"])
         if flags["target"] is not None and flags["target"].casefold() != response.column.casefold():
             raise InputError(f"--target is {quoted(flags['target'])}, and the formula's is {quoted(response.column)}.")
-        values = [variable for part in predictor.parts for variable in numbers_in(part)]
-        groups = [variable for part in predictor.parts for variable in groups_in(part)]
+        seconds = [expansion.read_one_sided(flags[key]) for key in ("noise", "zero") if flags[key] is not None]
+        parts = [part for each in (predictor, *seconds) for part in each.parts]
+        values = [variable for part in parts for variable in numbers_in(part)]
+        groups = [variable for part in parts for variable in groups_in(part)]
         by_value = {each.column for each in values if each.function != "factor"}
         levels = tuple(each.column for each in (*values, *groups) if each.column not in by_value)
         open_ended = tuple(each.column for each in groups if each.column not in {other.column for other in values})
 
-        linked = [part.variable.column for part in predictor.parts if isinstance(part, Autoregression)]
+        linked = [part.variable.column for part in parts if isinstance(part, Autoregression)]
         if len(set(linked)) != (flags["graph"] is not None):
             raise InputError("car() needs --graph FILE with its column's neighbours, and --graph needs one car().")
         graphs = {column: read_table(flags["graph"], groups=None) for column in linked}
@@ -60,17 +62,17 @@ class Written:
     def model(self, program: Callable[..., Any], **options: Any) -> Model:
         return formulas.formula(self.text, program, graphs=self.graphs, **options)
 
-    def read(self, flags: Flags, options: dict[str, Any]) -> pd.DataFrame:
-        """The columns that the formula and `--exposure` name, under those names. Others are not looked at."""
+    def read(self, flags: Flags, options: dict[str, Any], others: list[str]) -> pd.DataFrame:
+        """The columns that the formula names and some `others`, under those names. Others are not looked at."""
         named = [each.column for each in (self.response, *self.variables)]
-        wanted = list(dict.fromkeys([*named, *filter(None, [flags["exposure"]])]))
+        wanted = list(dict.fromkeys([*named, *others]))
         frame = read_table(
             flags["data"],
             target=self.response.column,
             drop=flags["drop"],
             categorical=flags["categorical"],
             only=wanted,
-            groups=self.levels,
+            groups=[*self.levels, *filter(None, [flags["group"]])],
             **options,
         )
         for variable in self.variables:
@@ -79,8 +81,8 @@ class Written:
             except InputError:
                 advice = nearest_names(variable.column, frame.attrs["columns"])
                 raise variable.place.error(f"the table has no column {quoted(variable.column)}. {advice}") from None
-        if flags["exposure"] is not None:
-            find_column(flags["exposure"], frame.attrs["columns"])
+        for name in others:
+            find_column(name, frame.attrs["columns"])
         spelt = pd.DataFrame({name: frame[find_column(name, frame.columns)] for name in wanted})
         for name in spelt.columns.drop(self.response.column):
             spelt[name] = _in_numeric_order(spelt[name])

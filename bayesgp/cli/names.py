@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp import kernels, models
-from bayesgp.covariance import Approx, Hilbert, Nystrom, Vecchia
+from bayesgp.covariance import Approx, Dense, Hilbert, Nystrom, Vecchia
 from bayesgp.encoding import Target
 from bayesgp.errors import InputError
 from bayesgp.inference import METHODS
@@ -20,6 +20,7 @@ from bayesgp.messages import look_up
 _MODELS = {name: getattr(models, name) for name in models.__all__}
 _APPROX: dict[str, Callable[[int | None], Approx]] = {
     "nystrom": lambda size: Nystrom(500 if size is None else size),
+    "dense": lambda size: Dense(),
     "hilbert": Hilbert,
     "vecchia": lambda size: Vecchia() if size is None else Vecchia(size),
 }

@@ -167,7 +167,9 @@ def _whitening(kernel: Kernel, points: Array, earlier: Array, size: int) -> _Whi
 
     padding = -len(points) % size
     members = jnp.column_stack([earlier, jnp.arange(len(points))])
-    entries = jnp.concatenate([algebra.in_turn(row, members), jnp.zeros((padding, members.shape[1])).at[:, -1].set(1.0)])
+    entries = jnp.concatenate(
+        [algebra.in_turn(row, members), jnp.zeros((padding, members.shape[1])).at[:, -1].set(1.0)]
+    )
     rows = jnp.arange(len(entries))[:, None]
     members = jnp.pad(members, ((0, padding), (0, 0)), constant_values=-1)
     members = jnp.where(members < 0, rows, members)

@@ -130,6 +130,11 @@ def _variables(predictors: list[Predictor]) -> list[Variable]:
     return [variable for part in parts for variable in (*numbers_in(part), *groups_in(part))]
 
 
+def columns_in(text: str) -> list[str]:
+    """The columns that the right side of a formula names."""
+    return [variable.column for variable in _variables([expansion.read(text)[1]])]
+
+
 def _check_graphs(written: Formula) -> None:
     parts = [part for predictor in _read(written)[1] for part in predictor.parts]
     linked = {part.variable.column: part for part in parts if isinstance(part, Autoregression)}

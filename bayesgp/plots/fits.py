@@ -9,11 +9,10 @@ from bayesgp.plots.style import GREY, INK, MARKERS, Axes, colour, dots, name_row
 Points = tuple[np.ndarray, np.ndarray]
 
 
-def band(ax: Axes, x: np.ndarray, centre: np.ndarray, ends: np.ndarray, data: Points, label: str) -> None:
+def band(ax: Axes, x: np.ndarray, centre: np.ndarray, ends: np.ndarray, label: str) -> None:
     """A curve, shape (m,), within its 90% band, shape (2, m)."""
     ax.fill_between(x, *ends, color=colour(0), alpha=0.2, linewidth=0, label="90% interval")
     ax.plot(x, centre, color=colour(0), label=label)
-    dots(ax, *data, color=INK, alpha=0.7)
     short_dates(ax.xaxis, x)
 
 
@@ -67,11 +66,10 @@ def _date_axes(ax: Axes, grid: Points) -> None:
     short_dates(ax.yaxis, grid[1])
 
 
-def against_observed(ax: Axes, y: np.ndarray, centre: np.ndarray, ends: np.ndarray) -> None:
-    """Each row's y against its prediction, shape (n,), and the 90% interval about it, shape (2, n)."""
-    ax.vlines(centre, *ends, color=colour(0), alpha=0.2, rasterized=len(y) > 400, label="90% interval")
+def by_prediction(ax: Axes, centre: np.ndarray, ends: np.ndarray) -> None:
+    """At each row's prediction, shape (n,), the 90% interval about it, shape (2, n)."""
+    ax.vlines(centre, *ends, color=colour(0), alpha=0.2, rasterized=len(centre) > 400, label="90% interval")
     ax.axline((centre[0], centre[0]), slope=1, color=GREY, linewidth=0.8)
-    dots(ax, centre, y, color=INK, alpha=0.7)
 
 
 def strips(ax: Axes, values: np.ndarray, y: np.ndarray, classes: Sequence[object]) -> None:

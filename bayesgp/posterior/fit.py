@@ -116,11 +116,13 @@ class Fit(Readable):
         """Draw the fit beside its data.
 
         One input gives a curve with a 90% predictive band, or class probabilities; two give a map; more give each
-        training row's prediction against its y. A large mixture is thinned to 128 components.
+        training row's prediction against its y, or for counts a rootogram. Survival times give curves over their
+        Kaplan-Meier estimates. A large mixture is thinned to 128 components.
 
         Args:
             ax: Matplotlib axes to draw on; by default new ones.
-            columns: one or two inputs to draw along, with the others held at their median or commonest level.
+            columns: one or two inputs to draw along, with the others held at their median or commonest level. An
+                empty list draws row by row.
 
         Returns:
             The axes.
@@ -213,9 +215,13 @@ class Fit(Readable):
         scheme = f" ({self.info['scheme']} scheme)" if "scheme" in self.info else ""
         hyper = f" (hyper={self.settings['hyper']!r})" if "hyper" in self.settings else ""
         title = f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
+        notes = [title, getattr(self.model.program, "caveat", "")]
         if "modes" in self.info:
-            return f"{title}. The hyperparameters have {self.info['modes']} modes, and a mean may lie between them."
-        return title
+            notes.append(f"The hyperparameters have {self.info['modes']} modes, and a mean may lie between them.")
+        chosen = [words for words in self.info.get("representation", {}).values() if words != "dense"]
+        if chosen and self.model.options.get("approx") is None:
+            notes.append(f"Representation: {', '.join(dict.fromkeys(chosen))}.")
+        return "\n".join(filter(None, notes))
 
     @cached_property
     def _sections(self) -> dict[str, pd.DataFrame]:

@@ -5,22 +5,27 @@ from typing import Any
 import numpy as np
 
 from bayesgp.encoding.design import Design
+from bayesgp.encoding.rows import ROLES
 from bayesgp.errors import InputError
 from bayesgp.messages import nearest_names
 from bayesgp.plots import fits, style
 from bayesgp.posterior.prediction import Prediction, has_mean
+from bayesgp.posterior.response_views import Observed, is_survival, rootogram, some_rows, survival
 from bayesgp.posterior.state import FitState
 
 COMPONENTS = 128  # of a mixture, which is as many as the eye can use
 CURVE, SIDE = 128, 39  # points along a curve, and along each side of a map
 NODES = 256  # of the quadrature behind a band
-MOST_ROWS = 512  # that are predicted one by one
 
 
 def plot(state: FitState, ax: style.Axes | None, columns: Any) -> style.Axes:
     """Draw along one or two columns, or else row by row."""
     along = default_columns(state) if columns is None else _named_columns(state, columns)
     state, ax = state.thinned(COMPONENTS), style.axes(ax)
+    if columns is None and is_survival(state):
+        return survival(state, ax)
+    if columns is None and not along and state.program.likelihood.support == "counts":
+        return rootogram(state, ax)
     return (_by_row, _curve, _map)[len(along)](state, ax, *along)
 
 
@@ -29,6 +34,7 @@ def default_columns(state: FitState) -> list[int]:
     inputs, varying = state.inputs, np.flatnonzero(np.ptp(state.encoded, axis=0)).tolist()
     kinds = {column.name: column.kind for column in inputs.columns}
     varying = [j for j in varying if inputs.owners[j] in kinds]  # the rest are derived from these
+    varying = [j for j in varying if j not in dict(state.program.layout.row_data)]
     smooth = all(kinds[inputs.owners[j]] != "category" for j in varying)
     by_level = isinstance(inputs, Design) and inputs.closed
     return varying if smooth and len(varying) <= 2 and not by_level and not state.program.layout.exposures else []
@@ -56,6 +62,8 @@ def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
         block = np.array([owner == column.name for owner in inputs.owners])
         levels, times = np.unique(X[:, block], axis=0, return_counts=True)
         typical[block] = levels[times.argmax()]
+    for j, role in state.program.layout.row_data:
+        typical[j] = typical[j] if role == "exposure" else np.nan_to_num(ROLES[role].stand_in)
     grid = np.tile(typical, (next(iter(values.values())).size, 1))
     for j, column_values in values.items():
         grid[:, j] = column_values.ravel()
@@ -81,14 +89,21 @@ def _ends(prediction: Prediction) -> np.ndarray:
     return prediction.pages.quantiles([0.05, 0.95], NODES)
 
 
+def _quantity(state: FitState) -> str:
+    j = state.program.layout.column_of("trials")
+    return state.target.name if j is None else f"{state.target.name} / {state.inputs.owners[j]}"
+
+
 def _curve(state: FitState, ax: style.Axes, j: int) -> style.Axes:
     inputs, target, seen = state.inputs, state.target, state.encoded[:, j]
     x = _span(seen, CURVE)
     prediction, data = _slice(state, {j: x}), (inputs.axis(j, seen), state.observed)
     if (probs := prediction.probs) is None:
-        middle, name = centre(prediction)
-        fits.band(ax, inputs.axis(j, x), middle, _ends(prediction), data, name)
-        return style.finish(ax, inputs.names[j], target.name)
+        (middle, name), observed = centre(prediction), Observed.of(state)
+        ends = _ends(prediction) if observed.trials is None else prediction.expected.quantile([0.05, 0.95])
+        fits.band(ax, inputs.axis(j, x), middle, ends, name)
+        observed.paint(ax, data[0])
+        return style.finish(ax, inputs.names[j], _quantity(state))
     fits.class_curves(ax, inputs.axis(j, x), probs, data, target.labels)
     return style.finish(ax, inputs.names[j], f"probability of {target.labels[1] if probs.shape[1] == 2 else 'class'}")
 
@@ -100,7 +115,7 @@ def _map(state: FitState, ax: style.Axes, i: int, j: int) -> style.Axes:
     grid, data = (inputs.axis(i, across), inputs.axis(j, up)), (inputs.axis(i, X[:, i]), inputs.axis(j, X[:, j]))
     if (probs := prediction.probs) is None:
         middle, name = centre(prediction)
-        fits.surface(ax, grid, middle.reshape(SIDE, SIDE), data, y, f"{name} of {target.name}")
+        fits.surface(ax, grid, middle.reshape(SIDE, SIDE), data, Observed.of(state).y, f"{name} of {_quantity(state)}")
     else:
         fits.class_map(ax, grid, probs.reshape(SIDE, SIDE, -1), data, y, target.labels)
     return style.finish(ax, inputs.names[i], inputs.names[j])
@@ -108,12 +123,14 @@ def _map(state: FitState, ax: style.Axes, i: int, j: int) -> style.Axes:
 
 def _by_row(state: FitState, ax: style.Axes) -> style.Axes:
     target, X = state.target, state.encoded
-    shown = np.sort(np.random.default_rng(0).permutation(len(X))[:MOST_ROWS])
+    shown = some_rows(len(X))
     prediction, y = state.predict(X[shown]), state.observed[shown]
     if (probs := prediction.probs) is None:
-        middle, name = centre(prediction)
-        fits.against_observed(ax, y, middle, _ends(prediction))
-        return style.finish(ax, f"fitted {name}", f"observed {target.name}")
+        (middle, name), observed = centre(prediction), Observed.of(state)
+        size = 1 if observed.trials is None else np.maximum(observed.trials[shown], 1)
+        fits.by_prediction(ax, middle / size, _ends(prediction) / size)
+        observed.paint(ax, middle / size, shown)
+        return style.finish(ax, f"fitted {name}", f"observed {_quantity(state)}")
     two = probs.shape[1] == 2
     fits.strips(ax, probs[:, 1] if two else probs[np.arange(len(y)), y], y, target.labels)
     event = target.labels[1] if two else "the observed class"

@@ -1,26 +1,41 @@
 """From a table to a report: choose a model, then fit it by each method."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from bayesgp import formulas, inference
+from bayesgp import inference
 from bayesgp.approximate import Method
 from bayesgp.arguments import check_count
 from bayesgp.assess.decisions import Rule
-from bayesgp.defaults import DEFAULTS
-from bayesgp.encoding import check_lengths, guess_kind
+from bayesgp.encoding import check_lengths
+from bayesgp.encoding.targets import as_column
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.reporting import choosing
+from bayesgp.messages import nearest_names, quoted
+from bayesgp.reporting import searching
 from bayesgp.reporting.examining import examine
 from bayesgp.reporting.result import Report
+from bayesgp.selection.hints import hints
+
+MOST_ROWS, MOST_CELLS = 100_000, 3_000_000  # of a table that a report takes
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a table that is too large for a report."""
+    for what, found, limit in (("rows", rows, MOST_ROWS), ("cells", rows * columns, MOST_CELLS)):
+        if found > limit:
+            raise InputError(
+                f"A report takes at most {limit:,} {what}, and this table has {found:,}. Use a part of it, or fit one "
+                "model with `bayesgp fit`."
+            )
 
 
 def analyse(
     X: Any,
     y: Any,
-    X_test: Any,
-    y_test: Any,
+    X_test: Any = None,
+    y_test: Any = None,
     *,
     models: Sequence[Callable[..., Any]] | None = None,
     kernels: Mapping[str, Kernel] | None = None,
@@ -30,41 +45,52 @@ def analyse(
     seed: int = 0,
     title: str | None = None,
     notes: Iterable[str] = (),
+    formula: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    command: str = "",
 ) -> Report:
-    """Weigh some models by their evidence, and fit the winner by MAP, Laplace, EP and NUTS.
+    """Find a model for a table, and fit it by MAP, Laplace, EP and NUTS.
 
     Args:
         X, y: the training rows.
-        X_test, y_test: the held-out rows. They play no part in the choice.
-        models: programs or formulas. Left out, they follow from y: probit, softmax, Poisson against negative
-            binomial, or normal against Student-t noise.
-        kernels: by name. Left out, they are RBF, Matérn 3/2 and, without `approx`, linear.
+        X_test, y_test: held-out rows, which play no part in the choice. Without them every method is cross-validated.
+        models: programs or formulas. Left out, the noise model is searched for among those that suit y.
+        kernels: by name. Left out, the terms are searched for, unless `formula` or the models fix them.
         options: for every model, such as `approx` and `exposure`.
-        sampler: the reference method, `NUTS()` if left out.
+        sampler: the reference method. Left out, it is NUTS if a budget of work allows.
         loss: as for `Prediction.decide`.
         seed: the same seed gives the same report.
         title, notes: text to show on the page.
-
-    The candidates run side by side through joblib: in threads, or as `joblib.parallel_config` says.
+        formula: for every model.
+        group, time: columns of X. A search keeps them in the model, and the scores are for new groups or later times.
+        command: the start of a `bayesgp fit` line for this table, which the winner completes.
     """
-    inference.checked_method(sampler)
+    if sampler is not None:
+        inference.checked_method(sampler)
     notes = [notes] if isinstance(notes, str) else list(notes)
     check_count("seed", seed, least=0)
-    if y is None or X_test is None or y_test is None:
-        raise InputError("An analysis needs y, and held-out rows in X_test and y_test.")
-    reason, usual = ("", ()) if models is not None else DEFAULTS[guess_kind(y)][:2]
-    offered = choosing.candidates(usual if models is None else models, kernels, options or {})
+    if y is None or (X_test is None) != (y_test is None):
+        raise InputError("An analysis needs y, and held-out rows need both X_test and y_test.")
+    table = searching.named(X)
+    check_size(*table.shape)
+    for argument, name in (("group", group), ("time", time)):
+        if name is not None and name not in table.columns:
+            raise InputError(f"{argument}={quoted(name)} is not a column of X. {nearest_names(name, table.columns)}")
 
-    for model in offered.values():
-        formulas.checked_response(model, X, y)
-    leading = {noise: model for (noise, _), model in reversed(offered.items())}
-    program, inputs, target = inference.prepare(next(iter(offered.values())), X, y)
-    check_lengths(inputs.encode(X_test), target.encode(y_test))
+    task = searching.Task(X, y, models, kernels, options or {}, formula, group, time, seed, command)
+    _, inputs, target = task.checked()
+    if X_test is not None:
+        X_test = searching.named(X_test) if task.searches_terms else X_test
+        check_lengths(inputs.encode(X_test), target.encode(y_test))
     Rule.of(target, loss, None)
-    if reason:
-        notes.insert(0, f"{target.name} {reason}, so the noise model is {' or '.join(reversed(leading))}.")
 
-    dear, every = choosing.work(program) > choosing.DEAR, models is not None and kernels is not None
-    model, choice = choosing.choose(offered, X, y, seed, dear, every)
-    shown = {"choice": choice, "title": title, "notes": notes}
-    return examine(model, X, y, X_test, y_test, sampler=sampler, loss=loss, seed=seed, **shown)
+    winner, choice = task.choose()
+    if X_test is None:
+        inputs_alone = table.drop(columns=[as_column(y).name, *task.row_columns], errors="ignore")
+        choice = dataclasses.replace(choice, hints=hints(inputs_alone, group, time))
+    scheme: dict[str, Any] = {}
+    if X_test is None and (group or time):
+        scheme = {"groups": table[group]} if group else {"forward": table[time]}
+    shown = {"choice": choice, "title": title, "notes": notes, "loss": loss, **scheme}
+    return examine(winner, X_test, y_test, sampler=sampler, seed=seed, **shown)

@@ -2,23 +2,39 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from bayesgp import formulas, inference
 from bayesgp import kernels as kernel_library
 from bayesgp.approximate import EP, Laplace
-from bayesgp.assess.comparison import compare, quiet_fits
+from bayesgp.assess.comparison import compare
+from bayesgp.assess.refitting import work
+from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import Doubt, InputError, UnsupportedError
-from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
+from bayesgp.representing import represented
+from bayesgp.runtime import in_threads
 from bayesgp.selection import Record
 
-DEAR = 1e8  # the work beyond which candidates are weighed at their best hyperparameters
+DEAR, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
 CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
 Candidates = dict[tuple[str, str], Model]  # by the names of the noise model and of the kernel
+Bound = tuple[Program, Inputs, Target]
+
+
+class Winner(NamedTuple):
+    """The chosen model on its data, with the fit that it was weighed by."""
+
+    model: Model
+    X: Any
+    bound: Bound
+    fit: Fit | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +49,20 @@ class Choice:
     hints: tuple[str, ...] = ()  # about columns that look like a subject or a time
 
     @classmethod
-    def among(cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False) -> "Choice":
+    def among(
+        cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False, prior: Any = None
+    ) -> "Choice":
         """With `widen`, the table also has the contenders' weights under priors that are twice as wide."""
-        comparison = compare(fits)
+        comparison = compare(fits, prior)
         table = comparison.evidence_table[["evidence", "se", "probability"]].set_axis(["value", "se", "weight"], axis=1)
         for key in ("method", "integrates"):
             table[key] = [getattr(comparison.evidences[name], key) for name in table.index]
         doubts = [doubt.about(name) for name, found in comparison.evidences.items() for doubt in found.doubts]
         contenders = table.index[table["value"] > table["value"].max() - CONTENDING]
         if widen and len(contenders) > 1:
-            wide = compare({name: fits[name] for name in contenders}).sensitivity()
+            wide = compare(
+                {name: fits[name] for name in contenders}, prior and {name: prior[name] for name in contenders}
+            ).sensitivity()
             table["weight_under_wider_priors"] = wide["probability"]
             doubt = Doubt("integration", "its evidence under wider priors is doubtful.")
             doubts += [doubt.about(name) for name in wide.index[wide["doubtful"]]]
@@ -53,18 +73,10 @@ class Choice:
         return cls(pd.DataFrame(), notes=(f"No evidence is shown. {reason}",))
 
 
-def work(program: Program) -> float:
-    """About the multiplications in one factorisation of the posterior, as a share of which everything else costs."""
-    (n, C), r = program.shape, program.rank
-    return n * r**2 * (C**3 + 3) / 4
-
-
 def candidates(
     programs: Sequence[Callable[..., Any]], kernels: Mapping[str, Kernel] | None, options: Mapping[str, Any]
 ) -> Candidates:
     """Each program with each kernel. Without `kernels`, a program that has its own keeps it."""
-    if not isinstance(programs, list | tuple) or not programs:
-        raise InputError(f"models must be a list of programs, such as [models.probit], and is {programs!r}.")
     if kernels is not None and not (isinstance(kernels, Mapping) and kernels):
         raise InputError(f"kernels must hold kernels by name, such as {{'RBF': kernels.RBF()}}, and is {kernels!r}.")
     usual: dict[str, Kernel] = {"RBF": kernel_library.RBF(), "Matern32": kernel_library.Matern32()}
@@ -81,54 +93,62 @@ def candidates(
     return found
 
 
-def choose(offered: Candidates, X: Any, y: Any, seed: int, dear: bool, every: bool) -> tuple[Model, Choice]:
-    """The most probable candidate, by EP's evidence, or by Laplace's where EP cannot serve.
+def is_dear(program: Program) -> bool:
+    """Whether one fit costs so much that models are weighed by Laplace at their best hyperparameters."""
+    return work(program) * program.shape[1] > DEAR or program.shape[0] > MANY_ROWS or program.size > MOST_INTEGRATED
+
+
+def choose(
+    offered: Candidates, X: Any, y: Any, seed: int, every: bool, costs: Mapping[str, float] | None = None
+) -> tuple[Winner, Choice]:
+    """The most probable candidate. `costs` holds minus the log prior of each noise model.
 
     Unless `every`, later noise models are tried with the first one's best kernel, and with the others only if they win.
     """
-    fits: dict[tuple[str, str], Fit] = {}
-    hyper, notes, refused = "map" if dear else "integrate", [], set()
+    first, notes = next(iter(offered)), list[str]()
+    bound = cache(lambda key: inference.prepare(offered[key], X, formulas.checked_response(offered[key], X, y)))
+    leading = [key for key in offered if key[1] in (first[1], "")]
+    dear = any(in_threads(lambda key: is_dear(represented(bound(key)[0])), leading))
+    results: dict[tuple[str, str], Fit | UnsupportedError] = {}
 
-    def weigh(keys: list[tuple[str, str]]) -> tuple[str, str] | None:
-        for noise in dict.fromkeys(key[0] for key in keys if key not in fits and key[0] not in refused):
-            group = {key: offered[key] for key in keys if key[0] == noise and key not in fits}
-            try:
-                fits.update(zip(group, _fit_cheaply({_name(key): group[key] for key in group}, X, y, hyper, seed)))
-            except UnsupportedError as error:
-                refused.add(noise)
-                notes.append(f"{noise} was not weighed. {error}")
-        return max(fits, key=lambda key: float(fits[key].state.outcome.evidence or 0), default=None)
+    def weigh(keys: list[tuple[str, str]]) -> tuple[str, str]:
+        new = [key for key in keys if key not in results]
+        results.update(zip(new, in_threads(lambda key: _fit_cheaply(bound(key), dear, seed), new)))
+        values = {key: float(fit.state.outcome.evidence or 0) for key, fit in results.items() if isinstance(fit, Fit)}
+        return max(values, key=lambda key: values[key] - (costs or {}).get(key[0], 0.0), default=first)
 
-    first = next(iter(offered))
-    best = weigh([key for key in offered if every or key[0] == first[0]]) or first
-    best = weigh([key for key in offered if key[1] in (best[1], "") or not best[1]]) or first
-    best = weigh([key for key in offered if key[0] == best[0]]) or first
+    best = weigh([key for key in offered if every or key[0] == first[0]])
+    best = weigh([key for key in offered if key[1] in (best[1], "") or not best[1]])
+    best = weigh([key for key in offered if key[0] == best[0]])
+    fits = {key: fit for key, fit in results.items() if isinstance(fit, Fit)}
+    notes += dict.fromkeys(f"{key[0]} was not weighed. {error}" for key, error in results.items() if key not in fits)
+    winner = Winner(offered[best], X, bound(best), fits.get(best))
     if not fits:
-        return offered[first], Choice(pd.DataFrame(), notes=tuple(notes))
-    if any(key not in fits and key[0] not in refused for key in offered):
+        return winner, Choice(pd.DataFrame(), notes=tuple(notes))
+    if len(results) < len(offered):
         notes.append("A noise model that lost with the leading kernel was not tried with the others.")
     if dear and len(fits) > 1:
-        notes.append(
-            "With this much data each model is weighed at its best hyperparameters, which favours flexible ones."
-        )
+        notes.append("Here each model is weighed at its best hyperparameters, which favours flexible ones.")
+    prior = (
+        None if costs is None else {_name(key): np.exp(min(costs.values()) - costs[key[0]]) + 1e-300 for key in fits}
+    )
     try:
-        return offered[best], Choice.among({_name(key): fit for key, fit in fits.items()}, notes, widen=not dear)
+        return winner, Choice.among({_name(key): fit for key, fit in fits.items()}, notes, not dear, prior)
     except UnsupportedError as error:
         if len(fits) > 1:
             raise
-        return offered[best], Choice.impossible(error)
+        return winner, Choice.impossible(error)
 
 
 def _name(key: tuple[str, str]) -> str:
     return f"{key[0]} ({key[1]})" if key[1] else key[0]
 
 
-def _fit_cheaply(models: dict[str, Model], X: Any, y: Any, hyper: str, seed: int) -> list[Fit]:
-    """A candidate that leaves structure in its residuals does not warn: it loses, or is fitted again and warns then."""
+def _fit_cheaply(bound: Bound, dear: bool, seed: int) -> Fit | UnsupportedError:
+    """By EP or by Laplace, whichever can serve. A candidate's doubts are shown with its evidence."""
+    methods = [Laplace(), EP()] if dear else [EP("integrate"), Laplace("integrate")]
+    method = next((each for each in methods if not each.obstacle(bound[0])), methods[0])
     try:
-        fits = quiet_fits(models, X, y, EP(hyper), seed)
-    except UnsupportedError:
-        fits = quiet_fits(models, X, y, Laplace(hyper), seed)
-    doubts = [doubt.about(name) for name, fit in fits.items() for doubt in fit.diagnostics.doubts]
-    warn(doubt for doubt in doubts if doubt.kind != "residual_structure")
-    return list(fits.values())
+        return inference.run(method, *bound, seed)
+    except UnsupportedError as error:
+        return error

@@ -11,6 +11,7 @@ from bayesgp.assess.checking import replicates
 from bayesgp.errors import UnsupportedError
 from bayesgp.plots import checks, style
 from bayesgp.posterior import Fit, panels, summary, views
+from bayesgp.posterior.response_views import is_survival, rootogram
 from bayesgp.reporting.study import Study
 
 MOST_HYPERPARAMETERS, MOST_TRACES, MOST_PANELS = 12, 4, 24
@@ -38,9 +39,19 @@ def _picture(caption: str, ax: style.Axes) -> Picture:
     return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode())
 
 
+def overview(study: Study) -> list[Picture]:
+    """The reference beside its data."""
+    state = study.fit.state
+    columns = None if is_survival(state) else [state.inputs.owners[j] for j in views.default_columns(state)]
+    return [_picture("The model beside the data", study.fit.plot(_axes(4.8, 3.4), columns=columns))]
+
+
 def side_by_side(study: Study) -> list[Picture]:
-    """Each fit along its one or two inputs, on common axes."""
-    drawn = {name: fit.plot(_axes(4.8, 3.4)) for name, fit in study.fits.items() if views.default_columns(fit.state)}
+    """The first fit and the reference along their one or two inputs, on common axes."""
+    shown = {name: study.fits[name] for name in (next(iter(study.fits)), study.reference)}
+    if len(shown) == 1 or not all(views.default_columns(fit.state) for fit in shown.values()):
+        return []
+    drawn = {name: fit.plot(_axes(4.8, 3.4)) for name, fit in shown.items()}
     if len({ax.get_ylabel() for ax in drawn.values()}) == 1:
         ends = np.array([ax.get_ylim() for ax in drawn.values()])
         for ax in drawn.values():
@@ -140,7 +151,9 @@ def predictive_check(study: Study) -> list[Picture]:
         return []
     target, (y, log_lik) = study.fit.state.target, replicates(study.light, np.random.default_rng(study.fit.seed))[:2]
     first, second = _axes(4.4, 3.2), _axes(4.4, 3.2)
-    if target.codes is None:
+    if study.fit.state.program.likelihood.support == "counts":
+        rootogram(study.fit.state.thinned(views.COMPONENTS), first)
+    elif target.codes is None:
         checks.replicated_distribution(first, y[0, 0], y[:, 1])
         style.finish(first, target.name, "share of rows below")
     else:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.posterior import Fit
-from bayesgp.reporting import figures, record
+from bayesgp.reporting import figures, record, verdict, words
 from bayesgp.reporting.study import Study
 
 GAUSSIANS = {"Laplace": "a Gaussian about the mode of t", "EP": "a Gaussian that matches the moments of t"}
@@ -41,7 +41,8 @@ def subtitle(study: Study) -> str:
     if fit.model.formula is not None:
         with_kernel = f", {fit.model.formula}"
     held_out = f", {study.held_out:,} held out" if study.held_out else ""
-    return f"{fit.model.name}{with_kernel}; {fit.state.program.shape[0]:,} training rows{held_out}"
+    rows = f"training rows{held_out}" if held_out else "rows"
+    return f"{fit.model.name}{with_kernel}; {fit.state.program.shape[0]:,} {rows}"
 
 
 def _describe(fit: Fit) -> str:
@@ -61,8 +62,8 @@ def _scoreboard(study: Study) -> pd.DataFrame:
     if study.scoring.rows and study.contrasts:
         scores = {name: found.scores for name, found in study.contrasts.items() if found.scores is not None}
         pairs = {name: each.loc["log score", ["difference", "se"]] for name, each in scores.items()}
-        words = {name: "{:+.3f} ± {:.3f}".format(*pair).replace("inf", "∞") for name, pair in pairs.items()}
-        table.insert(1, f"less that of {study.reference}", pd.Series(words, dtype=object))
+        texts = {name: "{:+.3f} ± {:.3f}".format(*pair).replace("inf", "∞") for name, pair in pairs.items()}
+        table.insert(1, f"less that of {study.reference}", pd.Series(texts, dtype=object))
     return table
 
 
@@ -118,7 +119,7 @@ def render(study: Study) -> str:
     }
     drawn = ("side_by_side", "agreement", "spreads", "hyperparameters", "relevance", "calibration", "predictive_check")
     pictures = {name: getattr(figures, name)(study) for name in drawn}
-    pictures["terms"] = figures.terms(study)
+    pictures |= {"overview": figures.overview(study), "terms": figures.terms(study)}
     pictures["traces"] = figures.traces(study, mixing["ess_bulk"]) if mixing.size else []
 
     environment = jinja2.Environment(
@@ -132,11 +133,15 @@ def render(study: Study) -> str:
     return environment.get_template("page.html").render(
         study=study,
         subtitle=subtitle(study),
+        in_words=words.of_model(fit),
+        caveat=getattr(fit.model.program, "caveat", ""),
+        limits={"loss": verdict.LOSS, "width": f"{verdict.WIDTH:.0%}", "shift": verdict.SHIFT},
+        representation=fit.info.get("representation", {}),
         tables={name: table.rename(columns=HEADINGS if name != "gaps" else {}) for name, table in tables.items()},
         pictures=pictures,
         methods={name: _describe(each) for name, each in study.fits.items()},
         settings={name: _settings(each) for name, each in study.fits.items()},
-        priors={name: words for name, words in summary["prior"].items() if not words.startswith("deterministic")},
+        priors={name: text for name, text in summary["prior"].items() if not text.startswith("deterministic")},
         status=fit.diagnostics.status,
         target=fit.state.target,
         inputs=[f"{c.name} ({c.kind})" if c.kind != "number" else c.name for c in fit.state.inputs.columns],

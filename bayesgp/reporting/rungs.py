@@ -13,6 +13,7 @@ from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import UnsupportedError
 from bayesgp.posterior import Fit
 from bayesgp.program import Program
+from bayesgp.representing import represented
 from bayesgp.runtime import meanwhile
 from bayesgp.sampling import NUTS
 from bayesgp.sampling.methods import AsNeeded
@@ -39,14 +40,14 @@ def _row_work(program: Program) -> float:
 def draw_work(program: Program) -> float:
     """About the multiplications for one draw of NUTS. Its moves of θ, each a factorisation, grow with θ's length."""
     moves = (3 + program.size / 3) * max(1, program.size // 6)
-    return moves * work(program) + 3 * _row_work(program)
+    return moves * program.move_work + 3 * _row_work(program)
 
 
 def fit_rungs(
     bound: tuple[Program, Inputs, Target], sampler: Method | None, split: Split | None, seed: int, known: Fit | None
 ) -> Rungs:
     """A sampler that is given always runs. `known` is a fit of the same model and rows, which is not made twice."""
-    program = bound[0]
+    program = represented(bound[0])
     if sampler is None and (draw_work(program) <= MOST_FOR_DRAW or not program.likelihood.factorises):
         sampler = NUTS(draws=DRAWS)
 
@@ -73,7 +74,7 @@ def fit_rungs(
 
 def _approximations(bound: tuple[Program, Inputs, Target], seed: int, known: Fit | None, with_ep: bool) -> Rungs:
     """MAP is Laplace cut down to its mode, and under normal noise EP is Laplace. Neither then needs a search."""
-    program, fits, skipped = bound[0], dict[str, Fit](), {}
+    program, fits, skipped = represented(bound[0]), dict[str, Fit](), {}
     is_normal = program.likelihood.conjugate
     if known is not None and known.settings.get("hyper") == "map" and known.settings.get("solver") != "cg":
         if is_normal and known.method in ("Exact", "Laplace", "EP"):

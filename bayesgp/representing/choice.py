@@ -121,6 +121,11 @@ def chosen(program: Program) -> Program | None:
     return None if found is program else found
 
 
+def represented(program: Program) -> Program:
+    """The program under the representation that a fit would search on."""
+    return (chosen(program) if program.chooses_approx else None) or program
+
+
 @kept_with
 def narrowed(program: Program) -> Program | None:
     """For a sampler, which moves θ many times: the program on a basis for its posterior alone, if that saves work."""

@@ -13,7 +13,7 @@ from bayesgp.posterior.terms import Terms
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.representing.basis import Region, holds, interpolated
-from bayesgp.representing.choice import chosen, last_resort, narrowed
+from bayesgp.representing.choice import last_resort, narrowed, represented
 from bayesgp.representing.doubling import doubling_doubt
 from bayesgp.representing.limits import LIMITS
 from bayesgp.representing.structured import in_state_space
@@ -76,7 +76,7 @@ def run(method: Method, program: Program, seed: int) -> Outcome:
     doubts: list[Doubt] = []
     if program.chooses_approx and method.takes_any_representation:
         with one_blas_thread():
-            first = chosen(program) or program
+            first = represented(program)
             check_memory(first)
             first = (narrowed(first) if method.moves_often else None) or first
         outcome = _verified(method, program, first, seed)

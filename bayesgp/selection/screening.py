@@ -89,6 +89,12 @@ def screen(space: Space, data: Response, names: Sequence[str]) -> Screened:
     return Screened(tuple(ranked), tuple(steps), work.weighed, is_complete)
 
 
+def margin_of(name: str, plain: str, rows: int) -> float:
+    """The nats by which a noise model must beat the plain one. Extra zeros with overdispersion count twice."""
+    steps = 0 if name == plain else 2 if name == "zero_inflated_negative_binomial" else 1
+    return steps * max(MARGIN, MARGIN_A_ROW * rows)
+
+
 def _step(candidate: Candidate, before: Candidate, taken: bool) -> Step:
     words = NOISE.get(candidate.name, f"{candidate.name} noise")
     if candidate.noise_terms:
@@ -106,13 +112,11 @@ def _rank(work: Screen, space: Space, data: Response, names: Sequence[str], mode
         if name == "heteroscedastic":
             candidate = _changing_spread(work, space, data, candidate)
         ranked.append(candidate)
-    margin = max(MARGIN, MARGIN_A_ROW * len(data.y))
 
     def score(candidate: Candidate) -> float:
         if candidate.name == "heteroscedastic" and not candidate.noise_terms:
             return -np.inf
-        parts = 1 + candidate.name.count("negative_binomial") * candidate.name.startswith("zero")
-        return candidate.evidence - (0 if candidate.name == names[0] else parts * margin)
+        return candidate.evidence - margin_of(candidate.name, names[0], len(data.y))
 
     best = max(ranked, key=score)
     others = [each for each in ranked if each is not best and (score(each) > -np.inf or each.name == names[0])]

@@ -21,7 +21,9 @@ from bayesgp.tables.spelling import is_number, key, tidy
 Rows = dict[int, list[object]]  # by row number, without the empty rows
 
 
-def read_rows(path: Path, options: ReadOptions, expected: Iterable[str]) -> tuple[Rows, str | None]:
+def read_rows(
+    path: Path, options: ReadOptions, expected: Iterable[str], most: int | None = None
+) -> tuple[Rows, str | None]:
     """The rows, numbered as a spreadsheet shows them, and the separator if the file is text.
 
     Of several sheets, the one that mentions an `expected` column name is read.
@@ -36,7 +38,7 @@ def read_rows(path: Path, options: ReadOptions, expected: Iterable[str]) -> tupl
         return _parquet(path), None
     if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".gz", ".zip"):
         raise InputError(f"{suffix} files are not read. Save the table as CSV, TSV, xlsx or Parquet.")
-    return _delimited(path, options)
+    return _delimited(path, options, most)
 
 
 def _collect(rows: Iterable[Sequence[object]], start: int = 1) -> Rows:
@@ -51,7 +53,7 @@ def _collect(rows: Iterable[Sequence[object]], start: int = 1) -> Rows:
     return found
 
 
-def _delimited(path: Path, options: ReadOptions) -> tuple[Rows, str]:
+def _delimited(path: Path, options: ReadOptions, most: int | None) -> tuple[Rows, str]:
     advice = "Name its encoding with --encoding (cp1252 and utf-16 are common), or save it as UTF-8."
     try:
         content = path.read_text(encoding=options.encoding or "utf-8-sig")
@@ -62,6 +64,8 @@ def _delimited(path: Path, options: ReadOptions) -> tuple[Rows, str]:
     if "\0" in content:
         raise InputError(f"The file holds NUL characters, which no table does. {advice}")
     check_size(rows=content.count("\n") - 1)
+    if most is not None and len(re.findall(r"^[^\w\n]*\w", content, re.MULTILINE)) > 1.01 * most:
+        raise InputError(f"The file has more than {most:,} rows, which is the limit of this command. Use a part of it.")
     declared = re.match(r"sep=(.)\n", content)  # Excel's hint
     separator = options.separator or (declared[1] if declared else _find_separator(content))
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)

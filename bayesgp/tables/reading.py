@@ -1,7 +1,8 @@
 """A user's file as a typed frame that `Inputs` and `Target` take as it is."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ def read_table(
     categorical: Sequence[str] = (),
     only: Sequence[str] | None = None,
     groups: Sequence[str] | None = (),
+    roles: Mapping[str, str] | None = None,
+    most_rows: int | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Read training data from a CSV, TSV, xlsx or Parquet file. `options` are the fields of `ReadOptions`.
@@ -41,13 +44,14 @@ def read_table(
     there too, for `Inputs.learn` to keep. Text inputs become Categoricals.
 
     With `only`, those of these columns that the file has are read, and `attrs["columns"]` names all of the file's.
-    `groups` are categories of any number of levels; None says that all columns are.
+    `groups` are categories of any number of levels; None says that all columns are. `roles` names the columns that
+    the noise model reads. A text file with more than `most_rows` is refused before it is parsed.
     """
     settings = ReadOptions(**options)
     wanted = [] if target is None else [target]
     with _naming(path):
         expected = [*wanted, *drop, *categorical]
-        rows, separator = read_rows(Path(path), settings, expected)
+        rows, separator = read_rows(Path(path), settings, expected, most_rows)
         cells = find_table(rows, expected, settings.header_row, separator is not None)
         names = cells.columns.tolist()
         target = None if target is None else find_column(target, names)
@@ -64,8 +68,9 @@ def read_table(
         kinds = {name: "category" if name in forced else find_kind(column) for name, column in cells.items()}
         _check_distinct(cells)
         conventions = Conventions.find(cells, kinds, settings, separator)
-        frame, lost = _parse(cells, kinds, {}, settings, conventions)
-        for name, column in frame.items():
+        named = {find_column(name, names): role for role, name in (roles or {}).items()}
+        frame, lost = _parse(cells, kinds, {}, settings, conventions, roles=named)
+        for name, column in frame.drop(columns=list(named), errors="ignore").items():
             if name != target and name not in grouping:
                 _check_levels(column)
             if name in forced:
@@ -94,15 +99,19 @@ def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **
         rows, separator = read_rows(Path(path), settings, kinds)
         cells = find_table(rows, kinds, settings.header_row, separator is not None, predicting=target is None)
         names = cells.columns.tolist()
-        exact = set(names)
+        exact, roles = set(names), {column.name: column.role for column in inputs.columns if column.role}
+        for column in inputs.columns:
+            if column.optional and target is None and not _present([column.name], names):
+                del kinds[column.name]
         found = {name if name in exact else find_column(name, names): name for name in kinds}
         if lacking := sorted(kinds.keys() - set(found.values())):
             raise InputError(f"There is no column {listed(lacking)}.")
         cells = cells[list(found)].rename(columns=found)
         _check_distinct(cells)
+        kinds |= {name: find_kind(cells[name]) for name in kinds if roles.get(name) in ("event", "censored")}
         conventions = Conventions.find(cells, kinds, settings, separator, inputs)
         coded = {column.name for column in inputs.columns if isinstance(column, Codes)}
-        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded)
+        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded, roles)
         if target is not None:
             target.encode(frame[target.name])
     frame.attrs = {"target": None if target is None else target.name, "dropped": lost}
@@ -155,18 +164,22 @@ def _parse(
     options: ReadOptions,
     found: Conventions,
     open_ended: Container[str] = (),
+    roles: Mapping[str, str] | None = None,
 ) -> tuple[pd.DataFrame, int]:
     """The typed frame, and how many rows were dropped from it."""
-    columns = dict(cells.items())
+    columns, roles = dict(cells.items()), roles or {}
     parsed: dict[str, Any] = {}
     for name, column in columns.items():
-        if kinds[name] == "category":
+        if kinds[name] == "category" and name in roles:
+            parsed[name] = read_categories(column, replace(options, not_missing=("none", "None", "NONE")), None, True)
+        elif kinds[name] == "category":
             parsed[name] = read_categories(column, options, levels.get(name), name in open_ended)
         elif kinds[name] == "date":
             parsed[name] = read_dates(column, found.orders.get(name))
         else:
             parsed[name] = read_numbers(column, found.marks.get(name, "."))
-    keep = _complete_rows(columns, parsed, options.drop_missing)
+    needed = {name: values for name, values in parsed.items() if roles.get(name) != "upper"}  # only intervals need that
+    keep = _complete_rows(columns, needed, options.drop_missing)
     typed = {name: _narrow(values[keep], kinds[name]) for name, values in parsed.items()}
     return pd.DataFrame(typed, cells.index[keep]), int((~keep).sum())
 

@@ -1,0 +1,90 @@
+"""From a table to a few models that are worth fitting."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.encoding.cells import numbers
+from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT, ROLES, SEEN
+from bayesgp.selection import variables
+from bayesgp.selection.families import Response
+from bayesgp.selection.moves import Space
+from bayesgp.selection.screening import Candidate, Screened, screen
+from bayesgp.selection.terms import right_side
+
+MOST_ROWS = 2500  # that the screen sees
+CLOSE = 5.0  # nats behind the screen's choice, within which a third noise model is fitted too
+CLASSIFIERS = ("probit", "logistic", "label_noise", "discriminant", "softmax", "ordinal")
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What the screen found, and its finalists, best first."""
+
+    screened: Screened
+    finalists: tuple[Candidate, ...]
+    response: str
+    inputs: tuple[str, ...]
+
+    @property
+    def formula(self) -> str:
+        return f"{variables.written(self.response)} ~ {right_side(self.screened.terms)}"
+
+    @staticmethod
+    def second(candidate: Candidate) -> dict[str, str]:
+        """The formula of a changing spread, as an option."""
+        return {"noise": f"~ {right_side(candidate.noise_terms)}"} if candidate.noise_terms else {}
+
+    def unused(self, candidate: Candidate) -> tuple[str, ...]:
+        """The inputs that a finalist leaves out."""
+        used = {column for term in (*self.screened.terms, *candidate.noise_terms) for column in term.columns}
+        return tuple(name for name in self.inputs if name not in used)
+
+
+def row_columns(options: Mapping[str, Any]) -> dict[str, str]:
+    """The column of each role that the options name."""
+    return {role: name for role, name in options.items() if role in ROLES and isinstance(name, str)}
+
+
+def _response(
+    table: pd.DataFrame, y: pd.Series, options: Mapping[str, Any], rows: np.ndarray, is_label: bool
+) -> Response:
+    if is_label:
+        return Response(pd.factorize(y, sort=True)[0][rows])
+    data = {role: ROLES[role].encode(table[name])[rows] for role, name in row_columns(options).items()}
+    values, bounds = numbers(y)[rows], None
+    codes = data.get("censored", np.where(data.get("event", np.ones(len(rows))) > 0, SEEN, RIGHT))
+    for limit, side in zip(options.get("limits") or (), (LEFT, RIGHT)):
+        if limit is not None:
+            reached = (codes == SEEN) & (side * values >= side * limit)
+            codes, values = np.where(reached, side, codes), np.where(reached, limit, values)
+    if (codes != SEEN).any():
+        high = np.select([codes == RIGHT, codes == INTERVAL], [np.inf, data.get("upper", values)], values)
+        bounds = np.where(codes == LEFT, -np.inf, values), high
+    size = data.get("exposure", data.get("trials", options.get("trials") or 1.0))
+    return Response(values, size, data.get("error", 0.0), bounds)
+
+
+def propose(
+    table: pd.DataFrame,
+    y: pd.Series,
+    programs: Sequence[Callable[..., Any]],
+    options: Mapping[str, Any],
+    group: str | None,
+    time: str | None,
+    seed: int,
+) -> Proposal:
+    """The first of the built-in `programs` is the plain one. A `group` and a `time` are in every model."""
+    names = [program.__name__ for program in programs]
+    inputs = table.drop(columns=list(row_columns(options).values()))
+    rows = variables.sample(inputs, group, MOST_ROWS, seed)
+    found = variables.read(inputs, rows, () if group is None else (group,))
+    space = Space(tuple(found), tuple(name for name in (group, time) if name is not None))
+    with np.errstate(all="ignore"):
+        screened = screen(space, _response(table, y, options, rows, names[0] in CLASSIFIERS), names)
+    best, *others = screened.candidates
+    close = [each for each in others[1:2] if each.evidence > best.evidence - CLOSE]
+    return Proposal(screened, (best, *others[:1], *close), str(y.name), tuple(inputs.columns))
