@@ -2,6 +2,7 @@
 
 import dataclasses
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from bayesgp.posterior.query import Query
 from bayesgp.posterior.terms import Terms
 
 MOST_ROWS = 128  # at which terms are compared
-MOST_COMPONENTS = 1000
+MOST_COMPONENTS = 500
+_MOMENTS: WeakKeyDictionary[FitState, dict[tuple, Any]] = WeakKeyDictionary()  # a reference meets several fits
 NARROW = 0.9  # an sd ratio below which the verdict speaks of it
 
 
@@ -41,7 +43,10 @@ def coefficient_table(a: Fit, b: Fit, names: tuple[str, str]) -> pd.DataFrame:
 def _moments(state: FitState, terms: Terms, X: Any, names: list[str]) -> dict[str, np.ndarray]:
     """Each term's centred mean and sd at some of the rows, shape (2, values). One pass serves an output's terms."""
     encoded = state.inputs.encode(X)
-    rows = state.part(encoded[evenly(len(encoded), MOST_ROWS)]).query
+    encoded, known = encoded[evenly(len(encoded), MOST_ROWS)], _MOMENTS.setdefault(state, {})
+    if (key := (encoded.tobytes(), *names)) in known:
+        return known[key]
+    rows = state.part(encoded).query
     mixture = state.thinned(MOST_COMPONENTS).affordable().mixture
     found: dict[str, np.ndarray] = {}
     for c in range(len(terms.kernels)):
@@ -50,6 +55,7 @@ def _moments(state: FitState, terms: Terms, X: Any, names: list[str]) -> dict[st
             query = dataclasses.replace(query, outputs=terms.outputs(c, effects.is_softmax(state)))
             latent = Latent.of([Part(1.0, mixture, query)])
             found |= dict(zip(own, np.reshape([latent.mean, latent.sd], (2, len(own), -1)).swapaxes(0, 1)))
+    known[key] = found
     return found
 
 

@@ -99,16 +99,23 @@ def is_dear(program: Program) -> bool:
 
 
 def choose(
-    offered: Candidates, X: Any, y: Any, seed: int, every: bool, costs: Mapping[str, float] | None = None
+    offered: Candidates,
+    X: Any,
+    y: Any,
+    seed: int,
+    every: bool,
+    costs: Mapping[str, float] | None = None,
+    clear: bool = False,
 ) -> tuple[Winner, Choice]:
     """The most probable candidate. `costs` holds minus the log prior of each noise model.
 
+    `clear` says that the leader is known to be far ahead, so that the hyperparameters need not be integrated out.
     Unless `every`, later noise models are tried with the first one's best kernel, and with the others only if they win.
     """
     first, notes = next(iter(offered)), list[str]()
     bound = cache(lambda key: inference.prepare(offered[key], X, formulas.checked_response(offered[key], X, y)))
     leading = [key for key in offered if key[1] in (first[1], "")]
-    dear = any(in_threads(lambda key: is_dear(represented(bound(key)[0])), leading))
+    dear = any(in_threads(lambda key: is_dear(represented(bound(key)[0])), leading)) or clear
     results: dict[tuple[str, str], Fit | UnsupportedError] = {}
 
     def weigh(keys: list[tuple[str, str]]) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.assess import term_gaps
 from bayesgp.assess.contrasting import check_alike, training_inputs
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.folds import Split, split_of
@@ -18,6 +19,7 @@ from bayesgp.posterior import Fit
 from bayesgp.reporting import page, record, scoring
 from bayesgp.reporting.choosing import Choice
 from bayesgp.reporting.study import Study, reference_of, same_model
+from bayesgp.runtime import meanwhile
 from bayesgp.tables import atomic
 
 
@@ -204,7 +206,9 @@ def assemble(
         scored = scoring.at_rows(fits, reference, X_test, y_test)
     else:
         check_one_scheme(X_test, y_test)
-        scored = scoring.by_folds(fits, reference, _split(fits, groups, forward, folds))
+        split = _split(fits, groups, forward, folds)
+        with meanwhile(lambda: _compare_terms(fits, reference)):
+            scored = scoring.by_folds(fits, reference, split)
     study = Study(
         fits,
         scored,
@@ -217,6 +221,14 @@ def assemble(
     )
     warn(study.doubts)
     return Report(study)
+
+
+def _compare_terms(fits: Mapping[str, Fit], reference: str) -> None:
+    """The part of each contrast that needs no forecast. Its results are kept with the fits."""
+    X = training_inputs(list(fits.values()), None)
+    for name in (name for name in fits if name != reference):
+        term_gaps.coefficient_table(fits[name], fits[reference], (name, reference))
+        term_gaps.term_table(fits[name], fits[reference], X, (name, reference))
 
 
 def check_one_scheme(X_test: Any, y_test: Any) -> None:

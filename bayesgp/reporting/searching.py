@@ -142,7 +142,7 @@ class Task:
         }
         y = self.table[self.response]
         costs = {name: margin_of(name, plain, len(y)) for name in finalists} if self.models is None else None
-        winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs)
+        winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs, found.is_clear)
 
         best, steps = finalists[winner.model.name], list(found.screened.steps)
         values = choice.table["value"] if len(choice.table) > 1 else pd.Series()

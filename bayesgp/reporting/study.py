@@ -17,6 +17,7 @@ from bayesgp.posterior import Fit, display
 from bayesgp.reporting.choosing import Choice
 from bayesgp.reporting.scoring import Scoring, thinned
 from bayesgp.reporting.verdict import Judgement, Verdict
+from bayesgp.runtime import in_threads
 
 OF_THE_MODEL = ("residual_structure",)  # doubts that hold whatever the method, and leave their comparison standing
 
@@ -70,11 +71,13 @@ class Study:
         """Of each other fit with the reference."""
         scoring, reference = self.scoring, self.reference
         right = self.forecasts[reference]
-        return {
-            name: between(own, right, (name, reference), self.rule, scoring.X, scoring.y, scoring.units)
-            for name, own in self.forecasts.items()
-            if name != reference
-        }
+        others = [name for name in self.forecasts if name != reference]
+
+        def contrast(name: str) -> Contrast:
+            own = self.forecasts[name]
+            return between(own, right, (name, reference), self.rule, scoring.X, scoring.y, scoring.units)
+
+        return dict(zip(others, in_threads(contrast, others)))
 
     @cached_property
     def verdict(self) -> Verdict:

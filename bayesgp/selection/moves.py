@@ -18,7 +18,8 @@ MOST_PAIRED = 8  # inputs among which pairs are tried: those in the model first
 MOST_SMOOTHS = 7  # terms with hyperparameters, each of which slows every fit
 LEAST_FOR_A_CURVE = 5  # distinct values
 ANYTHING = 2.0  # nats that the first term pays, so that noise alone seldom gets one
-COSTS = {"line": 0.0, "level": 0.5, "curve": 1.0, "own slope": 1.0}  # nats, for being harder to read; else 2
+# A term pays for being harder to read, and to sample.
+COSTS = {"line": 0.0, "level": 0.5, "curve": 1.0, "own slope": 1.0, "own curve": 8.0}  # nats, if not 2
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ class Proposal:
     def formula(self) -> str:
         return f"{variables.written(self.response)} ~ {right_side(self.screened.terms)}"
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the screen's choice has no near rival."""
+        return all(each.evidence < self.finalists[0].evidence - 2 * CLOSE for each in self.finalists[1:])
+
     @staticmethod
     def second(candidate: Candidate) -> dict[str, str]:
         """The formula of a changing spread, as an option."""
