@@ -24,13 +24,16 @@ SIMULATIONS, DRAWS = 200, 100
 X = np.linspace(0, 1, 10)
 NAMES = (
     *("gaussian", "probit", "poisson", "student_t", "logistic", "laplacian", "huber", "label_noise", "discriminant"),
-    *("negative_binomial", "ordinal", "softmax", "heteroscedastic"),
+    *("negative_binomial", "ordinal", "softmax", "heteroscedastic", "binomial", "beta_binomial", "beta", "gamma"),
+    *("lognormal", "weibull", "loglogistic", "zero_inflated_poisson", "zero_inflated_negative_binomial", "quantile"),
 )
+OPTIONS = {name: {"classes": 3} for name in ("ordinal", "softmax")} | {"quantile": {"level": 0.8}}
+OPTIONS |= {name: {"trials": 10} for name in ("binomial", "beta_binomial")}
 PAGE = """# Calibration
 
 Each simulation draws the hyperparameters, t and y from the prior at {n} evenly spaced inputs, fits y under that same
 prior, and ranks the truth among the posterior's draws. A right posterior gives uniform ranks. The models have their
-default kernel and priors, and three classes where they ask. NUTS has its default chains, warm-up, scheme and step-size
+default kernel and priors, and three classes or ten trials where they ask. NUTS has its default chains, warm-up, scheme and step-size
 target, and keeps {draws} draws a chain in place of 1,000, since ranks need at most 99. Runs this short would warn
 of their length, and every one counts.
 
@@ -78,7 +81,7 @@ def row(name: str, scheme: str, repeat: bool = False) -> str:
     run = f"{name}-{scheme}" + "-repeat" * repeat
     if "--stored" in sys.argv and not (FOLDER / f"{run}.json").exists():
         return f"| `{name}` | {scheme} | 0 | | | | not run |"
-    model = bg.Model(getattr(models, name), **({"classes": 3} if name in ("ordinal", "softmax") else {}))
+    model = bg.Model(getattr(models, name), **OPTIONS.get(name, {}))
     found = calibrated(run, model, bg.NUTS(draws=DRAWS, scheme=scheme))
     coverage, result = found.table["coverage_90"], "passed" if found.passed else "FAILED"
     cells = [f"`{name}`" + ", repeated" * repeat, scheme, len(found.ranks), len(found.table)]

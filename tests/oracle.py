@@ -21,12 +21,21 @@ Y = {  # the last is the new row's
     **dict.fromkeys(["logistic", "probit", "label_noise", "discriminant"], BINARY),
     **dict.fromkeys(["poisson", "negative_binomial"], COUNTS),
     **dict.fromkeys(["softmax", "ordinal"], (0, 0, 1, 2, 2, 1)),
+    **dict.fromkeys(["binomial", "beta_binomial", "zero_inflated_poisson", "zero_inflated_negative_binomial"], COUNTS),
+    **dict.fromkeys(["gamma", "lognormal", "weibull", "loglogistic"], (0.5, 0.4, 1.3, 3.1, 1.6, 2.0)),
+    "beta": (0.3, 0.2, 0.55, 0.8, 0.6, 0.7),
+    "quantile": REAL,
 }
 NAMES = tuple(Y)
-NOISY = ("gaussian", "laplacian", "huber", "student_t", "discriminant")
-EXTRA = dict.fromkeys(NOISY, ("noise", -0.3)) | {
-    "negative_binomial": ("dispersion", -1.0)
-}  # log-normal, with this centre
+NOISY = ("gaussian", "laplacian", "huber", "student_t", "discriminant", "quantile")
+EXTRA = {  # the noise model's own hyperparameter, which is log-normal with this centre
+    **dict.fromkeys([*NOISY, "lognormal"], ("noise", -0.3)),
+    **dict.fromkeys(["negative_binomial", "zero_inflated_negative_binomial"], ("dispersion", -1.0)),
+    **dict.fromkeys(["beta", "beta_binomial"], ("concentration", 1.8)),
+    **dict.fromkeys(["gamma", "weibull", "loglogistic"], ("shape", 0.6)),
+}
+UNIFORM = {"label_noise": "flip", "zero_inflated_poisson": "zero"}  # or uniform up to 0.4
+TRIALS, ZERO, LEVEL = 5, 0.2, 0.7
 WIDTH, CUTS = 0.5, np.array([-0.5, 0.7])
 
 
@@ -59,6 +68,11 @@ def problem(name):
         "student_t": {"df": 4.0},
         "label_noise": {"flip": dist.Uniform(0.0, 0.4)},
         "ordinal": {"cuts": CUTS},
+        "binomial": {"trials": TRIALS},
+        "beta_binomial": {"trials": TRIALS},
+        "zero_inflated_poisson": {"zero": dist.Uniform(0.0, 0.4)},
+        "zero_inflated_negative_binomial": {"zero": ZERO},
+        "quantile": {"level": LEVEL},
         "heteroscedastic": {"kernel": [options["kernel"], kernels.RBF(1.0, 0.4)], "mean": [0.0, -0.2]},
     }.get(name, {})
     y = np.array(Y[name])
@@ -87,6 +101,18 @@ def likelihood(name, y, t, extra):
         "negative_binomial": lambda: stats.nbinom.pmf(y, 1 / extra, 1 / (1 + extra * np.exp(f))),
         "softmax": lambda: special.softmax(t, axis=2)[:, np.arange(len(y)), y],
         "ordinal": lambda: special.expit(cuts[y + 1] - f) - special.expit(cuts[y] - f),
+        "binomial": lambda: stats.binom.pmf(y, TRIALS, special.expit(f)),
+        "beta_binomial": lambda: stats.betabinom.pmf(y, TRIALS, extra * special.expit(f), extra * special.expit(-f)),
+        "beta": lambda: stats.beta.pdf(y, extra * special.expit(f), extra * special.expit(-f)),
+        "gamma": lambda: stats.gamma.pdf(y, extra, scale=np.exp(f) / extra),
+        "lognormal": lambda: stats.lognorm.pdf(y, extra, scale=np.exp(f)),
+        "weibull": lambda: stats.weibull_min.pdf(y, extra, scale=np.exp(f)),
+        "loglogistic": lambda: stats.fisk.pdf(y, extra, scale=np.exp(f)),
+        "quantile": lambda: LEVEL * (1 - LEVEL) / extra * np.exp(-(y - f) * (LEVEL - (y < f)) / extra),
+        "zero_inflated_poisson": lambda: extra * (y == 0) + (1 - extra) * likelihood("poisson", y, t, None),
+        "zero_inflated_negative_binomial": lambda: (
+            ZERO * (y == 0) + (1 - ZERO) * likelihood("negative_binomial", y, t, extra)
+        ),
     }[name]()
 
 
@@ -120,9 +146,9 @@ def truth(name):
     t = _root(np.exp(values["lengthscale"]), np.exp(values["amplitude"])) @ white
     if name == "heteroscedastic":
         t[..., 1:] = -0.2 + _root(1.0, 0.4) @ white[..., 1:]
-    site, centre = EXTRA.get(name, ("flip", None))
+    site, centre = EXTRA.get(name, (UNIFORM.get(name), None))
     extra = np.log(0.4 * uniform[:, 2]) if centre is None else centre + WIDTH * normal[:, 2]
-    if name in EXTRA or name == "label_noise":
+    if name in EXTRA or name in UNIFORM:
         values[site] = extra
     ratio = np.ones(len(t))
     if name in NOISY:
@@ -149,12 +175,12 @@ def new_mode(name, values):
     """t at the new row when the others are at their mode, for hyperparameters given by name."""
     C, y = {"softmax": 3, "heteroscedastic": 2}.get(name, 1), np.array(Y[name][:-1])
     roots, means = np.repeat(_root(values["lengthscale"], values["amplitude"]), C, axis=0), np.zeros(C)
-    extra = values.get(EXTRA.get(name, ["flip"])[0])
+    extra = values.get(EXTRA.get(name, [UNIFORM.get(name)])[0])
     if name == "heteroscedastic":
         roots[1], means[1] = _root(1.0, 0.4)[0], -0.2
-    if name == "laplacian":  # the dual is least squares in a box
-        seen = roots[0, :-1, :-1]
-        alpha = optimize.lsq_linear(seen.T, np.linalg.solve(seen, y), (-1 / extra, 1 / extra), method="bvls").x
+    if name in ("laplacian", "quantile"):  # the dual is least squares in a box
+        seen, box = roots[0, :-1, :-1], np.array([-1, 1] if name == "laplacian" else [LEVEL - 1, LEVEL]) / extra
+        alpha = optimize.lsq_linear(seen.T, np.linalg.solve(seen, y), tuple(box), method="bvls").x
         return roots[0, -1:, :-1] @ seen.T @ alpha
 
     def latent(u):

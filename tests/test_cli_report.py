@@ -32,7 +32,9 @@ def arguments(tmp_path, monkeypatch):
 
 
 def test_a_seeded_stratified_share_is_held_out(arguments, capsys):
-    first, again, other = (arguments(CRABS, f"--target SEX --drop index --seed {seed}") for seed in (1, 1, 2))
+    first, again, other = (
+        arguments(CRABS, f"--target SEX --drop index --holdout 0.25 --seed {seed}") for seed in (1, 1, 2)
+    )
     assert "'sex' has two values, so the first model is probit" in capsys.readouterr().out
     assert first["y_test"].value_counts().tolist() == [25, 25]
     assert sorted([*first["X"].index, *first["X_test"].index]) == list(range(2, 202))
@@ -54,9 +56,24 @@ def test_flags_reach_the_analysis(arguments):
     assert "1 of the rows of test.csv had missing cells" in found["notes"][0]
 
 
+def test_by_default_all_rows_are_fitted_and_a_group_is_held_out_whole(arguments):
+    sleep = CRABS.replace("crabs", "sleepstudy")
+    found = arguments(sleep, "--target Reaction --group subject")
+    assert (len(found["X"]), found["X_test"], found["group"], found["sampler"]) == (180, None, "Subject", None)
+    found = arguments(sleep, "--target Reaction --group Subject --holdout 0.33")
+    assert len(found["X_test"]) == 60 and not set(found["X"].Subject) & set(found["X_test"].Subject)
+
+
+def test_row_options_reach_the_analysis(arguments):
+    Path("rows.csv").write_text("x,y,how,end\n1,2.5,none,\n2,1.5,left,\n4,3.5,interval,4.5\n3,2,None,\n")
+    found = arguments("rows.csv", "--target y --censored HOW --upper end --limits -1 none")
+    assert found["options"] == {"censored": "how", "upper": "end", "limits": (-1.0, None)}
+    assert len(found["X"]) == 4 and found["command"].endswith("--limits -1 none --censored HOW --upper end")
+
+
 def test_the_whole_file_decides_that_numbers_are_classes(arguments):
     pd.DataFrame({"x": np.sin(np.arange(15)), "y": [1, 2, 3] * 5}).to_csv("few.csv", index=False)
-    assert arguments("few.csv", "--target y")["models"] == [models.softmax]
+    assert arguments("few.csv", "--target y --holdout 0.25")["models"] == [models.softmax]
 
 
 @pytest.mark.slow

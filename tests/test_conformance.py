@@ -26,6 +26,7 @@ SMC_ESS = 750  # a quarter of the particles
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
 EVERY_METHOD = ("gaussian", "softmax")  # other models get the dearer methods under -m slow
 ALSO_QUICK = {("laplacian", "MAP"), ("laplacian", "Variational"), ("laplacian", "NUTS blocked"), ("probit", "MAP")}
+ALSO_QUICK |= {(name, "Laplace") for name in ("student_t", "heteroscedastic", "logistic", "poisson", "laplacian")}
 ALSO_QUICK |= {("poisson", "NUTS blocked"), ("probit", "NUTS blocked"), ("logistic", "NUTS blocked")}
 
 
@@ -40,7 +41,7 @@ def documented():
 def cases():
     for name in oracle.NAMES:
         for method in METHODS:
-            quick = method in ("Exact", "Laplace", "EP") or name in EVERY_METHOD or (name, method) in ALSO_QUICK
+            quick = method in ("Exact", "EP") or name in EVERY_METHOD or (name, method) in ALSO_QUICK
             yield pytest.param(name, method, marks=() if quick else pytest.mark.slow)
 
 

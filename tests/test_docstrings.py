@@ -7,19 +7,20 @@ import inspect
 import pkgutil
 import re
 import warnings
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 
 import bayesgp as bg
-from docs import build_reference
-from docs.build_reference import Entry
+from tests import public_names
+from tests.public_names import Entry
 
-ENTRIES = [entry for _, entries in build_reference.chapters() for entry in entries]
+ENTRIES = [entry for _, entries in public_names.chapters() for entry in entries]
 
 
 def named(section):
-    return {name for names, _ in build_reference.items(section) for name in names}
+    return {name for names, _ in public_names.items(section) for name in names}
 
 
 def raised(thing):
@@ -35,21 +36,21 @@ def raised(thing):
 
 def faults(entry):
     """What the docstring of a public name lacks."""
-    thing, (prose, sections) = entry.thing, build_reference.sections(entry.thing)
+    thing, (prose, sections) = entry.thing, public_names.sections(entry.thing)
     found = [] if prose else ["prose"]
-    if build_reference.is_property(thing):
+    if public_names.is_property(thing):
         return found
     if ">>> " not in sections.get("Example", ""):
         found.append("Example")
     if entry.called:
-        if named(sections.get("Args", "")) != {parameter.name for parameter in build_reference.parameters(thing)}:
+        if named(sections.get("Args", "")) != {parameter.name for parameter in public_names.parameters(thing)}:
             found.append("Args")
         errors = named(sections.get("Raises", ""))
         if raised(thing) - errors and "ValueError" not in errors:
             found.append("Raises")
     elif dataclasses.is_dataclass(thing):
         fields = {field.name for field in dataclasses.fields(thing) if field.name[0] != "_"}
-        public = {name for name in fields if f"{entry.name}.{name}" not in build_reference.INTERNAL}
+        public = {name for name in fields if f"{entry.name}.{name}" not in public_names.INTERNAL}
         if named(sections.get("Attributes", "")) != public:
             found.append("Attributes")
     if inspect.isroutine(thing):
@@ -57,6 +58,12 @@ def faults(entry):
         if not gives_nothing and "Returns" not in sections:
             found.append("Returns")
     return found
+
+
+def test_the_reference_page_lists_every_public_name():
+    page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
+    listed = {line.rpartition(".")[2] for line in page.splitlines() if line.startswith(":::")}
+    assert {entry.name for entry in ENTRIES if "." not in entry.name} <= listed
 
 
 def test_a_missing_section_is_seen():
@@ -89,7 +96,7 @@ def test_the_examples_in_the_docstrings_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tests, runner = doctests(), doctest.DocTestRunner(verbose=False)
     run = {inspect.cleandoc(test.docstring) for test in tests}
-    public = [entry for entry in ENTRIES if not build_reference.is_property(entry.thing)]
+    public = [entry for entry in ENTRIES if not public_names.is_property(entry.thing)]
     assert [entry.name for entry in public if inspect.cleandoc(entry.thing.__doc__) not in run] == []
     for test in tests:
         with warnings.catch_warnings(action="error", category=bg.ConvergenceWarning):

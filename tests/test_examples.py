@@ -40,11 +40,3 @@ def test_notebook_runs(path, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_reference_follows_the_docstrings():
-    from docs import build_reference
-
-    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == build_reference.render(), (
-        "run python docs/build_reference.py"
-    )

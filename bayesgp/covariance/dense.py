@@ -106,9 +106,6 @@ class Dense(Approx):
 
     Each value of the hyperparameters costs n³. Rasmussen & Williams (2006), algorithm 2.1.
 
-    Args:
-        nullity: leave it out. Without noise, the fit sets it to the number of directions outside the span of K.
-
     Example:
         >>> import bayesgp as bg
         >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
@@ -121,7 +118,7 @@ class Dense(Approx):
     starts_on_subset = True
     approximates = False
 
-    nullity: int = eqx.field(static=True, default=0)
+    nullity: int = eqx.field(static=True, default=0)  # without noise, the directions outside the span of K
 
     def interpolating(self, kernel: Kernel, X: np.ndarray) -> Self:
         """A kernel of few features has a cliff in its spectrum. A smooth one has none, and loses rank to repeats."""

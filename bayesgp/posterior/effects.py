@@ -170,7 +170,9 @@ def table(states: Weighted, rows: Sequence[Sequence[Rows]], outputs: Sequence[st
         parts = []
         for (weight, state), (index, query) in zip(states, each):
             own = query if len(each) == 1 else query.take(index.get_indexer(shared))
-            parts.append(Part(weight, state.summarising.affordable().mixture, dataclasses.replace(own, outputs=query.outputs)))
+            parts.append(
+                Part(weight, state.summarising.affordable().mixture, dataclasses.replace(own, outputs=query.outputs))
+            )
         values = summarise(Latent.of(parts))
         if not outputs:
             frames.append(pd.DataFrame(values, shared, COLUMNS))

@@ -88,7 +88,7 @@ def analyse(
     winner, choice = task.choose()
     if X_test is None:
         inputs_alone = table.drop(columns=[as_column(y).name, *task.row_columns], errors="ignore")
-        choice = dataclasses.replace(choice, hints=hints(inputs_alone, group, time))
+        choice = dataclasses.replace(choice, hints=(*choice.hints, *hints(inputs_alone, group, time)))
     scheme: dict[str, Any] = {}
     if X_test is None and (group or time):
         scheme = {"groups": table[group]} if group else {"forward": table[time]}

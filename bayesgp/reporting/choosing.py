@@ -46,7 +46,7 @@ class Choice:
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     search: Record | None = None  # if the models came from a search
-    hints: tuple[str, ...] = ()  # about columns that look like a subject or a time
+    hints: tuple[str, ...] = ()  # what the reader may want to do next
 
     @classmethod
     def among(

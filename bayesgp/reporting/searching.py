@@ -159,12 +159,13 @@ class Task:
             screened=found.screened.weighed,
             fitted=len(offered),
         )
-        notes = () if found.screened.is_complete else ("The search reached its budget of work before it had ended.",)
-        return winner, dataclasses.replace(choice, search=record, notes=(*choice.notes, *notes))
+        return winner, dataclasses.replace(choice, search=record, hints=found.notes)
 
 
 def _command(start: str, formula: str, name: str, second: Mapping[str, str]) -> str:
     flags = [word for key, text in second.items() for word in (f"--{key}", text)]
+    if "`" not in formula:  # then every quote is an option's, and the other kind needs no escape in a shell
+        formula = formula.replace("'", '"')
     return f"{start} {shlex.join(['--formula', formula, '--model', name, *flags, '--out', 'fit.nc'])}"
 
 

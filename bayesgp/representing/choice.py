@@ -20,9 +20,8 @@ from bayesgp.sampling.pilot import pilot, pilot_objective
 
 
 def _objective(program: Program) -> Objective:
-    """The cheapest evidence that is sure to have a maximum. It is the same whatever method follows."""
-    likelihood = program.likelihood
-    if likelihood.has_curvature and not likelihood.location:
+    """The cheapest evidence. It is the same whatever method follows."""
+    if program.likelihood.has_curvature and not program.likelihood.conjugate:
         return Objective(LaplaceSolver(), program)
     return pilot_objective(program)
 

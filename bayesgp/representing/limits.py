@@ -25,6 +25,7 @@ class Limits:
     rounds: int = 6  # of search and refinement before the fit
     refits: int = 2  # and after it
     most_states: int = 80  # of a state-space model; a step costs their square
+    state_saving: float = 0.1  # of the full matrix's work, which such a model must reach, as it predicts slowly
     few_columns: int = 3  # beyond, near neighbours no longer screen off the other rows
     border_nodes: int = 256  # a term that needs more is left to the neighbours
     neighbours: int = 20  # of a Vecchia prior that stands in

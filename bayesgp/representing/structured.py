@@ -32,13 +32,14 @@ def _in_column(design: Design, column: int, modes: np.ndarray | None) -> StateSp
 
 
 def in_state_space(program: Program, region: Region) -> Program | None:
-    """The program as a state-space model that holds in the region, if there is one with few states."""
+    """The program as a state-space model that holds in the region, if there is one that is much cheaper."""
     if program.shape[1] > 1:
         return None
     design = Design.of(program, region)
     for column in sorted(markov_columns(design.kernels[0][0])):
         if found := _in_column(design, column, region.modes):
-            return program.represented([found])
+            markov = program.represented([found])
+            return markov if markov.move_work < LIMITS.state_saving * program.move_work else None
     return None
 
 

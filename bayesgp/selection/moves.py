@@ -1,5 +1,6 @@
 """The models one step from a model, and the prior that makes the search pay for having many to choose from."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -19,7 +20,7 @@ MOST_SMOOTHS = 7  # terms with hyperparameters, each of which slows every fit
 LEAST_FOR_A_CURVE = 5  # distinct values
 ANYTHING = 2.0  # nats that the first term pays, so that noise alone seldom gets one
 # A term pays for being harder to read, and to sample.
-COSTS = {"line": 0.0, "level": 0.5, "curve": 1.0, "own slope": 1.0, "own curve": 8.0}  # nats, if not 2
+COSTS = {"line": 0.0, "level": 0.5, "own slope": 1.0, "own curve": 8.0}  # nats, if not 2
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Space:
     variables: tuple[Variable, ...]
     needed: tuple[str, ...] = ()
     simple: bool = False
+    is_large: bool = False  # whether the table has so many rows that each surface makes a fit far dearer
 
     @property
     def numbers(self) -> list[Variable]:
@@ -81,17 +83,24 @@ class Space:
         names = [(term.kind, frozenset(term.columns), term.period) for term in terms]
         if len(set(names)) < len(names) or sum(not term.has_coefficients for term in terms) > MOST_SMOOTHS:
             return False
+        if self.is_large and sum(term.kind in ("surface", "own curve") for term in terms) > 1:
+            return False
+        if any(_is_coarser(*pair) for term in terms for pair in itertools.permutations(term.variables, 2)):
+            return False
         if not set(self.needed) & {each.column for each in self.variables} <= _columns(terms):
             return False
         return all(needed in terms for term in terms for needed in _margins(term)) and all(
             _has_mean_effect(term.variables[0], terms) for term in terms if term.kind == "own slope"
         )
 
-    def moves(self, model: Surrogate) -> list[Move]:
+    def moves(self, model: Surrogate, joint: bool) -> list[Move]:
+        """Without `joint`, those that keep the model additive."""
         terms = model.terms
         found = [Move((term,)) for term in terms] + list(self._main_effects(terms))
         if not self.simple:
-            found += [*self._pairs(terms), *self._surfaces(terms), *self._groups(terms), *self._seasons(model)]
+            found += [*self._groups(terms), *self._seasons(model)]
+        if joint and not self.simple:
+            found += [*self._pairs(terms), *self._surfaces(terms)]
         return [move for move in dict.fromkeys(found) if self.allows(move.applied(terms))]
 
     def refinements(self, terms: Sequence[Term]) -> list[Move]:
@@ -212,6 +221,12 @@ def has_independent_coefficients(terms: Sequence[Term]) -> bool:
 
 def _columns(terms: Sequence[Term]) -> set[str]:
     return set().union(*(term.columns for term in terms))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_coarser(a: Variable, b: Variable) -> bool:
+    """Whether a is only b in larger steps, as a year is of a date. The two then have no joint effect."""
+    return a.kind == b.kind == "number" and 5 * a.distinct < b.distinct and abs(np.mean(a.standard * b.standard)) > 0.99
 
 
 def _can_curve(variable: Variable) -> bool:

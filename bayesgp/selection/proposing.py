@@ -12,11 +12,14 @@ from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT, ROLES, SEEN
 from bayesgp.selection import variables
 from bayesgp.selection.families import Response
 from bayesgp.selection.moves import Space
-from bayesgp.selection.screening import Candidate, Screened, screen
+from bayesgp.selection.screening import Candidate, Screened, margin_of, screen
 from bayesgp.selection.terms import right_side
 
 MOST_ROWS = 2500  # that the screen sees
-CLOSE = 5.0  # nats behind the screen's choice, within which a third noise model is fitted too
+CLOSE = 5.0  # nats behind the screen's choice, within which another noise model is fitted too
+LARGE = 4000  # rows, beyond which no fit can fall back on the full matrix
+MOST_WORK = 3e8  # rows times the square of the screen's columns, for a fit that needs Newton's steps
+FEW_ROWS = 500  # up to here a fit is so cheap that the runner-up is fitted in any case
 CLASSIFIERS = ("probit", "logistic", "label_noise", "discriminant", "softmax", "ordinal")
 
 
@@ -37,6 +40,17 @@ class Proposal:
     def is_clear(self) -> bool:
         """Whether the screen's choice has no near rival."""
         return all(each.evidence < self.finalists[0].evidence - 2 * CLOSE for each in self.finalists[1:])
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Where a budget of work cut the search short."""
+        found = [] if self.screened.is_complete else ["The search reached its budget of work before it had ended."]
+        if (leader := self.screened.candidates[0]) not in self.finalists:
+            found.append(
+                f"The search favours {leader.name} noise, which would pass the budget of work on these rows. To fit "
+                f"it all the same, give --model {leader.name}."
+            )
+        return tuple(found)
 
     @staticmethod
     def second(candidate: Candidate) -> dict[str, str]:
@@ -73,6 +87,11 @@ def _response(
     return Response(values, size, data.get("error", 0.0), bounds)
 
 
+def _work(candidate: Candidate, rows: int) -> float:
+    outputs = 1 + bool(candidate.noise_terms)
+    return rows * min(rows, candidate.model.linear.gram.shape[1]) ** 2 * outputs**3
+
+
 def propose(
     table: pd.DataFrame,
     y: pd.Series,
@@ -87,9 +106,16 @@ def propose(
     inputs = table.drop(columns=list(row_columns(options).values()))
     rows = variables.sample(inputs, group, MOST_ROWS, seed)
     found = variables.read(inputs, rows, () if group is None else (group,))
-    space = Space(tuple(found), tuple(name for name in (group, time) if name is not None))
+    space = Space(tuple(found), tuple(name for name in (group, time) if name is not None), is_large=len(table) > LARGE)
     with np.errstate(all="ignore"):
         screened = screen(space, _response(table, y, options, rows, names[0] in CLASSIFIERS), names)
-    best, *others = screened.candidates
-    close = [each for each in others[1:2] if each.evidence > best.evidence - CLOSE]
-    return Proposal(screened, (best, *others[:1], *close), str(y.name), tuple(inputs.columns))
+    scores = {each: each.evidence - margin_of(each.name, names[0], len(rows)) for each in screened.candidates}
+    able = [each for each in screened.candidates if each.name == names[0] or _work(each, len(table)) <= MOST_WORK]
+    best, *others = able if names[0] == "gaussian" else screened.candidates
+    if best is not screened.candidates[0]:
+        best = max(able, key=scores.__getitem__)
+        others = [each for each in able if each is not best]
+    rivals = [each for each in others if scores[each] > scores[best] - CLOSE][:2]
+    if not rivals and len(table) <= FEW_ROWS:
+        rivals = others[:1]
+    return Proposal(screened, (best, *rivals), str(y.name), tuple(inputs.columns))

@@ -13,7 +13,7 @@ from bayesgp.selection.stepwise import Stepwise
 from bayesgp.selection.surrogate import Screen, Surrogate
 from bayesgp.selection.terms import Term
 
-WORK = 1.2e11  # multiplications for the first search over terms. Each later one has half as many
+WORK = 6e10  # multiplications for the first search over terms. Each later one has half as many
 MARGIN, MARGIN_A_ROW = 3.0, 0.01  # nats by which a noise model must beat the plain one
 ROBUST = {"poisson": "negative_binomial", "binomial": "beta_binomial"}  # under which terms do not chase the noise
 NOISE = {
@@ -107,7 +107,7 @@ def _rank(work: Screen, space: Space, data: Response, names: Sequence[str], mode
     ranked = []
     for name in names:
         is_known = name == model.family.name and name != "heteroscedastic"
-        fitted = model if is_known else work.fit(families.family(name, data), model.terms)
+        fitted = model if is_known else work.refit(families.family(name, data), model)
         candidate = Candidate(name, fitted, fitted.evidence)
         if name == "heteroscedastic":
             candidate = _changing_spread(work, space, data, candidate)

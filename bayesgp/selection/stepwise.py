@@ -11,6 +11,7 @@ from bayesgp.selection.surrogate import Screen, Surrogate
 HOPELESS = -3.0  # nats: a move that scores less is not fitted
 PATIENCE = 3  # moves that are fitted and fail, before a search ends
 TRIFLE = 0.003  # nats a row: a smaller gain is not worth a term, however sure many rows make it
+ADDITIVE, JOINT, FORMS = range(3)  # the stages of a search
 MISSES, FAR = 4, -30.0  # the most misses that are recorded, and the nats past which none is
 
 
@@ -26,20 +27,24 @@ class Stepwise:
     misses: list[Step] = field(default_factory=list)
 
     def run(self, model: Surrogate) -> Surrogate:
-        """Take moves while one gains. Old scores stand in for new ones until they lead, or all have failed."""
+        """Take moves while one gains: additive ones, then joint ones, and then changes of form.
+
+        Old scores stand in for new ones until they lead, or all have failed.
+        """
         scores: dict[Move, float] = {}
         seen = {frozenset(model.terms)}
-        refining = False
+        stage = ADDITIVE
         while self.screen.work < self.limit:
             was_stale = bool(scores)
-            moves = self.space.moves(model) + (self.space.refinements(model.terms) if refining else [])
+            moves = self.space.moves(model, joint=stage > ADDITIVE)
+            moves += self.space.refinements(model.terms) if stage == FORMS else []
             better = self._step(model, [m for m in moves if frozenset(m.applied(model.terms)) not in seen], scores)
             if better is not None:
                 model = self.screen.tune(better.family, better.linear, better.parameters, better.terms, sweeps=1)
                 seen.add(frozenset(model.terms))
-            elif was_stale or not refining:
+            elif was_stale or stage < FORMS:
                 scores.clear()
-                refining = True
+                stage = min(stage + 1, FORMS)
             else:
                 break
         return model

@@ -54,6 +54,13 @@ class Screen:
         parameters = np.log([median for median, _ in family.priors])
         return self.tune(family, self.changed(family, linear, (), terms), parameters, terms, sweeps=6)
 
+    def refit(self, family: Family, model: Surrogate) -> Surrogate:
+        """A model's terms under another noise model, from its own fit if t has the same scale under both."""
+        if not np.array_equal(family.start, model.family.start):
+            return self.fit(family, model.terms)
+        self.weighed += 1
+        return self.tune(family, model.linear, np.log([median for median, _ in family.priors]), model.terms, sweeps=2)
+
     def changed(self, family: Family, linear: Linear, remove: Collection[Term], add: Sequence[Term]) -> Linear:
         """Other terms under the same sites."""
         linear = linear.without(remove)

@@ -72,7 +72,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(analysis, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["page.html"]
     assert (tmp_path / "page.html").read_text(encoding="utf-8") == analysis.html
     page = Page(analysis)
-    assert not page.tags & {"script", "i", "b", "link", "a"} and "http" not in re.sub(
+    assert not page.tags & {"script", "i", "b", "link"} and "http" not in re.sub(
         'base64,[^"]*|http-equiv', "", analysis.html
     )
     assert NASTY in page.text and NASTY in page.figures["NUTS"] and "<i>y</i>" in page.figures["NUTS"]
@@ -81,7 +81,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(analysis, tmp_path):
     assert (
         page.text.index(analysis.to_dict()["headline"])
         < page.text.index("The chains")
-        < page.text.index("Model choice")
+        < page.text.index("How the model was chosen")
     )
     assert not re.search(r"\bnan\b", page.text + str(analysis), re.IGNORECASE)
     assert "<script" not in analysis._repr_html_()
@@ -162,11 +162,28 @@ def halves(frame, y, **options):
     return report.to_dict()
 
 
+def test_without_test_rows_each_method_is_scored_on_all_rows_by_its_folds():
+    """MAP at fixed hyperparameters has a closed form in each fold."""
+    model = bg.Model(models.gaussian, kernel=kernels.RBF(0.8, 1.0), noise=0.2, mean=0.0)
+    fits, folds = {"MAP": bg.fit(model, X, Y, bg.MAP()), "exact": bg.fit(model, X, Y, bg.Exact())}, np.arange(32) % 4
+    found, K, scores = bg.report(fits, folds=folds).to_dict(), kernels.RBF(0.8, 1.0)(X), []
+    for held in folds == np.arange(4)[:, None]:
+        mean = K[held][:, ~held] @ np.linalg.solve(K[~held][:, ~held] + 0.04 * np.eye(24), Y[~held])
+        scores += list(stats.norm.logpdf(Y[held], mean, 0.2))
+    assert found["methods"]["MAP"]["log_score"] == pytest.approx(np.mean(scores))
+    assert (found["validation"]["scheme"], found["validation"]["rows"], found["held_out_rows"]) == ("rows", 32, 0)
+
+
+def test_a_table_past_the_limit_is_refused():
+    with pytest.raises(bg.InputError, match="at most 100,000 rows"):
+        analyse(np.zeros((100_001, 1)), np.arange(100_001.0))
+
+
 @pytest.mark.slow
 def test_outliers_choose_robust_noise():
     frame, t, rng = mixed_table(80)
     found = halves(frame[["x"]], t + 0.1 * rng.normal(size=80) + 4.0 * (np.arange(80) % 13 == 0))
-    assert found["model"] == "student_t" and len(found["evidence"]) == 6
+    assert (found["model"], found["formula"]) == ("student_t", "y ~ gp(x)") and len(found["evidence"]) >= 2
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the docstrings of the public names."""
+"""Every public name, and the parts of its docstring."""
 
 import dataclasses
 import functools
@@ -6,7 +6,6 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import bayesgp as bg
@@ -20,6 +19,9 @@ from bayesgp.posterior.latent import Latent
 FILLED_IN = {
     "subset",
     "box",
+    "levels",
+    "traced",
+    "nullity",
     "earlier",
     "scale",
     "centre",
@@ -66,25 +68,6 @@ def items(section: str) -> Iterator[tuple[list[str], str]]:
         yield names.split(", "), words
 
 
-def _section(heading: str, text: str) -> str:
-    if heading == "Example":
-        return f"```pycon\n{text}\n```"
-    if heading == "Returns":
-        return f"**Returns:** {text}"
-    listed = [f"- `{'`, `'.join(names)}`: {words}" for names, words in items(text)]
-    return "\n".join([f"**{heading}:**", "", *listed])
-
-
-def _markdown(entry: Entry) -> str:
-    prose, found = sections(entry.thing)
-    parts = [f"{'####' if '.' in entry.name else '###'} {entry.name}"]
-    if entry.called:
-        signature = re.sub(r"<function (\w+) at \w+>", r"models.\1", str(inspect.Signature(parameters(entry.thing))))
-        parts.append(f"`{entry.name}{signature}`")
-    parts += [prose, *(_section(heading, text) for heading, text in found.items())]
-    return "\n\n".join(parts) + "\n"
-
-
 def _with_members(kind: type, called: bool = False) -> Iterator[Entry]:
     """A class, then the properties and methods that bayesgp gives it."""
     yield Entry(kind.__name__, kind, called)
@@ -112,7 +95,7 @@ def _chapter(module: Any, names: list[str]) -> tuple[str, list[Entry]]:
     entries: list[Entry] = []
     for name in names:
         thing = getattr(module, name)
-        has_methods = thing is bg.Units or module is estimators
+        has_methods = thing is bg.Units or thing is bg.Censoring or module is estimators
         entries += _with_members(thing, called=True) if has_methods else [Entry(name, thing)]
     return f"{module.__name__}\n\n{inspect.cleandoc(module.__doc__)}", entries
 
@@ -130,15 +113,3 @@ def chapters() -> list[tuple[str, list[Entry]]]:
         *(_chapter(module, module.__all__) for module in (models, machines, criteria, estimators)),
         _chapter(datasets, ["load"]),
     ]
-
-
-def render() -> str:
-    """The whole page."""
-    parts = ["# API reference\n\nBuilt from the docstrings by `python docs/build_reference.py`.\n"]
-    for heading, entries in chapters():
-        parts += [f"## {heading}\n", *map(_markdown, entries)]
-    return "\n".join(parts)
-
-
-if __name__ == "__main__":
-    Path(__file__).with_name("reference.md").write_text(render(), encoding="utf-8")
