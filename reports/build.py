@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import bayesgp as bg
-from bayesgp.encoding import split
 from bayesgp.reporting import Report, analyse
 
 FOLDER = Path(__file__).parent
-HELD_OUT, SEED = 0.25, 0
-CASES = {  # the title, the table, its target, and a table of test rows if it has one
-    "crabs": ("The sex of rock crabs", "crabs", "sex", None),
-    "pima": ("Diabetes in Pima women", "pima_train", "type", "pima_test"),
-    "glass": ("Six types of glass", "fgl", "type", None),
-    "mcycle": ("Acceleration in a motorcycle crash", "mcycle", "accel", None),
-    "coal": ("Coal-mining disasters by year", "coal_yearly", "disasters", None),
+SURVIVAL = {"formula": "time ~ sex + tpi + gp(age) + gp(wbc)", "options": {"event": "event"}}
+SURVIVAL |= {"models": [bg.models.weibull, bg.models.loglogistic]}
+CASES: dict[str, tuple[str, str, str, list[str], dict[str, Any]]] = {  # title, table, target, dropped columns, options
+    "crabs": ("The sex of rock crabs", "crabs", "sex", ["index"], {}),
+    "pima": ("Diabetes in Pima women", "pima_train", "type", [], {}),
+    "glass": ("Six types of glass", "fgl", "type", [], {}),
+    "mcycle": ("Acceleration in a motorcycle crash", "mcycle", "accel", [], {}),
+    "coal": ("Coal-mining disasters by year", "coal_yearly", "disasters", [], {}),
+    "mauna-loa": ("Carbon dioxide at Mauna Loa", "mauna_loa_co2", "co2", ["year", "month"], {}),
+    "sleep": ("Reaction times under lost sleep", "sleepstudy", "Reaction", [], {"group": "Subject"}),
+    "leukaemia": ("Survival with leukaemia", "leukemia", "time", ["xcoord", "ycoord", "district"], SURVIVAL),
 }
 OTHERS = {
     "rvm-tables.md": "the relevance vector machine beside its published results",
@@ -26,94 +29,52 @@ OTHERS = {
 Results = dict[str, dict[str, Any]]
 
 
-def run(title: str, table: str, target: str, test_table: str | None) -> Report:
+def run(title: str, name: str, target: str, dropped: list[str], options: dict[str, Any]) -> Report:
     """The default analysis of one table."""
-    frame = bg.datasets.load(table).drop(columns="index", errors="ignore")
-    if test_table:
-        train, test, note = frame, bg.datasets.load(test_table), "The held-out rows are the table's usual test set."
-    else:
-        train, test = (frame.iloc[rows] for rows in split(frame[target], HELD_OUT, SEED))
-        note = f"{len(test)} of {len(frame)} rows are held out, stratified, with seed {SEED}."
-    halves = [part for half in (train, test) for part in (half.drop(columns=target), half[target])]
-    return analyse(*halves, seed=SEED, title=title, notes=[note])
+    frame = bg.datasets.load(name).drop(columns=dropped)
+    return analyse(frame if "formula" in options else frame.drop(columns=target), frame[target], title=title, **options)
 
 
 def table(head: list[str], rows: list[list[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [head, ["---"] * len(head), *rows])
 
 
-def distance(method: dict[str, Any]) -> str:
-    if gap := method.get("probability_gap"):
-        return f"probabilities {gap['mean']:.3f} apart, at most {gap['extreme']:.2f}"
-    return f"means {method['predictive_shift']['mean']:.2f} sd apart, sds × {method['predictive_sd_ratio']['mean']:.2f}"
-
-
 def listing(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
-
-
-def overview(results: Results) -> list[str]:
-    """When each cheap method is enough, from the figures alone."""
-    lines = []
-    for method in ("MAP", "Laplace", "EP"):
-        found = {name: result["methods"][method] for name, result in results.items() if method in result["methods"]}
-        enough = [name for name in found if found[name]["enough"]]
-        better = {who: [name for name in found if found[name]["better"] == who] for who in ("NUTS", method)}
-        line = f"- **{method}** is enough on {len(enough)} of {len(found)} tables" + f": {listing(enough)}" * bool(
-            enough
-        )
-        line += f". Held-out rows favour NUTS over it on {listing(better['NUTS'])}"
-        lines.append(line + f", and favour it on {listing(better[method])}" * bool(better[method]) + ".")
-    mode = {name: result["methods"]["MAP"] for name, result in results.items()}
-    deciding = [name for name in mode if mode[name]["decisions_changed"] is not None]
-    changed = sum(mode[name]["decisions_changed"] for name in deciding)
-    total = sum(results[name]["held_out_rows"] for name in deciding)
-    lines.append(
-        f"- **For the likeliest class alone**, MAP and the posterior disagree on {changed} of {total} held-out rows "
-        f"({changed / total:.1%}) of {listing(deciding)}."
-    )
-    for name in (name for name in mode if not mode[name]["enough"]):
-        lines.append(f"- **Where MAP parts from the posterior on {name}:** {distance(mode[name])}.")
-    return lines
 
 
 def index(results: Results) -> str:
     """The text of README.md."""
     pages, figures = [], []
     for name, result in results.items():
-        rows, diagnostics = f"{result['training_rows']} + {result['held_out_rows']}", result["diagnostics"]
-        health = f"{diagnostics['max_rhat']:.3f}, {diagnostics['min_ess_bulk']:.0f}, {diagnostics['divergences']}"
         failed = [check for check, row in result["predictive_check"].items() if not row["passed"]]
+        model = f"{result['model']}: <code>{result['formula'].replace('|', '&#124;')}</code>"
         check = f"fails: {listing(failed)}" if failed else "passes"
-        pages.append([f"[{name}]({name}.html)", rows, result["evidence"][0]["name"], result["headline"], check, health])
+        pages.append([f"[{name}]({name}.html)", result["rows"], model, result["headline"], check])
         for method, found in result["methods"].items():
-            if method != "NUTS":
-                score = f"{found['log_score_difference']:+.3f} ± {found['log_score_se']:.3f}"
+            if method != result["reference"]:
+                seen = f"{0.0 - found['log_score_difference']:.3f} ± {found['log_score_se']:.3f}"
+                width = "" if found["width_gap"] is None else f"{found['width_gap']:.0%}"
+                shift = "" if found["coefficient_shift"] is None else f"{abs(found['coefficient_shift']):.2f}"
                 changed = "" if found["decisions_changed"] is None else found["decisions_changed"]
-                figures.append([name, method, distance(found), changed, score, "yes" if found["enough"] else "no"])
+                cells = [
+                    f"{found['expected_loss']:.3f}",
+                    seen,
+                    changed,
+                    width,
+                    shift,
+                    "yes" if found["enough"] else "no",
+                ]
+                figures.append([name, method, *cells])
+    gaps = ["Expected loss", "Held-out loss", "Decisions changed", "Intervals off by", "Worst coefficient, in sds"]
     parts = [
-        "# Reports",
-        "MAP, Laplace and EP against the whole posterior (NUTS) on five classic tables, at default settings. "
-        "GitHub does not render HTML, so download a page to "
-        "read it. `python reports/build.py` rebuilds the pages, their JSON and this index.",
-        table(
-            [
-                "Page",
-                "Training + held-out rows",
-                "Model chosen",
-                "Verdict",
-                "Predictive check",
-                "R-hat, ESS, divergences",
-            ],
-            pages,
-        ),
-        "## When is MAP enough?",
-        "\n".join(overview(results)),
-        "[Enough](../docs/contrast.md#the-verdict) means that the predictions are close to the posterior's, and lose "
-        "little on held-out rows. Each table is small and has one split, so a gain in log score within about twice its "
-        "standard error goes unseen.",
-        "## Each method against NUTS, on held-out rows",
-        table(["Table", "Method", "Mean distance", "Decisions changed", "Log score less NUTS's", "Enough"], figures),
+        "# Example reports",
+        "Each is the default [report](../docs/reports.md), with the model that its search found. Only the survival "
+        "model is named. Download a page to read it. `python reports/build.py` rebuilds the pages and this index.",
+        table(["Page", "Rows", "Model", "Verdict", "Predictive check"], pages),
+        "## Each method against the full posterior",
+        "Losses are in nats a row, by cross-validation. For sleep, whole subjects are held out.",
+        table(["Table", "Method", *gaps, "Enough"], figures),
         "## Other results",
         "\n".join(f"- [{file}]({file}): {what}" for file, what in OTHERS.items()),
     ]
