@@ -33,9 +33,9 @@ PAGE = """# Calibration
 
 Each simulation draws the hyperparameters, t and y from the prior at {n} evenly spaced inputs, fits y under that same
 prior, and ranks the truth among the posterior's draws. A right posterior gives uniform ranks. The models have their
-default kernel and priors, and three classes or ten trials where they ask. NUTS has its default chains, warm-up, scheme and step-size
-target, and keeps {draws} draws a chain in place of 1,000, since ranks need at most 99. Runs this short would warn
-of their length, and every one counts.
+default kernel and priors, and three classes or ten trials where they ask. NUTS has its default chains, warm-up, scheme
+and step-size target, and keeps {draws} draws a chain in place of 1,000, since ranks need at most 99. Runs this short
+would warn of their length, and every one counts.
 
 `p` is the least Anderson-Darling p-value over the quantities, times their number. A run fails at p ≤ {level}, so one of
 these runs would fail by chance about one time in {chance}. A failed run stays in the table, and is repeated once on

@@ -28,7 +28,8 @@ def refit_fold(fit: Fit, keep: np.ndarray, draws: int, rng: np.random.Generator)
     method, program = method_of(fit), fit.state.program
     if not isinstance(method, Markov):
         return refit(fit, program.replace(keep=keep), rng)
-    short = dataclasses.replace(method, chains=2, warmup=100, draws=max(draws // 2, 64), progress=False)
+    sizes = {"chains": 2, "warmup": 100, "draws": max(draws // 2, 64), "progress": False}
+    short = dataclasses.replace(method, **sizes)
     with one_blas_thread():
         return short.run(masked(program, keep), rng)
 

@@ -143,7 +143,8 @@ class Transport:
         log_weights = np.where(usable, after[index] - self._before[index] + np.log(self.weights), -np.inf)
         efficiency, k = 1 / np.sum(softmax(log_weights) ** 2 / self.weights), np.nan
         if self.are_draws:
-            log_weights, k = adapter.pareto_smooth(log_weights)
+            log_weights, tail = adapter.pareto_smooth(log_weights)
+            k = float(tail)
         if isinstance(self.latent, SiteGaussian):
             latent = jax.tree.map(lambda leaf: leaf[index], latent)
         else:

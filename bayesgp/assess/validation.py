@@ -98,7 +98,7 @@ def quiet_validation(fit: Fit, split: Split, refits: int | None = None) -> Any:
 
     held = folding.holds_hyperparameters(fit)
     steps = [split.description, "each fitted again" if held else "importance weights"]
-    notes = {
+    notes: dict[str, Any] = {
         "scheme": split.scheme,
         "fold": split.fold,
         "hyperparameters": "none" if not fit.state.program.size else "refitted" if held else "integrated",
@@ -142,7 +142,8 @@ def _group_terms(fit: Fit, split: Split, fold: int) -> tuple[np.ndarray, np.ndar
         places = np.arange(sizes[alike].max())
         rows = order[starts[padded, None] + places % sizes[padded, None]].ravel()
         counts = places < sizes[padded, None]
-        found = joint.by_block(state.part(state.encoded[rows]), state.program.y[rows], state.target, counts, seed=fold)
+        y = np.asarray(state.program.y[rows])
+        found = joint.by_block(state.part(state.encoded[rows]), y, state.target, counts, seed=fold)
         values[chosen], errors[chosen] = (each[: len(chosen)] for each in found)
     return own, values[own], bool(errors.max() < 2.5 * joint.MOST_ERROR)
 

@@ -99,7 +99,7 @@ def read_training(flags: Flags, most_rows: int | None = None) -> Training:
     """The table, with the options that its flags give."""
     options, written = _plain_options(flags), Written.of(flags)
     roles = {role: flags[role] for role in ROLES if flags[role] is not None and role not in options}
-    settings = reading(flags) | {"roles": roles, "most_rows": most_rows}
+    settings: dict[str, Any] = reading(flags) | {"roles": roles, "most_rows": most_rows}
     groups = [flags["group"]] if flags["group"] else []
     if written is None:
         columns = {key: flags[key] for key in ("target", "drop", "categorical")}

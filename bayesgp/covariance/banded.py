@@ -1,6 +1,6 @@
 """Block bidiagonal matrices: the Cholesky factors of banded ones. Rue & Held (2005), section 2.4."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class Bidiagonal(NamedTuple):
     def cholesky(self) -> "Bidiagonal":
         """The factor of the symmetric matrix of which this is the lower half."""
 
-        def step(previous: Array, row: Bidiagonal) -> tuple[Array, Bidiagonal]:
+        def step(previous: Any, row: Bidiagonal) -> tuple[Any, Bidiagonal]:
             solved = algebra.forward(previous, row.below.T).T
             root = algebra.cholesky(row.diagonal - algebra.lower_outer(solved))
             return root, Bidiagonal(solved, root)
@@ -46,7 +46,7 @@ class Bidiagonal(NamedTuple):
     def forward(self, x: Array) -> Array:
         """L⁻¹x."""
 
-        def step(previous: Array, pair: tuple[Bidiagonal, Array]) -> tuple[Array, Array]:
+        def step(previous: Any, pair: tuple[Bidiagonal, Array]) -> tuple[Any, Array]:
             found = algebra.forward(pair[0].diagonal, pair[1] - pair[0].below @ previous)
             return found, found
 
@@ -56,7 +56,7 @@ class Bidiagonal(NamedTuple):
     def backward(self, x: Array) -> Array:
         """L⁻ᵀx."""
 
-        def step(carried: Array, pair: tuple[Bidiagonal, Array]) -> tuple[Array, Array]:
+        def step(carried: Any, pair: tuple[Bidiagonal, Array]) -> tuple[Any, Array]:
             found = algebra.backward(pair[0].diagonal, pair[1] - carried)
             return (found.T @ pair[0].below).T, found
 
@@ -71,7 +71,7 @@ class Bidiagonal(NamedTuple):
     def selected_inverse(self) -> Array:
         """The band of (LLᵀ)⁻¹, shape (G, b, 2b). Takahashi, Fagan & Chin (1973)."""
 
-        def step(later: tuple[Array, Array], row: Bidiagonal) -> tuple[tuple[Array, Array], Array]:
+        def step(later: Any, row: Bidiagonal) -> tuple[Any, Array]:
             inverse = algebra.lower_inverse(row.diagonal)
             own = inverse.T @ ((jnp.eye(len(inverse)) + later[0]) @ inverse)
             pulled = own @ row.below

@@ -7,7 +7,6 @@ import dataclasses
 from abc import abstractmethod
 from typing import Any, Protocol, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
@@ -39,7 +38,10 @@ class Root(Protocol):
 class Factored(Covariance):
     """The defaults serve one output."""
 
-    shape: eqx.AbstractVar[tuple[int, int]]  # (n, C)
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(n, C)."""
 
     @abstractmethod
     def project(self, v: Latents) -> Array:

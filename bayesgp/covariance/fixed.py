@@ -36,7 +36,7 @@ class FixedColumns(Factored):
         return self.held.value
 
     @property
-    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+    def shape(self) -> tuple[int, int]:
         return len(self.bases[0].X), self.outputs
 
     @property

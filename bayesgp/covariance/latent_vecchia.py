@@ -5,7 +5,6 @@ short way back. So Ug is standard normal for a sparse U, and the posterior preci
 are a dense border.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -93,7 +92,7 @@ class SparsePrecision(Factored):
     terms: tuple[tuple[int, ...], tuple[int, ...]] = eqx.field(static=True)  # the numbers of g's, and of the border's
 
     @property
-    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+    def shape(self) -> tuple[int, int]:
         return len(self.B), 1
 
     def _merged(self, values: Array) -> Array:
@@ -203,7 +202,7 @@ class LatentVecchia(Approx):
             raise UnsupportedError(
                 f"Beside Vecchia, the coefficients and group effects may number {MOST_BORDER:,}. Leave out approx=."
             )
-        return dataclasses.replace(self, rough=rough, nodes=nodes)
+        return type(self)(self.neighbours, rough, nodes)
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
         own = self._with_border(kernel, X) if self.nodes is None else self

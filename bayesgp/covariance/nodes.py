@@ -40,7 +40,7 @@ class Reference(NamedTuple):
 def _entries(reference: Reference, terms: tuple[tuple[int, ...], ...], X: Array, Z: Array | None) -> Array:
     """The reference kernel of some terms between X and Z, or without Z its diagonal."""
 
-    def add(total: Array, kernels: Sequence[Kernel]) -> tuple[Array, None]:
+    def add(total: Any, kernels: Sequence[Kernel]) -> tuple[Any, None]:
         for kernel, chosen, scale in zip(kernels, terms, reference.scales):
             part = of_terms(kernel, chosen)
             total += scale * (part.diagonal(X) if Z is None else part.cross(X, Z))

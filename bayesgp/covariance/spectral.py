@@ -110,7 +110,8 @@ class NewLevels(Kernel):
 
     def _is_new(self, X: Array) -> Array:
         groups = [leaf for leaf in self.term.leaves if isinstance(leaf, Group)]
-        return sum((~self.domain.indicators(group, X).any(axis=1) for group in groups), jnp.zeros(len(X))) > 0
+        known = [jnp.any(self.domain.indicators(group, X), axis=1) for group in groups]
+        return ~jnp.all(jnp.stack([jnp.ones(len(X), dtype=bool), *known]), axis=0)
 
     def cross(self, X: Array, Z: Array) -> Array:
         return jnp.where(self._is_new(X)[:, None], self.term.cross(X, Z), 0.0)

@@ -4,7 +4,6 @@ Each term is a Matérn factor, if it has one, times features of its other factor
 term only adds states, and eliminating those is the Schur complement of a dense border.
 """
 
-import dataclasses
 import functools
 import math
 import operator
@@ -62,7 +61,7 @@ class MarkovTerm(eqx.Module):
     def states(self, gaps: Array, count: int) -> tuple[Array, Array, Array]:
         """`left`, `right` and `count` bands of its quasiseparable matrix. T = e⁻ˢ exp(sN), for the shift N."""
         c = np.array([1.0] if self.matern is None else COEFFICIENTS[type(self.matern)])
-        s = jnp.zeros_like(gaps)
+        s: Array = jnp.zeros_like(gaps)
         if self.matern is not None:
             s = math.sqrt(2 * len(c) - 1) * gaps / jnp.reshape(self.matern.lengthscale, ())
         place = np.tile(np.arange(len(c)), self.features.shape[1])
@@ -109,7 +108,7 @@ class MarkovCovariance(Factored):
     factor: Quasiseparable
 
     @property
-    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+    def shape(self) -> tuple[int, int]:
         return len(self.X), 1
 
     def project(self, v: Latents) -> Array:
@@ -220,7 +219,7 @@ class StateSpace(Approx):
         return self.modes
 
     def starting_at(self, modes: np.ndarray | None) -> Self:
-        return dataclasses.replace(self, modes=modes)
+        return type(self)(self.column, self.states, self.order, self.nodes, modes)
 
     def describe(self, kernel: Kernel, X: Array) -> list[str]:
         markov = [markov_split(term, self.column)[0] is not None or is_white(term) for term in kernel.terms]

@@ -12,7 +12,7 @@ from bayesgp.arrays import Array
 TOLERANCE, MOST_STEPS = 1e-12, 2000  # the steps needed grow as the root of the larger shape
 
 
-def incomplete_beta(a: Array, b: Array, x: Array) -> Array:
+def incomplete_beta(a: Any, b: Any, x: Array) -> Array:
     """I_x(a, b), by the even part of its continued fraction on the side where that converges. DLMF 8.17.22."""
     a, b, x = jnp.broadcast_arrays(*(jnp.asarray(each, dtype=float) for each in (a, b, x)))
     swapped = x > (a + 1) / (a + b + 2)
@@ -22,7 +22,7 @@ def incomplete_beta(a: Array, b: Array, x: Array) -> Array:
     def odd(m: Any) -> Array:
         return -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: Any) -> Any:
         """Steed's method: the fraction is the sum of its changes."""
         m, ratio, change, value = state
         even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m))

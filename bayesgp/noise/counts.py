@@ -28,7 +28,7 @@ def _checked(link: str) -> str:
     return link
 
 
-def log_chances(t: Array, link: str) -> Tails:
+def log_chances(t: Any, link: str) -> Tails:
     """The log probabilities of a success and of a failure."""
     if _checked(link) == "logit":
         return log_sigmoid(t), log_sigmoid(-t)
@@ -92,7 +92,8 @@ class Binomial(dist.Distribution):
         return jnp.where(value >= self.trials, 1.0, inside)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return jax.random.binomial(key, self.trials, self._chances[0], sample_shape + self.batch_shape).astype(int)
+        shape = sample_shape + self.batch_shape
+        return jax.random.binomial(jnp.asarray(key), self.trials, self._chances[0], shape).astype(int)
 
     @property
     def mean(self) -> Array:

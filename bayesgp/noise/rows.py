@@ -83,6 +83,6 @@ def trials_of(X: Array, trials: Any, trials_column: Key) -> tuple[Array, Key]:
     count = 1 if trials is None else trials
     if np.ndim(count) or not isinstance(count, int | float | np.number | np.ndarray | jax.Array):
         raise InputError("trials must be one number or the name of a column. With arrays, give trials_column.")
-    if is_known(count) and not (count >= 1 and count % 1 == 0):
+    if is_known(count) and not (count >= 1 and float(count).is_integer()):
         raise InputError(f"trials must be a whole number of at least 1, and is {count}.")
     return jnp.full(len(X), count, dtype=float), None

@@ -63,7 +63,7 @@ def by_quadrature(log_density: Callable[[Array], Array], u: Array, slope: Array,
     steps = jnp.where(is_upper, width, -width) * _NODES.reshape(along)
     height = log_density(u)
     counts = jax.lax.stop_gradient(log_density(u + steps) - height) > -50  # the others may overflow
-    counts = counts.at[0].set(True)
+    counts = jnp.asarray(counts).at[0].set(True)
     falls = jnp.where(counts, log_density(u + jnp.where(counts, steps, 0.0)) - height, -jnp.inf)
     return from_one_tail(height + jnp.log(width) + logsumexp(falls + _LOG_WEIGHTS.reshape(along), axis=0), is_upper)
 

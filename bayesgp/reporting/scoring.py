@@ -107,7 +107,7 @@ def _each(
     fits: Mapping[str, Fit], reference: str, rows: int, forecast: Callable[[Fit, Probes], Forecast]
 ) -> dict[str, Forecast]:
     """The reference draws the probes, and the others score them. Fits with one posterior share its forecast."""
-    first = {id(fit.state): name for name, fit in reversed(fits.items())} | {id(fits[reference].state): reference}
+    first = {id(fit.state): name for name, fit in reversed(list(fits.items()))} | {id(fits[reference].state): reference}
     found = {reference: forecast(fits[reference], probes_for(rows) if len(fits) > 1 else None)}
     others = [name for name in first.values() if name != reference]
     found |= zip(others, in_threads(lambda name: forecast(fits[name], found[reference].probes), others))

@@ -92,7 +92,8 @@ class Task:
         return name
 
     def _model(self, program: Callable[..., Any], text: str, **second: str) -> Model:
-        return formulas.formula(text, program, **(second | dict(self.options)))
+        options: dict[str, Any] = {**second, **self.options}
+        return formulas.formula(text, program, **options)
 
     def _offered(self, programs: Sequence[Callable[..., Any]]) -> choosing.Candidates:
         if self.formula is not None:

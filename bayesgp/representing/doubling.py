@@ -1,5 +1,7 @@
 """How far off an approximation is that the fit had to choose, judged by doubling its rank or its neighbours."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesgp.arrays import Array, Latents, Theta
@@ -23,7 +25,7 @@ def _summary(program: Program, theta: Theta, f: Latents, rows: Array) -> tuple[A
         posterior = program.exact_posterior(theta)
     else:
         slope, W = program.derivatives(theta, f)
-        size = abs(W.diagonal(axis1=1, axis2=2)) if program.likelihood.has_curvature else slope**2
+        size: Any = abs(W.diagonal(axis1=1, axis2=2)) if program.likelihood.has_curvature else slope**2
         posterior = program.covariance(theta).condition(Sites.through(f, slope, size[:, None] * np.eye(f.shape[1])))
     found = posterior.functional(Functional.at(program.gp(theta).X[rows]))
     return posterior.log_normaliser, found.mean, found.covariance().diagonal(axis1=1, axis2=2) ** 0.5

@@ -102,6 +102,14 @@ class ScaledSites(eqx.Module):
         table = np.tensordot(logs, weights / weights.sum(), 2)
         return cls(_at(field, field.origin), dataclasses.replace(field, table=np.r_[0.0, table[1:]]))
 
+    @property
+    def rotation(self) -> Array:
+        return self.sites.rotation
+
+    @property
+    def active(self) -> int:
+        return self.factor.active
+
     def at(self, theta: Theta) -> AxisSites:
         factor = jnp.exp(self.factor.basis(theta) @ self.factor.table)
         precisions, shifts = jax.tree.map(lambda part: factor * part, self.sites[:2])

@@ -130,7 +130,7 @@ def _classes(name: str, codes: np.ndarray) -> Family:
     """Continuation ratios: is a row of the commonest class; if not, is it of the next; and so on (Agresti, 2013)."""
     counts = np.bincount(codes)
     rank = np.argsort(np.argsort(-counts, kind="stable"))[codes]
-    output = np.arange(min(np.count_nonzero(counts) - 1, MOST_OUTPUTS))[:, None]
+    output = np.arange(min(int(np.count_nonzero(counts)) - 1, MOST_OUTPUTS))[:, None]
     signs = np.where(rank == output, 1.0, -1.0)
 
     def log_prob(t: np.ndarray) -> np.ndarray:
