@@ -148,7 +148,9 @@ class Inputs:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        columns = [{"name": each.name, "kind": each.kind, "levels": list(each.levels)} for each in self.columns]
+        columns: list[dict[str, Any]] = [
+            {"name": each.name, "kind": each.kind, "levels": list(each.levels)} for each in self.columns
+        ]
         for column, entry in zip(self.columns, columns):
             if column.role:
                 entry |= {"role": column.role, "optional": column.optional}
