@@ -12,7 +12,7 @@ from bayesgp.encoding import check_lengths
 from bayesgp.encoding.targets import as_column
 from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.messages import nearest_names, quoted
+from bayesgp.messages import listed, nearest_names, quoted
 from bayesgp.reporting import searching
 from bayesgp.reporting.examining import examine
 from bayesgp.reporting.result import Report
@@ -81,7 +81,10 @@ def analyse(
     task = searching.Task(X, y, models, kernels, options or {}, formula, group, time, seed, command)
     _, inputs, target = task.checked()
     if X_test is not None:
-        X_test = searching.named(X_test) if task.searches_terms else X_test
+        if task.searches_terms:
+            X_test = searching.named(X_test)
+            if lacking := list(table.columns.difference(X_test.columns)):
+                raise InputError(f"X_test lacks {listed(lacking)}.")
         check_lengths(inputs.encode(X_test), target.encode(y_test))
     Rule.of(target, loss, None)
 

@@ -20,7 +20,6 @@ from bayesgp.kernels import Kernel
 from bayesgp.program import Model
 from bayesgp.reporting import choosing
 from bayesgp.reporting.choosing import Bound, Choice, Winner
-from bayesgp.runtime import one_blas_thread
 from bayesgp.selection import Record, Step
 from bayesgp.selection.proposing import Proposal, propose, row_columns
 from bayesgp.selection.screening import NOISE, margin_of
@@ -118,8 +117,7 @@ class Task:
             used = {*formulas.columns_in(self.formula), *self.row_columns}
             inputs = inputs[[name for name in inputs.columns if name in used]]
         group, time = (name if name in inputs.columns else None for name in (self.group, self.time))
-        with one_blas_thread():
-            return propose(inputs, y, self.programs, self.options, group, time, self.seed)
+        return propose(inputs, y, self.programs, self.options, group, time, self.seed)
 
     def choose(self) -> tuple[Winner, Choice]:
         """The winner, and how it was chosen."""

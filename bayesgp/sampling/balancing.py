@@ -9,6 +9,7 @@ import numpy as np
 FEWEST = 500  # draws that are kept in any case
 HALVINGS = 3  # at most, so that a longer run still gives better predictions
 ROWS = 100  # of t, whose moments are balanced
+SQUARES = 5.0  # the weight of those rows' squares, at which their sds are balanced about as well as their means
 DIRECTIONS = 24  # principal components of those rows, which stand for the new rows that lie between them
 
 
@@ -24,7 +25,8 @@ def _features(theta: np.ndarray, t: np.ndarray | None) -> np.ndarray:
         variances, vectors = np.linalg.eigh(t.T @ t / len(t))
         scores = _standardised(t @ vectors[:, -DIRECTIONS:])
         sizes = 2 * np.abs(variances[-DIRECTIONS:] / (variances[-1] + 1e-300)) ** 0.25
-        found += [scores * sizes, _standardised(scores**2) * sizes / 2, _standardised(t**2) * t.shape[1] ** -0.5]
+        found += [scores * sizes, _standardised(scores**2) * sizes / 2]
+        found.append(_standardised(t**2) * SQUARES / np.sqrt(t.shape[1]))
     return np.nan_to_num(np.concatenate(found, axis=1))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesgp.encoding.cells import numbers
 from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT, ROLES, SEEN
+from bayesgp.runtime import one_blas_thread
 from bayesgp.selection import variables
 from bayesgp.selection.families import Response
 from bayesgp.selection.moves import Space
@@ -107,7 +108,7 @@ def propose(
     rows = variables.sample(inputs, group, MOST_ROWS, seed)
     found = variables.read(inputs, rows, () if group is None else (group,))
     space = Space(tuple(found), tuple(name for name in (group, time) if name is not None), is_large=len(table) > LARGE)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), one_blas_thread():
         screened = screen(space, _response(table, y, options, rows, names[0] in CLASSIFIERS), names)
     scores = {each: each.evidence - margin_of(each.name, names[0], len(rows)) for each in screened.candidates}
     able = [each for each in screened.candidates if each.name == names[0] or _work(each, len(table)) <= MOST_WORK]

@@ -93,7 +93,7 @@ def test_no_array_is_n_by_n(model):
 def test_a_dense_fit_too_large_for_memory_is_refused():
     x = np.linspace(0, 1, 1_000_000)
     with pytest.raises(bg.InputError, match=r"1,000,000 rows needs about .* GB.*approx=bg\.Nystrom"):
-        bg.fit(models.gaussian, x, x)
+        bg.fit(bg.Model(models.gaussian, approx=bg.Dense()), x, x)
 
 
 @pytest.mark.parametrize("arguments", [(0,), (2.5,), (5, "best"), (5, "random", -1)])
