@@ -171,7 +171,8 @@ def _parse(
     parsed: dict[str, Any] = {}
     for name, column in columns.items():
         if kinds[name] == "category" and name in roles:
-            parsed[name] = read_categories(column, replace(options, not_missing=("none", "None", "NONE")), None, True)
+            as_codes = replace(options, fold_case=True, not_missing=("none", "None", "NONE"))
+            parsed[name] = read_categories(column, as_codes, None, True)
         elif kinds[name] == "category":
             parsed[name] = read_categories(column, options, levels.get(name), name in open_ended)
         elif kinds[name] == "date":
