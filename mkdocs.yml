@@ -51,6 +51,7 @@ nav:
       - reports/README.md
   - Check:
       - performance.md
+      - reports/verdicts.md
       - reports/calibration.md
       - reports/kuss-rasmussen.md
       - reports/rvm-tables.md

@@ -24,6 +24,7 @@ CASES: dict[str, tuple[str, str, str, list[str], dict[str, Any]]] = {  # title, 
 OTHERS = {
     "rvm-tables.md": "the relevance vector machine beside its published results",
     "kuss-rasmussen.md": "Laplace and EP beside the table of Kuss and Rasmussen",
+    "verdicts.md": "how often the verdict agrees with a large fresh test set",
     "calibration.md": "simulation-based calibration of the methods",
 }
 Results = dict[str, dict[str, Any]]

@@ -17,9 +17,9 @@ NOISES = {
 }
 PAGE = """# Is the verdict right?
 
-Each table has one input, and a curve made of three random cosines. Its report compares MAP with NUTS by ten folds, under
-the default model. Then both predict {fresh:,} fresh rows, where MAP is enough if it loses at most {loss} nats a row.
-The verdict on predictions agrees with the fresh rows on **{agreed} of {total}** tables.
+Each table has one input, and a curve made of three random cosines. Its report compares MAP with NUTS by ten folds,
+under the default model. Both then predict {fresh:,} fresh rows, where MAP is enough if it loses at most {loss} nats a
+row. The verdict on predictions agrees with the fresh rows on **{agreed} of {total}** tables.
 
 | Noise | Rows | Loss that decided | Loss on fresh rows | Agrees |
 |---|--:|--:|--:|---|

@@ -3,6 +3,7 @@
 import functools
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,14 @@ def _stan(name: str, data: Record, warmup: int, draws: int) -> tuple[Any, Record
     """One chain. Its seconds are those that Stan reports."""
     import cmdstanpy
 
-    (ROOT / "benchmarks/.stan_cache").mkdir(exist_ok=True)
+    (ROOT / "benchmarks/.stan_cache").mkdir(exist_ok=True)  # a build that is kept there takes no seconds
     source = shutil.copy2(Path(__file__).with_name(f"{name}.stan"), ROOT / "benchmarks/.stan_cache")
     options = {"stanc_options": {"O1": True}, "cpp_options": {"STAN_NO_RANGE_CHECKS": True}, "force_compile": False}
     model, build = timed(lambda: cmdstanpy.CmdStanModel(stan_file=source, **options))
-    fit = model.sample(data, chains=1, iter_warmup=warmup, iter_sampling=draws, seed=0, inits=0.5, show_progress=False)
-    (seconds,) = re.findall(r"([\d.]+) seconds \(Total\)", Path(fit.runset.csv_files[0]).read_text())
+    sizes = {"chains": 1, "iter_warmup": warmup, "iter_sampling": draws}
+    folder = Path(tempfile.mkdtemp())
+    fit = model.sample(data, **sizes, seed=0, inits=0.5, show_progress=False, output_dir=folder)
+    (seconds,) = re.findall(r"([\d.]+) seconds \(Total\)", next(folder.glob("*.csv")).read_text())
     return fit, {"build_seconds": build, "seconds": float(seconds), "divergences": int(fit.divergences[0])}
 
 

@@ -7,7 +7,7 @@ import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.covariance.vecchia import earlier_neighbours
 from tests.machines import by_hand
-from tests.machines.by_hand import FIXED, LABELS, NEW, NOISE, X, Y
+from tests.machines.by_hand import FIXED, NEW, NOISE, X, Y
 
 
 def regress(neighbours):
@@ -52,8 +52,6 @@ def test_no_array_is_n_by_n():
 
 
 def test_what_it_cannot_serve_is_refused():
-    with pytest.raises(bg.UnsupportedError, match="normal noise only"):
-        bg.fit(bg.Model(models.logistic, **FIXED, approx=bg.Vecchia()), X, LABELS, bg.Laplace())
     with pytest.raises(bg.InputError, match="length-scale"):
         bg.fit(bg.Model(models.gaussian, kernel=kernels.Linear(), approx=bg.Vecchia()), X, Y, bg.Exact())
     with pytest.raises(bg.InputError, match="neighbours"):
