@@ -80,7 +80,8 @@ class Program(eqx.Module):
     def move_work(self) -> float:
         """The multiplications for a new θ under the same sites."""
         n, C = self.shape
-        return C * max(each.move_work(n, self.rank) for each in self.approx)
+        blocks = C**2 if self.representation.has_fixed_columns else C  # the others solve each output alone
+        return blocks * max(each.move_work(n, self.rank) for each in self.approx)
 
     @property
     def representation(self) -> Approx:

@@ -58,7 +58,8 @@ def _from_subset(program: Program) -> Region:
     """Where a dense fit to a few rows puts θ. Its sds are far wider than the posterior's."""
     if not program.size:
         return _centre(program)
-    part = program.on_rows(clustered_rows(program.X, LIMITS.subset, np.random.default_rng(0)))
+    count = max(LIMITS.subset // program.shape[1], LIMITS.subset // 4)
+    part = program.on_rows(clustered_rows(program.X, count, np.random.default_rng(0)))
     region = _region(part, _basins(part), 1.0)
     return region._replace(precision=np.broadcast_to(region.precision.mean(axis=0), program.shape))
 
@@ -103,7 +104,7 @@ def last_resort(program: Program, region: Region) -> Program:
 def chosen(program: Program) -> Program | None:
     """The program under the representation for a search over θ. None stands for the full matrix."""
     n, C = program.shape
-    if n <= LIMITS.few_rows:
+    if n * C <= LIMITS.few_rows:
         return None
     most = LIMITS.nodes(n)
     has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Limits:
     """An error is δ = ½ Σ_i W_i Var(f_i - its interpolant), in nats, for sites of precision W."""
 
-    few_rows: int = 500  # up to here a search with the full matrix takes less time than compiling another
+    few_rows: int = 500  # times outputs; up to here a search with the full matrix is quicker than compiling another
     fewest_sampled: int = 64  # and below here the same holds for a sampler
     dense_size: int = 4000  # rows times outputs, up to which the full matrix is the last resort
     subset: int = 400  # rows whose dense fit says where the hyperparameters lie

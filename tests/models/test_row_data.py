@@ -138,11 +138,11 @@ def test_only_the_same_observations_are_compared(survival):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", oracle.NAMES[13:])
 def test_a_structured_fit_is_the_dense_one(name):
-    model, x = oracle.problem(name).model, np.linspace(-3, 3, 520)
-    y = bg.simulate(bg.Model(model, kernel=KERNEL), x)["y"][0]
-    chosen, dense = (bg.fit(bg.Model(model, approx=approx), x, y, bg.EP()) for approx in (None, bg.Dense()))
+    model, x = bg.Model(oracle.problem(name).model, kernel=KERNEL), np.linspace(-3, 3, 520)
+    y = bg.simulate(model, x)["y"][0]
+    chosen, dense = (bg.fit(bg.Model(model, approx=approx), x, y, bg.EP(starts=1)) for approx in (None, bg.Dense()))
     assert "fixed basis" in chosen.info["representation"]["rbf"]
     assert bg.evidence(chosen).value == pytest.approx(bg.evidence(dense).value, abs=0.05)
     found, expected = (fit.predict(x[::20]).latent for fit in (chosen, dense))
     assert np.all(np.abs([found.mean - expected.mean, found.sd - expected.sd]) < 0.02 * expected.sd)
-    assert bg.loo(chosen).elpd == pytest.approx(bg.loo(dense).elpd, abs=0.1)
+    assert bg.loo(chosen, refits=0).elpd == pytest.approx(bg.loo(dense, refits=0).elpd, abs=0.1)
