@@ -97,7 +97,12 @@ def small_root(covariance: Array) -> Array:
     if covariance.shape[-1] == 1:
         return jnp.sqrt(covariance)
     floor = 1e-12 * jnp.diagonal(covariance, axis1=1, axis2=2)[:, None] + 1e-200
-    return jnp.linalg.cholesky(covariance + floor * jnp.eye(covariance.shape[-1]))
+    C, columns = covariance.shape[-1], []
+    left = covariance + floor * jnp.eye(C)
+    for j in range(C):  # written out, since two large batches in LAPACK at once can hang XLA's threads
+        columns.append(left[:, :, j] / jnp.sqrt(left[:, j, j, None]) * (np.arange(C) >= j))
+        left = left - columns[j][:, :, None] * columns[j][:, None]
+    return jnp.stack(columns, axis=2)
 
 
 def place(mean: Array, root: Array, scores: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesgp.arrays import Array, Flag, Latents, RowMatrices
 from bayesgp.covariance import LatentPoint, Sites
+from bayesgp.covariance.algebra import in_turn
 from bayesgp.runtime import empty_like
 
 
@@ -48,7 +49,7 @@ def absolute(W: RowMatrices) -> RowMatrices:
     xp: Any = W.__array_namespace__()
     if W.shape[1] == 1:
         return xp.abs(W)
-    values, vectors = xp.linalg.eigh(W)
+    values, vectors = in_turn(xp.linalg.eigh, W) if isinstance(W, jax.Array) else xp.linalg.eigh(W)
     return (vectors * abs(values)[:, None]) @ vectors.mT
 
 

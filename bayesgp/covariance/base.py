@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesgp.arguments import Checked
 from bayesgp.arrays import Array, ByRow, Latents, RowMatrices, Scalar
+from bayesgp.covariance.algebra import in_turn
 from bayesgp.covariance.functional import Conditional, Functional
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites
 from bayesgp.errors import UnsupportedError
@@ -145,7 +146,7 @@ class SitePosterior(Posterior):
     def cavity_marginals(self, sites: Sites, V: RowMatrices) -> RowMatrices:
         """Each row's covariance without its own site: (V⁻¹ - W)⁻¹ for the `marginals` V."""
         kept = jnp.eye(V.shape[1]) - V @ sites.precision
-        return V / kept if V.shape[1] == 1 else jnp.linalg.solve(kept, V)
+        return V / kept if V.shape[1] == 1 else in_turn(jnp.linalg.solve, kept, V)
 
 
 class Shortfall(NamedTuple):

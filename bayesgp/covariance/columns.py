@@ -115,8 +115,9 @@ class Columns(eqx.Module):
     def _gram(self, W: RowMatrices) -> Gram:
         P, C, blocks = self.matrix, W.shape[1], self.blocks
         merged = self._merged(W)
-        lower = {(c, d): (P * merged[:, c, d, None]).T @ P for c in range(C) for d in range(c + 1)}
-        border = jnp.array([[lower[max(c, d), min(c, d)] for d in range(C)] for c in range(C)])
+        pairs, places = np.unique(np.sort(np.indices((C, C)).reshape(2, -1), axis=0), axis=1, return_inverse=True)
+        lower = jax.lax.map(lambda weights: (P * weights[:, None]).T @ P, merged[:, pairs[1], pairs[0]].T)
+        border = lower[places.reshape(C, C)]
         if blocks is None:
             return Gram(jnp.zeros((0, C, C, 1, 1)), jnp.zeros((0, C, C, 1, P.shape[1])), border)
         both = jnp.concatenate([blocks.matrix, self.at_rows(P)], axis=1)

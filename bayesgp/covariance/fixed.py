@@ -89,7 +89,10 @@ class FixedColumns(Factored):
         (C, _, q), r, G = M.shape, L.shape[2], len(gram.blocks)
         blocks = jnp.einsum("gcdij,cip,djq->gcpdq", gram.blocks, M, M).reshape(G, C * q, C * q)
         cross = jnp.einsum("gcdij,cip,djq->gcpdq", gram.cross, M, L).reshape(G * C * q, C * r)
-        border = jnp.block([[_congruent(L[c], gram.border[c, d], L[d]) for d in range(C)] for c in range(C)])
+        if C == 1:
+            border = _congruent(L[0], gram.border[0, 0])
+        else:
+            border = (L.mT[:, None] @ gram.border @ L).transpose(0, 2, 1, 3).reshape(C * r, C * r)
         large = BlockRoot.of(blocks + jnp.eye(C * q))
         return arrow_root(large, large.forward(cross), border + jnp.eye(C * r)), self._to_weights(projected)
 
@@ -97,7 +100,7 @@ class FixedColumns(Factored):
         """Row i has loadings R⁻¹Φ_iᵀ, which are 0 in the blocks of other levels."""
         (M, L), columns, C = self.roots, self.columns, self.outputs
         from_border = algebra.forward(root.border, block_diag(*L).T).T.reshape(C, L.shape[1], -1)
-        loadings = jnp.stack([columns.matrix @ part for part in from_border], axis=1)
+        loadings = jnp.einsum("ma,cak->mck", columns.matrix, from_border)
         if columns.blocks is None:
             return columns.at_rows(row_covariance(loadings))
         G, level, Q = len(root.large.blocks), columns.blocks.level, columns.blocks.matrix
@@ -152,6 +155,6 @@ class NodalRegression(FactoredRegression):
         return jax.lax.cond(is_multiple & is_stable, short, in_full)
 
 
-def _congruent(left: Array, G: Array, right: Array) -> Array:
-    """leftᵀ G right, for lower triangular factors."""
-    return algebra.transposed_lower_times(left, algebra.transposed_lower_times(right, G.T).T)
+def _congruent(L: Array, G: Array) -> Array:
+    """LᵀGL, for lower triangular L."""
+    return algebra.transposed_lower_times(L, algebra.transposed_lower_times(L, G.T).T)

@@ -35,16 +35,13 @@ def test_tobit_means_are_survregs(shared):
 
 
 @pytest.mark.slow
-def test_salamander_coefficients_are_glmmtmbs(shared):
+def test_salamander_likelihood_is_glmmtmbs(shared):
     table = pd.read_csv(shared / "data" / "salamanders.csv")
     table["mined"] = pd.Categorical(table.mined, ["yes", "no"])
-    model = bg.formula("count ~ mined + (1 | site)", models.zero_inflated_poisson, zero="~ mined")
-    found = bg.fit(model, table).coefficients()
-    names = ["Intercept", "mined[no]", "zero: Intercept", "zero: mined[no]"]
-    estimates, errors = np.array([[0.0879, 1.1419, 1.1393, -1.7361], [0.2329, 0.2462, 0.2351, 0.2620]])
-    # A posterior mean under weak priors is not the maximum of the likelihood, but lies well within its error.
-    assert np.all(np.abs(found.loc[names, "mean"] - estimates) < 0.4 * errors)
-    assert found.loc[names, "sd"].to_numpy() == pytest.approx(errors, rel=0.15)
+    fixed = {"Intercept": 0.0879, "mined[no]": 1.1419, "zero: Intercept": 1.1393, "zero: mined[no]": -1.7361}
+    priors = fixed | {"site_sd": 0.07843**0.5}
+    model = bg.formula("count ~ mined + (1 | site)", models.zero_inflated_poisson, zero="~ mined", priors=priors)
+    assert bg.evidence(bg.fit(model, table, bg.Laplace())).value == pytest.approx(-949.235, abs=0.005)
 
 
 @pytest.mark.slow
@@ -56,4 +53,4 @@ def test_finnish_structural_zeros_are_gpstuffs(shared):
     options = {"kernel": pair, "mean": [0.0, 0.0], "dispersion": 0.1, "exposure": "expected"}
     model = bg.Model(models.zero_inflated_negative_binomial, **options)
     fit = bg.fit(model, X.drop(columns="deaths"), X.deaths, bg.Laplace())
-    assert fit.predict(X[:100]).latent.mean[:, 1] == pytest.approx(stored["mean"], abs=0.02)
+    assert fit.predict(X[:100]).latent.mean[:, 1] == pytest.approx(stored["Ef"], abs=0.02)

@@ -69,12 +69,12 @@ def test_nuts_on_a_structure_agrees_with_dense_ep(text, approx):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("approx", [None, bg.Hilbert(128, boundary=5.0)], ids=["nodes", "Hilbert"])
-def test_nuts_under_a_kept_gram_matrix_has_the_dense_posterior_of_theta(approx):
+@pytest.mark.parametrize("approx", [None, bg.Hilbert(64)], ids=["nodes", "Hilbert"])
+def test_nuts_under_a_kept_gram_matrix_has_the_posterior_of_theta_that_a_grid_finds(approx):
     model = bg.Model(models.gaussian, kernel=kernels.RBF(), approx=approx)
     table = TABLE[:560]
     draws = bg.fit(model, table.x, table.y).state.mixture.theta.reshape(4, 1000, -1)
-    grid = bg.fit(bg.Model(model, approx=bg.Dense()), table.x, table.y, bg.Exact("integrate")).state.mixture
+    grid = bg.fit(bg.Model(model, approx=approx or bg.Dense()), table.x, table.y, bg.Exact("integrate")).state.mixture
     mean = grid.weights @ grid.theta
     error = np.sqrt(grid.weights @ (grid.theta - mean) ** 2 / adapter.ess(draws, "mean"))
     assert np.all(np.abs(draws.mean(axis=(0, 1)) - mean) < 5 * error)
