@@ -20,8 +20,21 @@ from bayesgp.covariance.columns import Columns, NodeValues, multiple_of
 from bayesgp.covariance.factored import Factored, FactoredRegression
 from bayesgp.covariance.functional import Conditional, Functional, Remainder, row_covariance
 from bayesgp.covariance.nodal import NodalBasis, node_basis, node_matrix
-from bayesgp.covariance.sites import ExactSites, Sites, each_output
+from bayesgp.covariance.sites import AxisSites, ExactSites, Sites, each_output
+from bayesgp.covariance.weight_space import Basis, WeightSpace
 from bayesgp.runtime import Held
+
+
+class _Formed(Basis):
+    """Φ = PL."""
+
+    nodal: NodalBasis
+
+    def features(self, functional: Functional) -> Array:
+        return self.nodal.features(functional, None)
+
+    def remainders(self, functional: Functional, features: Array) -> tuple[Remainder, ...]:
+        return self.nodal.remainders(functional, features)
 
 
 class FixedColumns(Factored):
@@ -116,6 +129,15 @@ class FixedColumns(Factored):
             return jax.lax.fori_loop(0, Q.shape[1], add, jnp.zeros((len(Q), C, parts.shape[3])))
 
         return row_covariance(at_rows(own)) + row_covariance(columns.at_rows(loadings) - at_rows(carried))
+
+    def combine(self, sites: Sites | AxisSites) -> Any:
+        """Sites that are independent along several axes are solved one axis at a time, on Φ itself."""
+        columns = self.columns
+        if isinstance(sites, Sites) or self.outputs == 1 or columns.blocks is not None or columns.reduced is not None:
+            return super().combine(sites)
+        factors = [columns.at_rows(columns.matrix @ basis.border.factor) for basis in self.bases]
+        bases = (_Formed(basis.kernel, basis.X, factor, basis) for basis, factor in zip(self.bases, factors))
+        return WeightSpace(tuple(bases), self.outputs).combine(sites)
 
     def regress(self, sites: ExactSites) -> ExactPosterior:
         known = self.columns.reduced
