@@ -67,6 +67,8 @@ def index(results: Results) -> str:
                     "yes" if found["enough"] else "no",
                 ]
                 figures.append([name, method, *cells])
+    cheaper = {name: result["reference"] for name, result in results.items() if result["stand_in"]}
+    stand_ins = "".join(f" For {name}, {method} stands in for the posterior." for name, method in cheaper.items())
     gaps = ["Expected loss", "Held-out loss", "Decisions changed", "Intervals off by", "Worst coefficient, in sds"]
     parts = [
         "# Example reports",
@@ -74,7 +76,7 @@ def index(results: Results) -> str:
         "model is named. Download a page to read it. `python reports/build.py` rebuilds the pages and this index.",
         table(["Page", "Rows", "Model", "Verdict", "Predictive check"], pages),
         "## Each method against the full posterior",
-        "Losses are in nats a row, by cross-validation. For sleep, whole subjects are held out.",
+        "Losses are in nats a row, by cross-validation. For sleep, whole subjects are held out." + stand_ins,
         table(["Table", "Method", *gaps, "Enough"], figures),
         "## Other results",
         "\n".join(f"- [{file}]({file}): {what}" for file, what in OTHERS.items()),

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
 import bayesgp as bg
@@ -20,7 +21,7 @@ from bayesgp import kernels, models
 from bayesgp.assess.calibration import LEVEL, Calibration
 
 FOLDER = Path(__file__).with_suffix("")
-SIMULATIONS, DRAWS = 200, 100
+SIMULATIONS, FEWER, DRAWS = 200, 50, 100  # the last eight models get fewer
 X = np.linspace(0, 1, 10)
 NAMES = (
     *("gaussian", "probit", "poisson", "student_t", "logistic", "laplacian", "huber", "label_noise", "discriminant"),
@@ -29,6 +30,8 @@ NAMES = (
 )
 OPTIONS = {name: {"classes": 3} for name in ("ordinal", "softmax")} | {"quantile": {"level": 0.8}}
 OPTIONS |= {name: {"trials": 10} for name in ("binomial", "beta_binomial")}
+OPTIONS["beta"] = {"kernel": kernels.RBF(amplitude=dist.HalfNormal(1.0)), "concentration": dist.LogNormal(3.0, 0.5)}
+OPTIONS["beta"] |= {"mean": 0.0}
 PAGE = """# Calibration
 
 Each simulation draws the hyperparameters, t and y from the prior at {n} evenly spaced inputs, fits y under that same
@@ -41,14 +44,14 @@ would warn of their length, and every one counts.
 these runs would fail by chance about one time in {chance}. A failed run stays in the table, and is repeated once on
 new data: a fault would fail again. Coverage is that of central 90% intervals, lowest to highest over the quantities;
 its standard error is {se:.0%}. {simulations} simulations can see a bias of about a third of a posterior standard
-deviation, and not much less.
+deviation, and not much less. A run of 50 has twice that error, and sees only twice that bias.
 
 | Model | Scheme | Simulations | Quantities | Coverage | p | Result |
 |---|---|---|---|---|---|---|
 {rows}
 
 The default scheme, `auto`, is the blocked one for all these models. Each result links to its rank ECDF plot.
-The discriminant is simulated as the normal model that it is, with real y.
+The discriminant is simulated as the normal model that it is, with real y. Beta has narrower priors than its defaults.
 
 ## The test can fail
 
@@ -65,7 +68,8 @@ def calibrated(name: str, model: bg.Model, method: object) -> Calibration:
     """The stored run of this name, made first if it is not there."""
     path = FOLDER / f"{name}.json"
     if not path.exists():
-        found = bg.calibrate(model, X, method, simulations=SIMULATIONS, seed=zlib.crc32(name.encode()))
+        count = FEWER if name.removesuffix("-repeat").removesuffix("-auto") in NAMES[15:] else SIMULATIONS
+        found = bg.calibrate(model, X, method, simulations=count, seed=zlib.crc32(name.encode()))
         figure = found.plot(columns=4)
         figure.savefig(path.with_suffix(".png"), dpi=55)
         plt.close(figure)

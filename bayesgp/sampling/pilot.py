@@ -31,7 +31,7 @@ class Pilot(NamedTuple):
         """The density that the samplers draw from."""
         (n, C), likelihood = program.shape, program.likelihood
         few = n <= PLAN.few_rows and likelihood.factorises and not likelihood.conjugate
-        swept = few and C == 1 and likelihood.continuous
+        swept = few and C == 1 and likelihood.continuous and likelihood.support == "real"
         nested = few and likelihood.normal_location and len(program.approx) > 1
         fixed = program.on_fixed_columns() if n * program.width**2 > PLAN.dear_gram else program
         if fixed.representation.has_fixed_columns and likelihood.conjugate:
