@@ -132,6 +132,7 @@ def test_units_of_y(scale, shift):
     labels=st.lists(st.text(), min_size=2, max_size=2, unique=True)
     | st.lists(st.integers(-(2**62), 2**62), min_size=2, max_size=2, unique=True)
 )
+@pytest.mark.slow
 def test_label_names(labels):
     found = PROBIT.fit(X, [labels[code] for code in PROBIT.y]).predict(NEW)
     order = [found.classes.tolist().index(label) for label in labels]

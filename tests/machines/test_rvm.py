@@ -118,6 +118,7 @@ def test_classes_that_no_single_function_separates():
     assert np.mean(fit.predict(test).decide() != test.sex) < 0.1
 
 
+@pytest.mark.slow
 def test_7129_features_on_38_rows(shared):
     table = pd.read_csv(shared / "data/golub_leukaemia.csv").drop(columns=["sample", "split"])
     fit = machines.rvm(table[:38].drop(columns="class"), table["class"][:38], kernel=None)
@@ -125,6 +126,7 @@ def test_7129_features_on_38_rows(shared):
     assert np.sum(fit.predict(table[38:]).decide() != table["class"][38:]) <= 5
 
 
+@pytest.mark.slow
 def test_a_free_length_scale_is_that_of_the_gp():
     length = bg.fit(models.gaussian, X, Y, bg.Exact()).summary().estimate["lengthscale"] * X.std(axis=0)
     free, given = machines.rvm(X, Y), machines.rvm(X, Y, kernels.RBF(lengthscale=length))

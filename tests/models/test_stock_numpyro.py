@@ -23,7 +23,8 @@ def double_precision():
         yield
 
 
-@pytest.mark.parametrize("name", EACH)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", oracle.NAMES)
 def test_textbook_sampler_agrees_with_brute_force(name):
     (model, X, y, *_), truth = oracle.problem(name), oracle.truth(name)
     model = bg.Model(model, classes=3) if model.leaves_out("classes") else model
@@ -38,6 +39,7 @@ def test_textbook_sampler_agrees_with_brute_force(name):
 def test_default_programs_run_unchanged(name):
     _, X, y, *_ = oracle.problem(name)
     program, options = getattr(models, name), {"classes": 3} if name in ("softmax", "ordinal") else {}
+    options |= {"trials": oracle.TRIALS} if name in ("binomial", "beta_binomial") else {}
     prior = jax.jit(lambda key: Predictive(program, num_samples=5)(key, X.copy(), **options))(jax.random.key(0))
     assert prior["y"].shape == (5, len(X))
     assert all(np.isfinite(values).all() for values in prior.values())

@@ -49,6 +49,7 @@ def test_a_second_fit_of_the_same_shapes_compiles_nothing(caplog):
 
 @pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 @pytest.mark.parametrize("model", [models.gaussian, models.poisson])
+@pytest.mark.slow
 def test_the_chains_compiled_beside_the_pilot_are_the_ones_that_run(model, monkeypatch):
     traced, unfactorised = [], schemes.Position.unfactorised
     monkeypatch.setattr(schemes.Position, "unfactorised", lambda *given: traced.append(1) or unfactorised(*given))
@@ -173,6 +174,7 @@ def test_defaults_converge_on_real_data(table, target, model):
     assert fit.info.get("restarts", 0) <= 1
 
 
+@pytest.mark.slow
 def test_the_joint_gradient_is_right_where_products_go_by_blocks():
     x = np.linspace(0, 3, 70)
     program = inference.prepare(MODEL, x, np.round(3 + 2 * np.sin(3 * x)))[0]
