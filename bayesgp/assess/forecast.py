@@ -13,6 +13,7 @@ from bayesgp.encoding import check_lengths
 from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT
 from bayesgp.posterior import Fit, Prediction, quantiles
 from bayesgp.posterior.marginals import Page, rests_on_tail
+from bayesgp.posterior.pages import Pages
 from bayesgp.program.censored import ranges
 
 BLOCKS = 16  # of draws, each left out in turn
@@ -64,6 +65,9 @@ class Forecast:
     def read(cls, fit: Fit, prediction: Prediction, y: np.ndarray | None, probes: Probes, seed: int = 0) -> "Forecast":
         """In one pass over the components. y holds numbers, or each label's position."""
         weights, rng, parts = jackknife_weights(fit), np.random.default_rng([fit.seed, 8, seed]), []
+        if fit.state.summarising is not fit.state:  # the values are `predict`'s, and the replicates need every draw
+            chosen = fit.state.outcome.stats["summarising"].ravel()
+            weights[0] = chosen / chosen.sum()
 
         def read(pages: list[Page], rows: slice) -> np.ndarray:
             (page,) = pages
@@ -75,7 +79,7 @@ class Forecast:
             parts.append({name: values[:, : page.rows] for name, values in found.items()})
             return np.zeros(page.rows)
 
-        prediction.pages.map(read)
+        Pages(prediction.pages.whole_parts, fit.state.target).map(read)
         return cls._of_parts(fit, prediction, parts, slice(None))
 
     @classmethod

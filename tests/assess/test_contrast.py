@@ -169,3 +169,12 @@ def test_counts_far_from_the_data_are_compared_by_their_quantiles():
     cheap, full = (np.diff(fit.predict(new).quantile([0.1587, 0.8413]), axis=0)[0] for fit in fits)
     found = gaps(*(Forecast.of(fit, new) for fit in fits))
     assert found["predictive sd ratio"].values == pytest.approx(cheap / full)
+
+
+def test_a_long_run_is_scored_as_it_predicts():
+    x, y = np.linspace(-2, 2, 8), np.array([0.1, -0.6, -0.9, -0.3, 0.5, 1.1, 0.8, 0.0])
+    full = bg.fit(models.gaussian, x, y, bg.NUTS(draws=500))
+    assert len(full.predict(x).pages.weights) == 500
+    found = bg.contrast(bg.fit(models.gaussian, x, y, bg.Exact()), full, x, y)
+    assert found.scores.loc["log score", "NUTS"] == pytest.approx(full.predict(x).log_prob(y).mean())
+    assert found.table["noise"].max() > 0
