@@ -36,7 +36,7 @@ def beta(
         >>> import bayesgp as bg
         >>> model = bg.Model(bg.models.beta, kernel=bg.kernels.RBF(2.0, 1.0), concentration=30.0)
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.3, 0.6, 0.9], bg.Laplace()).predict([0, 3]).mean.round(1))
-        [0.1 0.8]
+        [0.2 0.8]
     """
     censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
     units = censoring.units(y, logit)

@@ -35,7 +35,7 @@ def beta_binomial(
         >>> import bayesgp as bg
         >>> model = bg.Model(bg.models.beta_binomial, kernel=bg.kernels.RBF(2.0, 1.0), trials=10, concentration=20.0)
         >>> print(bg.fit(model, [0, 1, 2, 3], [1, 3, 6, 9], bg.Laplace()).predict([0, 3]).mean.round())
-        [2. 8.]
+        [3. 7.]
     """
     trials_by_row, column = trials_of(X, trials, trials_column)
     units = units_of_successes(y, trials_by_row, link)

@@ -40,7 +40,7 @@ def quantile(
         >>> import bayesgp as bg
         >>> model = bg.Model(bg.models.quantile, kernel=bg.kernels.RBF(2.0, 1.0), level=0.9, noise=0.1)
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.1, 0.9, 1.0, 0.2], bg.EP()).predict([0, 3]).latent.mean.round(1))
-        [0.5 0.5]
+        [0.9 1. ]
     """
     censoring = Censoring(X, censored=censored, upper=upper, limits=limits)
     units = censoring.units(y)

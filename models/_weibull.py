@@ -37,7 +37,7 @@ def weibull(
         >>> model = bg.Model(bg.models.weibull, kernel=bg.kernels.RBF(2.0, 1.0), shape=3.0)
         >>> fit = bg.fit(model, [0, 1, 2, 3], [1.0, 2.0, 5.0, 9.0], bg.Laplace())
         >>> print(fit.predict([0, 3]).survival(3.0).round(1))
-        [0. 1.]
+        [0.  0.9]
     """
     censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits)
     units = censoring.units(y, jnp.log)

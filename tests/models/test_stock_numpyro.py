@@ -44,7 +44,7 @@ def test_default_programs_run_unchanged(name):
     assert prior["y"].shape == (5, len(X))
     assert all(np.isfinite(values).all() for values in prior.values())
     run = MCMC(NUTS(program), num_warmup=30, num_samples=10, progress_bar=False)
-    run.run(jax.random.key(0), X.copy(), y.copy())
+    run.run(jax.random.key(0), X.copy(), y.copy(), **options)
     assert np.isfinite(run.get_samples()["t"]).all()
     assert np.ptp(run.get_samples()["amplitude" if name != "heteroscedastic" else "rbf_amplitude"]) > 0
 
