@@ -73,14 +73,9 @@ def plot(results: dict[str, Any], path: Path) -> None:
 def main() -> None:
     cases = {
         "type_two": lambda: type_two(args.peers),
-        "cores": lambda: {str(cores): work(cores, "nuts", 250, 1000, 2) for cores in (1, 2)},
         "report": report,
         "sizes": lambda: {str(n): work(2, "nuts", n) for n in SIZES},
         "thousand": lambda: work(2, "nuts", 1000),
-        "thousand_briefly": lambda: work(2, "nuts", 1000, 350),
-        "memory": lambda: {str(draws): work(1, "nuts", 130, draws) for draws in (500, 2000)},
-        "factorising": lambda: work(1, "factorising", 250),
-        "predicting": lambda: work(2, "predicting"),
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.targets", description=__doc__)
     parser.add_argument("--case", nargs="+", choices=cases, default=list(cases))

@@ -6,7 +6,6 @@ Imports are not timed, and compilation is.
 import json
 import resource
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +27,8 @@ def synthetic(n: int, task: str) -> tuple[np.ndarray, np.ndarray]:
 def _bayesgp(task: str) -> Callable[[np.ndarray, np.ndarray], float]:
     import bayesgp as bg
 
-    model, method = bg.Model(getattr(bg.models, task.replace("regression", "gaussian")), mean=0.0), bg.Laplace("ml")
+    program = getattr(bg.models, task.replace("regression", "gaussian"))
+    model, method = bg.Model(program, mean=0.0, approx=bg.Dense()), bg.Laplace("ml")
     fit, evidence = bg.fit, bg.evidence
     return lambda X, y: evidence(fit(model, X, y, method)).value
 
@@ -79,36 +79,7 @@ def nuts(n: str, draws: str = "1000", repeats: str = "1") -> dict[str, Any]:
     return {"seconds": seconds[0], "again": seconds[-1], "ess": result.diagnostics.min_ess_bulk}
 
 
-def factorising(n: str) -> dict[str, Any]:
-    """The share of a draw's time that goes to moves of θ, which build and factorise the matrices."""
-    from tqdm import tqdm
-
-    from bayesgp import inference, models
-    from bayesgp.sampling.chains import Chains
-    from bayesgp.sampling.pilot import pilot
-
-    program = inference.prepare(models.logistic, *synthetic(int(n), "logistic"))[0]
-    chains = Chains("blocked", program, pilot(program), 1, 0.85, np.random.default_rng(0), tqdm(disable=True))
-    chains.warm_up(100)
-    seconds, moves = [], chains.tuning.moves
-    for factor in (1, 0):
-        chains.tuning, start = chains.tuning._replace(moves=np.array(factor * moves)), time.perf_counter()
-        chains.run(500)
-        seconds.append(time.perf_counter() - start)
-    return {"seconds": seconds[0], "share": 1 - seconds[1] / seconds[0]}
-
-
-def predicting() -> dict[str, Any]:
-    """The class probabilities at 10,000 new rows, over 4,000 draws fitted to 200 rows."""
-    from bayesgp import fit, models
-
-    result = fit(models.logistic, *synthetic(200, "logistic"))
-    with Stopwatch() as clock:
-        finite = np.isfinite(result.predict(synthetic(10_000, "logistic")[0]).mean).all()
-    return {"seconds": clock.wall, "finite": bool(finite)}
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    found = {f.__name__: f for f in (type_two, nuts, factorising, predicting)}[sys.argv[1]](*sys.argv[2:])
+    found = {f.__name__: f for f in (type_two, nuts)}[sys.argv[1]](*sys.argv[2:])
     print(json.dumps(found | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}))

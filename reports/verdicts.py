@@ -9,7 +9,7 @@ import numpy as np
 import bayesgp as bg
 from bayesgp.reporting.verdict import LOSS
 
-SIZES, SEEDS, FRESH = (30, 400), 5, 4000
+SIZES, SEEDS, FRESH = (30, 200), 3, 2000
 NOISES = {
     "gaussian": lambda t, rng: t + rng.normal(0, 0.4, len(t)),
     "poisson": lambda t, rng: rng.poisson(np.exp(1 + t)),

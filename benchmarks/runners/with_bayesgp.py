@@ -1,4 +1,4 @@
-"""bayesgp's NUTS at its default settings: four chains, one after another on the one core."""
+"""bayesgp's NUTS on the full matrix, like the peers here: four chains, one after another on the one core."""
 
 from importlib.metadata import version
 
@@ -7,12 +7,13 @@ import arviz_stats  # noqa: F401
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp import NUTS, Model, fit, kernels, models
+from bayesgp import NUTS, Dense, Model, fit, kernels, models
 from benchmarks.problems import AMPLITUDE_PRIOR, NOISE_PRIOR, STUDENT_DF, Problem
 from benchmarks.run import Run, Settings, Stopwatch
 
 
 def model_of(problem: Problem) -> Model:
+    """The problem's model. It lacks the peers' jitter, as the library adds a smaller one itself."""
     rbf = kernels.RBF(
         lengthscale=dist.LogNormal(*problem.lengthscale_prior),
         amplitude=dist.LogNormal(*AMPLITUDE_PRIOR),
@@ -28,7 +29,13 @@ def model_of(problem: Problem) -> Model:
 
 def sample(problem: Problem, settings: Settings) -> Run:
     with Stopwatch() as clock:
-        result = fit(model_of(problem), problem.X, problem.y, NUTS(draws=settings.draws), seed=settings.seed)
+        result = fit(
+            Model(model_of(problem), approx=Dense()),
+            problem.X,
+            problem.y,
+            NUTS(draws=settings.draws),
+            seed=settings.seed,
+        )
     posterior = result.to_arviz(predictive=False).posterior
     draws = {site: np.asarray(posterior[site]) for site in problem.sites}
     versions = {name: version(name) for name in ("bayesgp", "numpyro", "jax")}
