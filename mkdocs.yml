@@ -3,7 +3,7 @@ site_description: Gaussian-process models with any noise
 use_directory_urls: false
 strict: true
 validation: {anchors: warn}
-exclude_docs: "hooks.py\n__pycache__"
+exclude_docs: "*.py\n__pycache__"
 hooks: [docs/hooks.py]
 theme:
   name: material
@@ -23,6 +23,7 @@ plugins:
             show_source: false
             show_bases: false
             members: false
+            extensions: [docs/docstrings.py]
             docstring_section_style: list
             docstring_options: {warnings: false}
 nav:
