@@ -63,7 +63,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
     for n, run in runs.items():
         ax.annotate(f"ESS {run['ess']:,.0f}", (n, run["seconds"]), (-18, 8), textcoords="offset points", ha="center")
     ax.set_xticks(list(runs), map(str, runs))
-    ax.set_yticks([3, 10, 30, 100, 300], ["3", "10", "30", "100", "300"])
+    ax.set_yticks([5, 10, 20], ["5", "10", "20"])
     ax.minorticks_off()
     ax.margins(0.16)
     ax.set(xlabel="rows", ylabel="seconds, compilation included", title="Default NUTS for two classes, on 2 cores")
