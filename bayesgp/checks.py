@@ -13,7 +13,7 @@ from bayesgp.messages import row_numbers
 from bayesgp.posterior import LatentPosterior, Outcome
 from bayesgp.program import Program
 from bayesgp.program.contract import audit
-from bayesgp.runtime import compiled
+from bayesgp.runtime import compiled, some_rows
 
 ROWS = 4000  # on which a low-rank prior is checked
 POINTS = 8  # of the posterior, at which the program is audited
@@ -68,7 +68,7 @@ def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarra
 def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tuple[list[Doubt], float]:
     """Doubts if the fit is likely to suffer from a low-rank prior, and the share of prior variance that it misses."""
     approx, doubts = program.representation, []
-    rows = np.sort(np.random.default_rng(0).permutation(len(curvatures))[:ROWS])
+    rows = some_rows(len(curvatures), ROWS)
     shortfall = _shortfall(program, theta, rows, np.abs(curvatures))
     missed, reachable, ratio, determined = map(float, shortfall)
     # Learnt hyperparameters hide a low rank behind more noise and a longer length-scale. Then every weight is in use.

@@ -250,6 +250,11 @@ def random_key(rng: np.random.Generator, *shape: int) -> np.ndarray:
     return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
+def some_rows(n: int, count: int) -> np.ndarray:
+    """At most `count` of n rows, at random but always the same."""
+    return np.sort(np.random.default_rng(0).permutation(n)[:count])
+
+
 def padded_size(count: int) -> int:
     """The least of 16, 24, 32, 48, 64, ... that holds `count`. Few shapes mean few compilations."""
     step = 1 << max(3, (count - 1).bit_length() - 2)

@@ -10,6 +10,7 @@ from bayesgp.plots import responses, style
 from bayesgp.posterior import quantiles
 from bayesgp.posterior.state import FitState
 from bayesgp.program import censored
+from bayesgp.runtime import some_rows
 
 MOST_ROWS = 512  # that are predicted one by one
 NODES = 128  # of the quadrature behind a distribution function
@@ -41,11 +42,6 @@ class Observed(NamedTuple):
         responses.observations(ax, x, *(None if each is None else each[rows] for each in self))  # type: ignore[arg-type]
 
 
-def some_rows(n: int) -> np.ndarray:
-    """Those that are predicted one by one."""
-    return np.sort(np.random.default_rng(0).permutation(n)[:MOST_ROWS])
-
-
 def is_survival(state: FitState) -> bool:
     """Whether y is positive, and censored on the right alone."""
     likelihood = state.program.likelihood
@@ -69,7 +65,7 @@ def survival(state: FitState, ax: style.Axes) -> style.Axes:
     sides, y, _ = censored.ranges(state.program)
     t = state.predict(state.encoded).latent.mean.reshape(len(y), -1)[:, 0]
     third = np.searchsorted(np.quantile(t, [1 / 3, 2 / 3]), t)
-    times, shown = np.quantile(y, 0.97) * np.linspace(0, 1, TIMES) ** 2, some_rows(len(y))
+    times, shown = np.quantile(y, 0.97) * np.linspace(0, 1, TIMES) ** 2, some_rows(len(y), MOST_ROWS)
     alive, present = 1 - _cdfs(state, shown, times), np.unique(third[shown])
     curves, steps = np.array([alive[:, third[shown] == k].mean(axis=1) for k in present]), []
     for k in present:
@@ -81,7 +77,7 @@ def survival(state: FitState, ax: style.Axes) -> style.Axes:
 
 def rootogram(state: FitState, ax: style.Axes) -> style.Axes:
     """How often each count is seen and expected. A bar that ends off the axis is a count that the model gets wrong."""
-    rows = some_rows(len(state.observed))
+    rows = some_rows(len(state.observed), MOST_ROWS)
     y = state.observed[rows]
     low, high = y.min(), np.quantile(y, 0.99, method="higher") + 1
     width = np.ceil((high - low) / BINS)

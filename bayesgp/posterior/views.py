@@ -10,8 +10,9 @@ from bayesgp.errors import InputError
 from bayesgp.messages import nearest_names
 from bayesgp.plots import fits, style
 from bayesgp.posterior.prediction import Prediction, has_mean
-from bayesgp.posterior.response_views import Observed, is_survival, rootogram, some_rows, survival
+from bayesgp.posterior.response_views import MOST_ROWS, Observed, is_survival, rootogram, survival
 from bayesgp.posterior.state import FitState
+from bayesgp.runtime import some_rows
 
 COMPONENTS = 128  # of a mixture, which is as many as the eye can use
 CURVE, SIDE = 128, 39  # points along a curve, and along each side of a map
@@ -123,7 +124,7 @@ def _map(state: FitState, ax: style.Axes, i: int, j: int) -> style.Axes:
 
 def _by_row(state: FitState, ax: style.Axes) -> style.Axes:
     target, X = state.target, state.encoded
-    shown = some_rows(len(X))
+    shown = some_rows(len(X), MOST_ROWS)
     prediction, y = state.predict(X[shown]), state.observed[shown]
     if (probs := prediction.probs) is None:
         (middle, name), observed = centre(prediction), Observed.of(state)

@@ -13,7 +13,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.program import Program
 from bayesgp.program.reader import prior_at
 from bayesgp.representing.limits import LIMITS
-from bayesgp.runtime import compiled
+from bayesgp.runtime import compiled, some_rows
 
 CHECKED_ROWS = 4000  # on which an error is measured
 
@@ -70,11 +70,6 @@ def interpolated(program: Program, region: Region, most: int) -> Program | None:
         return None
     program = program.represented([found] * len(program.approx))
     return program.expecting_exact_sites(region.thetas[0]) if program.likelihood.conjugate else program
-
-
-def some_rows(n: int, count: int) -> np.ndarray:
-    """At most `count` of n rows, at random but always the same."""
-    return np.sort(np.random.default_rng(0).permutation(n)[:count])
 
 
 @compiled

@@ -12,10 +12,10 @@ from bayesgp.covariance import Approx, Nystrom
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.program.reader import prior_at
-from bayesgp.representing.basis import Region, holds, interpolated, interpolation, some_rows
+from bayesgp.representing.basis import Region, holds, interpolated, interpolation
 from bayesgp.representing.limits import LIMITS
 from bayesgp.representing.structured import in_state_space, nearest_neighbours
-from bayesgp.runtime import kept_with
+from bayesgp.runtime import kept_with, some_rows
 from bayesgp.sampling.pilot import pilot, pilot_objective
 
 

@@ -10,9 +10,8 @@ from bayesgp.covariance import Functional, Posterior, Sites
 from bayesgp.errors import Doubt
 from bayesgp.posterior import Outcome
 from bayesgp.program import Program
-from bayesgp.representing.basis import some_rows
 from bayesgp.representing.choice import settled
-from bayesgp.runtime import compiled
+from bayesgp.runtime import compiled, some_rows
 
 ROWS = 500  # at which predictions are compared
 
