@@ -13,7 +13,7 @@ from bayesgp.messages import row_numbers
 from bayesgp.posterior import LatentPosterior, Outcome
 from bayesgp.program import Program
 from bayesgp.program.contract import audit
-from bayesgp.runtime import compiled, some_rows
+from bayesgp.runtime import compiled, seldom_called, some_rows
 
 ROWS = 4000  # on which a low-rank prior is checked
 POINTS = 8  # of the posterior, at which the program is audited
@@ -24,7 +24,7 @@ def _mean(program: Program, theta: Theta, latent: LatentPosterior) -> Any:
     return latent.mean(program, theta)
 
 
-@compiled
+@seldom_called
 def _residual(program: Program, theta: Theta) -> Any:
     return program.exact_sites(theta).residual
 
@@ -39,7 +39,7 @@ def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> Non
         )
 
 
-_derivatives = compiled(Program.derivatives)
+_derivatives = seldom_called(Program.derivatives)
 
 
 @compiled

@@ -56,10 +56,10 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any]:
-    """Options that cut XLA's compile time to a third at no cost in speed, as far as this version has them."""
+def _compiler_options(level: int) -> dict[str, Any]:
+    """As far as this version has them. Level 1 cuts XLA's compile time to a third at no cost in speed."""
     options: dict[str, Any] = {}
-    wanted: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+    wanted: dict[str, Any] = {"xla_backend_optimization_level": level, "xla_cpu_use_fusion_emitters": False}
     probe = jax.jit(lambda: None).lower()
     for name, value in wanted.items():
         try:
@@ -84,11 +84,11 @@ class TraceGuard:
         raise NotImplementedError
 
 
-def compiled(function: Callable[P, T]) -> Callable[P, T]:
+def compiled(function: Callable[P, T], unoptimised_below: int = 0) -> Callable[P, T]:
     """Compile a top-level function once for each structure and shape of its arguments.
 
     Arrays are traced and all else is static. The result comes back as NumPy arrays. One compiled function cannot
-    call another.
+    call another. The machine code is not optimised where the arguments hold fewer numbers than `unoptimised_below`.
     """
 
     def traced(arrays: list[Array | None], static: tuple[Any, tuple[Any, ...]]) -> T:
@@ -100,7 +100,10 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
         return function(*args, **kwargs)
 
     traced.__name__ = traced.__qualname__ = function.__name__
-    jitted = functools.cache(lambda: jax.jit(traced, static_argnums=1, compiler_options=_compiler_options()))
+
+    @functools.cache
+    def jitted(level: int) -> Any:
+        return jax.jit(traced, static_argnums=1, compiler_options=_compiler_options(level))
 
     @float64
     @functools.wraps(function)
@@ -111,9 +114,18 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
         leaves, structure = jax.tree.flatten((args, kwargs))
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
-        return jax.tree.map(np.asarray, jitted()(arrays, (structure, others)))
+        is_small = unoptimised_below and sum(each.size for each in arrays if each is not None) < unoptimised_below
+        return jax.tree.map(np.asarray, jitted(0 if is_small else 1)(arrays, (structure, others)))
 
     return call
+
+
+def seldom_called(function: Callable[P, T]) -> Callable[P, T]:
+    """`compiled`, for a function that a fit calls a few times, at a cost linear in its arguments.
+
+    Unoptimised code runs slower, and compiles in a third of the time.
+    """
+    return compiled(function, unoptimised_below=100_000)
 
 
 @jax.custom_jvp

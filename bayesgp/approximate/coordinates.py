@@ -11,7 +11,7 @@ from bayesgp.kernels import Periodic
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.program import Program
 from bayesgp.program.proof import location_and_scale
-from bayesgp.runtime import compiled
+from bayesgp.runtime import seldom_called
 
 GRID = np.linspace(-1, 1, 241)  # the values of θ that are tabulated, as shares of its bound
 # A "width" is the length-scale of a periodic kernel, which has no unit.
@@ -40,7 +40,7 @@ class Coordinate(NamedTuple):
         return changed
 
 
-@compiled
+@seldom_called
 def _parameters(program: Program, thetas: Array) -> tuple[dict[tuple[Any, ...], Any], Any]:
     """At each θ, the log parameters by (kernel, term, leaf, role, columns); and the GP's inputs."""
 

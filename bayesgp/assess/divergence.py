@@ -14,7 +14,7 @@ from bayesgp.arrays import Array
 from bayesgp.posterior.marginals import Page, fold, normal_log_density
 from bayesgp.program import Program
 from bayesgp.quadrature import normal_scores, place, small_root
-from bayesgp.runtime import compiled, random_key
+from bayesgp.runtime import random_key, seldom_called
 
 PROBES, FEWEST, MOST = 4096, 4, 128  # over all rows, which gives the mean loss to about 6%; and for each row
 NODES = 1024  # values of t behind the density of a probe, over all components
@@ -33,7 +33,7 @@ def probes_for(rows: int) -> int:
     return int(np.clip(PROBES // rows, FEWEST, MOST))
 
 
-@compiled
+@seldom_called
 def _draws(program: Program, X: Array, nodes: tuple[Array, ...]) -> Array:
     def draw(key: Array, theta: Array, mean: Array, covariance: Array, scores: Array) -> Array:
         f = mean + jnp.sum(small_root(covariance) * scores[:, None], axis=2)

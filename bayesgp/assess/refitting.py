@@ -13,6 +13,7 @@ from bayesgp.sampling.methods import Markov
 from bayesgp.sampling.pilot import masked
 
 SHORT = {"warmup": 100, "draws": 300, "particles": 1000}  # the most that a refit takes of each setting
+FOLD_WARMUP = 200  # draws, over the two chains that refit a fold
 
 
 def refit(fit: Fit, program: Program, rng: np.random.Generator) -> Outcome:
@@ -28,7 +29,7 @@ def refit_fold(fit: Fit, keep: np.ndarray, draws: int, rng: np.random.Generator)
     method, program = method_of(fit), fit.state.program
     if not isinstance(method, Markov):
         return refit(fit, program.replace(keep=keep), rng)
-    sizes = {"chains": 2, "warmup": 100, "draws": max(draws // 2, 64), "progress": False}
+    sizes = {"chains": 2, "warmup": FOLD_WARMUP // 2, "draws": max(draws // 2, 64), "progress": False}
     short = dataclasses.replace(method, **sizes)
     with one_blas_thread():
         return short.run(masked(program, keep), rng)

@@ -12,10 +12,11 @@ from bayesgp.posterior import Fit, FitState, effects
 from bayesgp.posterior.latent import Latent
 from bayesgp.posterior.pages import Part
 from bayesgp.posterior.query import Query
-from bayesgp.posterior.terms import Terms
+from bayesgp.posterior.terms import FEW_REFERENCE_ROWS, Terms
+from bayesgp.runtime import some_rows
 
 MOST_ROWS = 128  # at which terms are compared
-MOST_COMPONENTS = 500
+MOST_COMPONENTS, FEWEST_COMPONENTS = 256, 128
 _MOMENTS: WeakKeyDictionary[FitState, dict[tuple, Any]] = WeakKeyDictionary()  # a reference meets several fits
 NARROW = 0.9  # an sd ratio below which the verdict speaks of it
 
@@ -47,12 +48,14 @@ def _moments(state: FitState, terms: Terms, X: Any, names: list[str]) -> dict[st
     if (key := (encoded.tobytes(), *names)) in known:
         return known[key]
     rows = state.part(encoded).query
-    mixture = state.thinned(MOST_COMPONENTS).affordable().mixture
+    mixture = state.thinned(MOST_COMPONENTS).affordable(FEWEST_COMPONENTS).mixture
+    reference = np.asarray(state.program.X)[some_rows(len(state.encoded), FEW_REFERENCE_ROWS)]
     found: dict[str, np.ndarray] = {}
     for c in range(len(terms.kernels)):
         if own := [name for name in names if terms.by_name[name].kernel == c]:
             query = Query.joined([terms.share(rows, [name], centred=True) for name in own])
-            query = dataclasses.replace(query, outputs=terms.outputs(c, effects.is_softmax(state)))
+            outputs = terms.outputs(c, effects.is_softmax(state))
+            query = dataclasses.replace(query, reference=reference, outputs=outputs)
             latent = Latent.of([Part(1.0, mixture, query)])
             found |= dict(zip(own, np.reshape([latent.mean, latent.sd], (2, len(own), -1)).swapaxes(0, 1)))
     known[key] = found

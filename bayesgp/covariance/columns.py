@@ -47,9 +47,10 @@ class Reduced(eqx.Module):
 
 
 def multiple_of(x: Array, known: Array) -> tuple[Array, Array]:
-    """The multiple of `known` that is nearest to x, and whether it is x."""
+    """The multiple of `known` that is nearest to x, and whether it is x. A row that is left out counts as 0."""
     ratio = jnp.vdot(x, known) / (jnp.vdot(known, known) + 1e-300)
-    return ratio, jnp.all(jnp.abs(x - ratio * known) <= 1e-11 * jnp.abs(x))
+    tolerance = 1e-11 * jnp.abs(x) + 1e-30 * jnp.max(jnp.abs(x))
+    return ratio, jnp.all(jnp.abs(x - ratio * known) <= tolerance)
 
 
 def _reusing(linear: Callable[[Array], T], x: Array, known: Array, result: T) -> T:

@@ -97,7 +97,8 @@ class DenseCovariance(WeightSpace):
 
 
 @compiled
-def _matrix(kernel: Kernel, X: Array) -> Array:
+def kernel_matrix(kernel: Kernel, X: Array) -> Array:
+    """On the host: the covariance of the rows of X."""
     return kernel.matrix(X)
 
 
@@ -122,7 +123,7 @@ class Dense(Approx):
 
     def interpolating(self, kernel: Kernel, X: np.ndarray) -> Self:
         """A kernel of few features has a cliff in its spectrum. A smooth one has none, and loses rank to repeats."""
-        K = _matrix(kernel, X)
+        K = kernel_matrix(kernel, X)
         spectrum = np.linalg.eigvalsh(K)[::-1]
         rank = int(np.sum(spectrum > 1e-14 * len(K) * spectrum[0]))
         if rank == len(K) or spectrum[rank - 1] < 1e-7 * spectrum[0]:

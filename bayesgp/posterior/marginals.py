@@ -1,5 +1,6 @@
 """Each component's marginal of t on a page of new rows, and the integrals of the noise model over it."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from bayesgp.arrays import Array
-from bayesgp.posterior.mixture import LatentPosterior, Mixture, conditional
+from bayesgp.posterior.mixture import Gaussian, LatentPosterior, Mixture, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 from bayesgp.quadrature import hermite_rule, log_expectation, normal_rule, normal_scores, place, small_root
@@ -21,10 +22,10 @@ PAGE = 3_000_000  # numbers in the covariances of one page
 BLOCK = 512  # new rows whose features are held at once
 FEATURES = 10_000_000  # and the most numbers in those features
 NARROW = 0.25  # sd of t on a link's scale, below which four nodes integrate a probability to 1e-7
+SMALL = 4000  # numbers in a fit and a query, below which one component takes milliseconds however it is compiled
 CHUNK = 16  # quadrature nodes evaluated at once
 
 
-@compiled
 def _marginals(
     program: Program, components: tuple[Array, LatentPosterior], query: Query, blocks: Array
 ) -> tuple[Array, Array, Array]:
@@ -38,6 +39,10 @@ def _marginals(
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(block, blocks))
 
     return jax.lax.map(component, components)
+
+
+_of_many = compiled(_marginals)
+_of_one = compiled(_marginals, unoptimised_below=SMALL)
 
 
 @compiled
@@ -113,9 +118,15 @@ class Page:
         self.X = query.X
         block = 1 << int(np.log2(np.clip(FEATURES / mixture.program.rank, 1, BLOCK)))
         blocks = np.arange(len(query)).reshape(-1, math.gcd(block, len(query)) if len(query) > block else len(query))
-        components = (mixture.theta, mixture.latent)
-        found = in_batches(lambda batch: _marginals(mixture.program, batch, query, blocks), components, self._batch)
+        latent = mixture.latent
+        if isinstance(latent, Gaussian) and self.rows <= BLOCK:  # a mode then shares its Gaussian's compiled code
+            latent = dataclasses.replace(latent, plug_in=False)
+        components = (mixture.theta, latent)
+        marginals = _of_one if len(mixture) == 1 else _of_many
+        found = in_batches(lambda batch: marginals(mixture.program, batch, query, blocks), components, self._batch)
         self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)
+        if mixture.latent.plug_in:
+            self.covariance = np.zeros_like(self.covariance)
 
     def pad(self, values: np.ndarray) -> np.ndarray:
         """`values` with its last row repeated, so that few sizes are ever compiled."""

@@ -22,7 +22,8 @@ from bayesgp.posterior.summary import LEVELS
 from bayesgp.posterior.terms import Term, Terms
 
 COMPONENTS = 256  # of a mixture, which puts the edge of a band within about a tenth of its sd
-CURVE, FINE, SIDE = 96, 512, 32  # points along a curve, along a curve of many wiggles, and along a side of a map
+FEWEST = 64  # and of one whose factorisations are dear
+CURVE, FINE, SIDE = 128, 512, 32  # points along a curve, along a curve of many wiggles, and along a side of a map
 MOST_CURVES, MOST_MAPS, MOST_SLICES = 20, 4, 6  # of one term
 SIZE = (4.2, 3.2)  # of a panel, in inches
 A_MONDAY = 4  # days after the start of 1970
@@ -57,7 +58,8 @@ def panels(state: FitState, names: Sequence[str] | None = None) -> list[Panel]:
         raise UnsupportedError(f"{state.program.model.name} gives its GP inputs of its own making, which have no axes.")
     terms.check_separable()
     chosen = terms.by_name.values() if names is None else [terms.named([name])[0] for name in names]
-    return [panel for term in chosen for panel in _View(state.thinned(COMPONENTS), terms, term).panels()]
+    light = state.thinned(COMPONENTS).affordable(FEWEST)
+    return [panel for term in chosen for panel in _View(light, terms, term).panels()]
 
 
 class _View:
@@ -111,7 +113,10 @@ class _View:
             raise UnsupportedError(f"The plot of {self.term.name} leaves the domain of the approximation.")
         centred = not self.term.grouping and not self.multipliers and not self.term.is_level
         prediction = Query.at(rows.reshape(len(rows), *self.state.program.X.shape[1:]))
-        return self._posterior(self.terms.share(prediction, [self.term.name], centred))
+        query = self.terms.share(prediction, [self.term.name], centred)
+        if centred:
+            query = dataclasses.replace(query, reference=self.terms.few_reference_rows(self.term))
+        return self._posterior(query)
 
     def _bands(self, latent: Latent) -> np.ndarray:
         """The 5% point, the mean and the 95% point, shape (3, m, outputs)."""

@@ -13,12 +13,12 @@ from bayesgp.posterior import adapter
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program
 from bayesgp.program.handlers import unwrap
-from bayesgp.runtime import compiled, float64, in_batches
+from bayesgp.runtime import float64, in_batches, seldom_called
 
 LEVELS = (0.05, 0.5, 0.95)
 
 
-@compiled
+@seldom_called
 def _values(program: Program, theta: Array) -> dict[str, Array]:
     return jax.vmap(program.values)(theta)
 
@@ -64,7 +64,7 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> 
     return np.interp(levels, np.cumsum(mass) - mass / 2, distinct)
 
 
-@compiled
+@seldom_called
 def _settled(program: Program) -> dict[str, Any]:
     record = program.record()
     sites = program.trace(jnp.zeros(program.size), record=record).sites

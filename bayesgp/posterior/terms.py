@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesgp.covariance.dense import kernel_matrix
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Constant, Kernel
 from bayesgp.kernels.base import Leaf
@@ -16,8 +17,10 @@ from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.query import Query, Shares
 from bayesgp.process import INTERCEPT
 from bayesgp.program.reader import gp_inputs, prior_at
+from bayesgp.runtime import some_rows
 
 REFERENCE_ROWS = 2000  # the most over which a term is centred, since their covariance is held whole
+FEW_REFERENCE_ROWS = 256  # which stand for those in a figure or a contrast, as each draw pays for their square
 
 
 class Term(NamedTuple):
@@ -195,8 +198,25 @@ class Terms:
     @property
     def reference(self) -> np.ndarray:
         """The training rows over which terms are centred."""
-        X = np.asarray(self.program.X)
-        return X if len(X) <= REFERENCE_ROWS else X[np.random.default_rng(0).permutation(len(X))[:REFERENCE_ROWS]]
+        return np.asarray(self.program.X)[some_rows(len(self.X), REFERENCE_ROWS)]
+
+    def few_reference_rows(self, term: Term) -> np.ndarray:
+        """Fewer rows, over which this term has nearly the same mean. Chen, Welling & Smola (2010), kernel herding."""
+        rows = some_rows(len(self.X), REFERENCE_ROWS)
+        if len(rows) <= FEW_REFERENCE_ROWS:
+            return self.reference
+        K = sum(kernel_matrix(summand, self.inputs[rows]) for summand in term.summands.values())
+        return self.reference[_herded(np.asarray(K), FEW_REFERENCE_ROWS)]
+
+
+def _herded(K: np.ndarray, count: int) -> list[int]:
+    """Rows that are added one by one, each to bring their mean of the kernel nearest to that of all rows."""
+    mean, excess, chosen = K.mean(axis=0), np.diagonal(K) / 2, []
+    for _ in range(count):
+        excess = excess - mean
+        chosen.append(int(np.argmin(excess)))
+        excess = excess + K[chosen[-1]]
+    return chosen
 
 
 def _counts(prediction: Query, term: Term) -> bool:

@@ -23,7 +23,7 @@ from bayesgp.program.proof import prove
 from bayesgp.program.reader import Program
 from bayesgp.program.simulation import unconstrained_draw
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.runtime import compiled, float64
+from bayesgp.runtime import float64, seldom_called
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -83,7 +83,7 @@ def _examined(program: Program, findings: Findings, approx: tuple[Approx, ...]) 
     return program.replace(likelihood=findings.likelihood, approx=approx, rank=rank)
 
 
-@compiled
+@seldom_called
 def _survey(program: Program, y: Array | None, keys: Array, scores: Array) -> tuple[dict[str, Array], Any]:
     """The defaults that the program takes from the data, and draws from its prior."""
     record = program.record()

@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesgp.arrays import Array
 from bayesgp.program.reader import Program
-from bayesgp.runtime import compiled
+from bayesgp.runtime import seldom_called
 
 
-@compiled
+@seldom_called
 def _ranges(program: Program, X: Array | None, y: Array) -> Any:
     ranges = program.trace(jnp.zeros(program.size), None, X, y).observation.censoring
     assert ranges is not None

@@ -18,7 +18,7 @@ from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.proof import location_and_scale, some_rows
 from bayesgp.program.reader import Program
 from bayesgp.program.response import check_response
-from bayesgp.runtime import compiled
+from bayesgp.runtime import seldom_called
 
 PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
 FAR = 20.0  # a ratio of y's size to the prior's that lies three sds out under the default prior of an amplitude
@@ -43,7 +43,7 @@ def _as_written(program: Program, values: dict[str, Array]) -> Array:
     return jnp.asarray(sum(log_density(sites[name]) for name in (*program.layout.slices, program.layout.observed)))
 
 
-@compiled
+@seldom_called
 def _run(program: Program, thetas: Array, latents: Array, new_t: bool, new_y: bool) -> dict[str, Any]:
     layout, rows = program.layout, some_rows(len(program.X))
 

@@ -24,7 +24,7 @@ from bayesgp.program.layout import Layout
 from bayesgp.program.likelihood import Likelihood, Observation
 from bayesgp.program.model import Model
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.runtime import compiled
+from bayesgp.runtime import compiled, seldom_called
 
 LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
 
@@ -229,18 +229,18 @@ def _expecting(approx: Approx, sites: Sites) -> Approx:
     return approx.expecting(sites)
 
 
-@compiled
+@seldom_called
 def _natural_sites(program: Program, theta: Theta) -> Sites:
     return program.exact_sites(theta).natural()
 
 
-@compiled
+@seldom_called
 def gp_inputs(program: Program, X: Array) -> Any:
     """On the host: what the program makes of some rows for its GP."""
     return program.gp(jnp.zeros(program.size), X).X
 
 
-@compiled
+@seldom_called
 def prior_at(program: Program, theta: Theta) -> tuple[Any, np.ndarray, np.ndarray]:
     """On the host: the GP's kernels, its inputs, and its mean, shape (n, C)."""
     gp: Any = program.gp(theta)

@@ -18,7 +18,7 @@ from bayesgp.program.model import Model
 from bayesgp.program.proof import some_rows
 from bayesgp.program.reader import Program
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.runtime import compiled, float64
+from bayesgp.runtime import float64, seldom_called
 
 
 @float64
@@ -47,7 +47,7 @@ def asked_for(model: Model, names: Sequence[str], n: int) -> dict[str, str]:
     return found
 
 
-@compiled
+@seldom_called
 def _priors_of_t(program: Program, tables: Array) -> Any:
     def at(X: Array) -> Array:
         gp = program.gp(0.5 * jnp.cos(1.0 + jnp.arange(program.size)), X)

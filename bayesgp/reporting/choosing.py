@@ -1,7 +1,7 @@
 """Which noise model and kernel to believe, weighed cheaply."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -67,6 +67,16 @@ class Choice:
             doubt = Doubt("integration", "its evidence under wider priors is doubtful.")
             doubts += [doubt.about(name) for name in wide.index[wide["doubtful"]]]
         return cls(table, comparison.verdict if len(fits) > 1 else "", tuple(notes), tuple(doubts))
+
+    def with_evidence_of(self, fit: Fit) -> "Choice":
+        """For a search that left one model, which was therefore not weighed."""
+        if self.search is None or len(self.table):
+            return self
+        try:
+            alone = Choice.among({fit.model.name: fit})
+        except UnsupportedError as error:
+            alone = Choice.impossible(error)
+        return replace(alone, search=self.search, hints=self.hints)
 
     @classmethod
     def impossible(cls, reason: Exception) -> "Choice":

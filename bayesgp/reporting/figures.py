@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 import warnings
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from bayesgp.posterior.response_views import is_survival, rootogram
 from bayesgp.reporting.study import Study
 
 MOST_HYPERPARAMETERS, MOST_TRACES, MOST_PANELS = 12, 4, 24
+_saving = threading.Lock()  # Matplotlib's settings and its layout of text belong to the whole process
 
 
 class Picture(NamedTuple):
@@ -33,7 +35,7 @@ def _picture(caption: str, ax: style.Axes) -> Picture:
     import matplotlib
 
     buffer, settings = io.BytesIO(), {"svg.fonttype": "none", "svg.hashsalt": "bayesgp", "svg.image_inline": True}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
+    with _saving, matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         ax.figure.savefig(buffer, format="svg", dpi=100, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode())

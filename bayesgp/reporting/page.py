@@ -9,8 +9,20 @@ import pandas as pd
 from bayesgp.posterior import Fit
 from bayesgp.reporting import figures, record, verdict, words
 from bayesgp.reporting.study import Study
+from bayesgp.runtime import in_threads
 
 GAUSSIANS = {"Laplace": "a Gaussian about the mode of t", "EP": "a Gaussian that matches the moments of t"}
+FIGURES = (  # the slowest first, as they are drawn side by side
+    "terms",
+    "side_by_side",
+    "predictive_check",
+    "overview",
+    "hyperparameters",
+    "agreement",
+    "spreads",
+    "relevance",
+    "calibration",
+)
 HEADINGS = {
     "value": "log evidence",
     "weight": "probability",
@@ -102,6 +114,7 @@ def render(study: Study) -> str:
     """The page. Jinja escapes every piece of text."""
     import jinja2
 
+    pictures = dict(zip(FIGURES, in_threads(lambda name: getattr(figures, name)(study), FIGURES)))
     fit, summary = study.fit, study.fit.summary()
     mixing = summary.filter(["ess_bulk", "ess_tail", "r_hat"]).dropna()
     estimates = summary.drop(columns=mixing.columns)
@@ -117,9 +130,6 @@ def render(study: Study) -> str:
         "check": _formatted(study.check, {"p_value": "{:.3f}"}),
         "mixing": _formatted(mixing, {"ess_bulk": "{:,.0f}", "ess_tail": "{:,.0f}", "r_hat": "{:.3f}"}),
     }
-    drawn = ("side_by_side", "agreement", "spreads", "hyperparameters", "relevance", "calibration", "predictive_check")
-    pictures = {name: getattr(figures, name)(study) for name in drawn}
-    pictures |= {"overview": figures.overview(study), "terms": figures.terms(study)}
     pictures["traces"] = figures.traces(study, mixing["ess_bulk"]) if mixing.size else []
 
     environment = jinja2.Environment(

@@ -11,14 +11,16 @@ from bayesgp.assess.contrasting import training_inputs
 from bayesgp.assess.divergence import probes_for
 from bayesgp.assess.folds import Split
 from bayesgp.assess.forecast import Forecast, Probes
-from bayesgp.assess.refitting import work
+from bayesgp.assess.refitting import FOLD_WARMUP, work
 from bayesgp.assess.validation import training_y
 from bayesgp.errors import Doubt
 from bayesgp.posterior import Fit
+from bayesgp.reporting.rungs import draw_work
 from bayesgp.runtime import float64, in_threads, one_blas_thread
 
 BUDGET, FEWEST = 6e10, 1000  # multiplications for one fit's predictions, and the draws of a test set in any case
-FOLD_BUDGET, FOLD_DRAWS = 1e11, 256  # multiplications for moving a posterior to all folds, and the most draws in each
+FOLD_BUDGET, FOLD_DRAWS = 1e11, 160  # multiplications for moving a posterior to all folds, and the most draws in each
+REFIT_BUDGET = 1.5e12  # for the folds in which that fails
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,8 @@ def by_folds(fits: Mapping[str, Fit], reference: str, split: Split) -> Scoring:
 
     def forecast(fit: Fit, probes: Probes) -> Forecast:
         draws = folding.affordable_draws(fit, split, FOLD_BUDGET, FOLD_DRAWS)
-        folded = dict(folding.without_folds(fit, split, draws, refits=len(split)))
+        refits = int(REFIT_BUDGET / (draw_work(fit.state.program) * (FOLD_WARMUP + draws)))
+        folded = dict(folding.without_folds(fit, split, draws, refits))
         doubts[fit] = folding.doubts_about(sum(not each.reliable for each in folded.values()), split, 0)
         pieces = [_fold_forecast(folded[fold].fit, split, fold, probes) for fold in range(len(split))]
         order = np.zeros(len(split.fold), int)

@@ -141,7 +141,11 @@ class Task:
         }
         y = self.table[self.response]
         costs = {name: margin_of(name, plain, len(y)) for name in finalists} if self.models is None else None
-        winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs, found.is_clear)
+        if len(offered) > 1:
+            winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs, found.is_clear)
+        else:
+            (model,) = offered.values()
+            winner, choice = Winner(model, self.table, inference.prepare(model, self.table, y)), Choice(pd.DataFrame())
 
         best, steps = finalists[winner.model.name], list(found.screened.steps)
         values = choice.table["value"] if len(choice.table) > 1 else pd.Series()

@@ -82,10 +82,12 @@ class Study:
     @cached_property
     def verdict(self) -> Verdict:
         right = self.forecasts[self.reference]
-        judgements = {
-            name: Judgement.of(self.forecasts[name], right, found, self.rule, not same_model(self.fits[name], self.fit))
-            for name, found in self.contrasts.items()
-        }
+
+        def judge(name: str) -> Judgement:
+            is_rival = not same_model(self.fits[name], self.fit)
+            return Judgement.of(self.forecasts[name], right, self.contrasts[name], self.rule, is_rival)
+
+        judgements = dict(zip(self.contrasts, in_threads(judge, self.contrasts)))
         is_full = is_sampled(self.fit) and not any(each.is_rival for each in judgements.values())
         is_provisional = any(doubt.kind not in OF_THE_MODEL for doubt in self.doubts)
         return Verdict(judgements, self.reference, "the full posterior" if is_full else self.reference, is_provisional)

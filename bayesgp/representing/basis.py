@@ -13,7 +13,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.program import Program
 from bayesgp.program.reader import prior_at
 from bayesgp.representing.limits import LIMITS
-from bayesgp.runtime import compiled, some_rows
+from bayesgp.runtime import compiled, in_threads, some_rows
 
 CHECKED_ROWS = 4000  # on which an error is measured
 
@@ -82,5 +82,10 @@ def holds(program: Program, region: Region) -> bool:
     n = program.shape[0]
     rows = some_rows(n, CHECKED_ROWS)
     weights = 0.5 * region.precision[rows] * n / len(rows)
-    typical, *extremes = (np.sum(weights * _errors(program, theta, rows)) for theta in region.thetas)
-    return bool(typical <= LIMITS.allowed_error and all(each <= LIMITS.extreme_error for each in extremes))
+
+    def error(theta: np.ndarray) -> float:
+        return float(np.sum(weights * _errors(program, theta, rows)))
+
+    if not error(region.thetas[0]) <= LIMITS.allowed_error:
+        return False
+    return all(each <= LIMITS.extreme_error for each in in_threads(error, region.thetas[1:]))

@@ -49,7 +49,7 @@ class Space:
     variables: tuple[Variable, ...]
     needed: tuple[str, ...] = ()
     simple: bool = False
-    is_large: bool = False  # whether the table has so many rows that each surface makes a fit far dearer
+    is_large: bool = False  # whether the table has so many rows that a fit needs a cheap representation
 
     @property
     def numbers(self) -> list[Variable]:
@@ -83,7 +83,7 @@ class Space:
         names = [(term.kind, frozenset(term.columns), term.period) for term in terms]
         if len(set(names)) < len(names) or sum(not term.has_coefficients for term in terms) > MOST_SMOOTHS:
             return False
-        if self.is_large and sum(term.kind in ("surface", "own curve") for term in terms) > 1:
+        if self.is_large and not _has_a_cheap_representation(terms):
             return False
         if any(_is_coarser(*pair) for term in terms for pair in itertools.permutations(term.variables, 2)):
             return False
@@ -114,7 +114,7 @@ class Space:
                     stretch = list(term.stretch or [1.0] * len(term.variables))
                     stretch[j] *= factor
                     found.append(Move((term,), (replace(term, stretch=tuple(stretch)),)))
-        return found
+        return [move for move in found if self.allows(move.applied(terms))]
 
     def _main_effects(self, terms: Sequence[Term]) -> Iterator[Move]:
         for each in self.variables:
@@ -217,6 +217,14 @@ def has_independent_coefficients(terms: Sequence[Term]) -> bool:
         return True
     X = np.hstack(columns)
     return X.shape[1] < len(X) - 1 and np.linalg.matrix_rank(X - X.mean(axis=0), rtol=1e-6) == X.shape[1]
+
+
+def _has_a_cheap_representation(terms: Sequence[Term]) -> bool:
+    """Each surface multiplies a basis. A rough term has no small one, and needs a solver that serves it alone."""
+    smooths = [term for term in terms if term.kind in ("curve", "surface", "season", "own curve")]
+    has_rough = any(term.rough and term.kind != "season" for term in smooths)
+    joint = sum(term.kind in ("surface", "own curve") for term in smooths)
+    return joint <= 1 and not (has_rough and len(smooths) > 1)
 
 
 def _columns(terms: Sequence[Term]) -> set[str]:

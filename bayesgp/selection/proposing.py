@@ -20,7 +20,7 @@ MOST_ROWS = 2500  # that the screen sees
 CLOSE = 5.0  # nats behind the screen's choice, within which another noise model is fitted too
 LARGE = 4000  # rows, beyond which no fit can fall back on the full matrix
 MOST_WORK = 3e8  # rows times the square of the screen's columns, for a fit that needs Newton's steps
-FEW_ROWS = 500  # up to here a fit is so cheap that the runner-up is fitted in any case
+FEW_ROWS = 500  # up to here a fit is so cheap that a runner-up twice as far behind is fitted too
 CLASSIFIERS = ("probit", "logistic", "label_noise", "discriminant", "softmax", "ordinal")
 
 
@@ -118,5 +118,5 @@ def propose(
         others = [each for each in able if each is not best]
     rivals = [each for each in others if scores[each] > scores[best] - CLOSE][:2]
     if not rivals and len(table) <= FEW_ROWS:
-        rivals = others[:1]
+        rivals = [each for each in others[:1] if each.evidence >= best.evidence - 2 * CLOSE]
     return Proposal(screened, (best, *rivals), str(y.name), tuple(inputs.columns))

@@ -79,5 +79,5 @@ def test_a_report_shows_coefficients_and_terms(tmp_path):
     found, page = json.loads((tmp_path / "page.json").read_text()), (tmp_path / "page.html").read_text()
     assert found["formula"] == text and found["diagnostics"]["converged"] and not found["warnings"]
     assert found["coefficients"]["<b>$D$"]["mean"] == pytest.approx(10.467, abs=1.546)
-    assert "<h2>Coefficients" in page and "<figcaption>1 + &lt;b&gt;$D$ | Subject: Intercept" in page
+    assert "<h2>What each input does" in page and "<figcaption>1 + &lt;b&gt;$D$ | Subject: Intercept" in page
     assert "<b>" not in page

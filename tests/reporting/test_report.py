@@ -183,7 +183,9 @@ def test_a_table_past_the_limit_is_refused():
 def test_outliers_choose_robust_noise():
     frame, t, rng = mixed_table(80)
     found = halves(frame[["x"]], t + 0.1 * rng.normal(size=80) + 4.0 * (np.arange(80) % 13 == 0))
-    assert (found["model"], found["formula"]) == ("student_t", "y ~ gp(x)") and len(found["evidence"]) >= 2
+    assert (found["model"], found["formula"]) == ("student_t", "y ~ gp(x)")
+    assert found["evidence"][0]["name"] == "student_t"
+    assert "normal noise" in [step["change"] for step in found["search"]["steps"] if not step["taken"]]
 
 
 @pytest.mark.slow
