@@ -104,7 +104,7 @@ def _estimated(fit: Fit, split: Split) -> Iterator[tuple[int, Folded]]:
 
 def _maximum(objective: Objective, mode: Evaluation, root: np.ndarray, keep: np.ndarray) -> Evaluation:
     """By BFGS from the mode of all rows, in coordinates where the curvature there is 1."""
-    masked = dataclasses.replace(objective, program=objective.program.replace(keep=keep))
+    masked = dataclasses.replace(objective, program=objective.program.keeping(keep, mode.theta))
     best = masked.at(mode.theta, near(mode, keep))
     best = best if best.converged else masked.at(mode.theta)
 

@@ -6,6 +6,7 @@ Schaback & Wendland (2006); Harbrecht, Peters & Schneider (2012).
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -40,10 +41,13 @@ class Reference(NamedTuple):
 def _entries(reference: Reference, terms: tuple[tuple[int, ...], ...], X: Array, Z: Array | None) -> Array:
     """The reference kernel of some terms between X and Z, or without Z its diagonal."""
 
+    def entries(part: Kernel) -> Array:
+        return part.diagonal(X) if Z is None else part.cross(X, Z)
+
     def add(total: Any, kernels: Sequence[Kernel]) -> tuple[Any, None]:
         for kernel, chosen, scale in zip(kernels, terms, reference.scales):
-            part = of_terms(kernel, chosen)
-            total += scale * (part.diagonal(X) if Z is None else part.cross(X, Z))
+            # The branch keeps the kernel apart from the sum in place, within which XLA would not vectorise it.
+            total += scale * jax.lax.cond(scale > 0, partial(entries, of_terms(kernel, chosen)), lambda: zero)
         return total, None
 
     leaves = jax.tree.leaves(reference.kernels)
@@ -85,7 +89,7 @@ class _Pivots(NamedTuple):
 
 
 def _pivots(
-    reference: Reference, terms: Any, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int
+    reference: Reference, terms: Any, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int, slack: float
 ) -> _Pivots | None:
     parts = [kernel.terms[j] for kernel, chosen in zip(reference.kernels, terms) for j in chosen]
     first, place = distinct_rows(X, sorted(used_columns(parts, X.shape[1])))
@@ -95,14 +99,14 @@ def _pivots(
         return count > 0 and _is_round(count) and bool(0.5 * weights @ left <= tolerance)
 
     F, pivots, left = algebra.pivoted_cholesky(
-        lambda pool: _entries(reference, terms, points, points[pool]),
+        lambda pool: _entries(reference, terms, points[pool], points).T,
         _entries(reference, terms, points, None),
         min(most, len(points)),
         lambda left: np.argmax(weights * left, keepdims=True),
         is_enough,
         RESOLUTION,
     )
-    return _Pivots(first, place, pivots, F) if 0.5 * weights @ left <= tolerance else None
+    return _Pivots(first, place, pivots, F) if 0.5 * weights @ left <= tolerance + slack else None
 
 
 def nodes_of(
@@ -110,7 +114,7 @@ def nodes_of(
 ) -> np.ndarray | None:
     """The row numbers of nodes for all of the reference's terms, to the tolerance of `fixed_columns`."""
     terms = tuple(tuple(range(len(kernel.terms))) for kernel in reference.kernels)
-    found = _pivots(reference, terms, X, weights, tolerance, most)
+    found = _pivots(reference, terms, X, weights, tolerance, most, 0.0)
     return None if found is None else found.first[found.chosen]
 
 
@@ -122,21 +126,22 @@ def block_columns(kernels: Sequence[Kernel], X: np.ndarray) -> tuple[int, ...]:
 
 
 def fixed_columns(
-    reference: Reference, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int
+    reference: Reference, X: np.ndarray, weights: np.ndarray, tolerance: float, most: int, slack: float = 0.0
 ) -> Columns | None:
     """Columns for which ½ Σ_i weights_i Var(error_i) is within the tolerance, or None if that takes over `most` nodes.
 
-    The error is that of the reference kernel, in units of the sites' mean variance.
+    The error is that of the reference kernel, in units of the sites' mean variance. With `most` nodes it may be
+    greater by `slack`.
     """
     grouped_by = block_columns(reference.kernels, X)
     others, grouped = zip(*(split(kernel, grouped_by, X.shape[1]) for kernel in reference.kernels))
-    border = _pivots(reference, others, X, weights, tolerance, most)
+    border = _pivots(reference, others, X, weights, tolerance, most, slack)
     if border is None:
         return None
     blocks = None
     if grouped_by:
         ungrouped = np.where(np.isin(np.arange(X.shape[1]), grouped_by), 0.0, X)
-        block = _pivots(reference, grouped, ungrouped, weights, tolerance, most)
+        block = _pivots(reference, grouped, ungrouped, weights, tolerance, most, slack)
         if block is None:
             return None
         first, level = distinct_rows(X, grouped_by)

@@ -265,9 +265,11 @@ class Periodic(Stationary):
 
     def formula(self, X: Array, Z: Array) -> Array:
         origin = jax.lax.stop_gradient(Z[0])
-        x, z = jnp.pi * (X[:, None] - origin) / self.period, jnp.pi * (Z - origin) / self.period
-        sines = (jnp.sin(x) * jnp.cos(z) - jnp.cos(x) * jnp.sin(z)) / self.lengthscale  # n + m sines, and not nm
-        return jnp.exp(-2 * jnp.sum(sines**2, axis=-1))
+        angles = zip((jnp.pi * (X - origin) / self.period).T, (jnp.pi * (Z - origin) / self.period).T)
+        # sin(x - z) as a matrix product takes n + m sines. Written elementwise, XLA would fuse it and take 4nm.
+        sines = [jnp.c_[jnp.sin(x), -jnp.cos(x)] @ jnp.stack([jnp.cos(z), jnp.sin(z)]) for x, z in angles]
+        lengths = jnp.broadcast_to(self.lengthscale, X.shape[1:])
+        return jnp.exp(-2 * sum((sine / length) ** 2 for sine, length in zip(sines, lengths)))
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         name, width = prefix + "lengthscale", X.shape[1]

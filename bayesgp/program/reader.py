@@ -115,6 +115,11 @@ class Program(eqx.Module):
         """The same for a conjugate likelihood, whose sites are often multiples of those at one θ."""
         return self.expecting(_natural_sites(self, theta)) if self.representation.has_fixed_columns else self
 
+    def keeping(self, keep: ByRow, theta: Theta) -> "Program":
+        """On the host: the program with only the rows where `keep` is 1 in its likelihood, ready for many θ."""
+        part = self.replace(keep=keep)
+        return part.expecting_exact_sites(theta) if self.likelihood.conjugate else part
+
     def on_rows(self, rows: Array) -> "Program":
         """The program on some of its rows, with a dense covariance and the priors that it settled on all."""
         if reason := self.likelihood.no_new_y:

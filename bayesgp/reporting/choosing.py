@@ -18,11 +18,12 @@ from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.kernels import Kernel
 from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
-from bayesgp.representing import represented
+from bayesgp.representing import represented, within_budget
 from bayesgp.runtime import in_threads
 from bayesgp.selection import Record
 
 DEAR, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
+PASS, NEWTON = 3.1e9, 6  # multiplications in one pass over a basis; and the passes that finding a mode takes
 CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
 Candidates = dict[tuple[str, str], Model]  # by the names of the noise model and of the kernel
 Bound = tuple[Program, Inputs, Target]
@@ -103,6 +104,12 @@ def candidates(
     return found
 
 
+def prepared(model: Model, X: Any, y: Any) -> Bound:
+    """The model on its data, under a representation that a report can afford."""
+    program, inputs, target = inference.prepare(model, X, formulas.checked_response(model, X, y))
+    return within_budget(program, PASS if program.likelihood.conjugate else PASS / NEWTON), inputs, target
+
+
 def is_dear(program: Program) -> bool:
     """Whether one fit costs so much that models are weighed by Laplace at their best hyperparameters."""
     return work(program) * program.shape[1] > DEAR or program.shape[0] > MANY_ROWS or program.size > MOST_INTEGRATED
@@ -123,7 +130,7 @@ def choose(
     Unless `every`, later noise models are tried with the first one's best kernel, and with the others only if they win.
     """
     first, notes = next(iter(offered)), list[str]()
-    bound = cache(lambda key: inference.prepare(offered[key], X, formulas.checked_response(offered[key], X, y)))
+    bound = cache(lambda key: prepared(offered[key], X, y))
     leading = [key for key in offered if key[1] in (first[1], "")]
     dear = any(in_threads(lambda key: is_dear(represented(bound(key)[0])), leading)) or clear
     results: dict[tuple[str, str], Fit | UnsupportedError] = {}

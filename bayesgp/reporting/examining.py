@@ -31,6 +31,11 @@ def examine(
     elif X_test is None:
         notes.append("This model cannot be cross-validated, so nothing is scored. Give it held-out rows.")
     fits, skipped, stand_in = fit_rungs(winner.bound, sampler, split, seed, winner.fit)
+    if (missed := next(iter(fits.values())).info.get("missed_against_noise")) is not None:
+        notes.append(
+            f"To keep within the budget of work, the terms share a basis that misses {missed:.1%} as much variance as "
+            "the noise has. A fit of the same model outside a report goes on to a finer one."
+        )
     choice = choice.with_evidence_of(fits.get("EP") or fits.get("Laplace") or list(fits.values())[-1])
     shown: dict[str, Any] = {"choice": choice, "title": title, "notes": notes, "skipped": skipped, "stand_in": stand_in}
     return assemble(fits, X_test, y_test, folds=split, loss=loss, **shown)

@@ -145,7 +145,7 @@ class Task:
             winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs, found.is_clear)
         else:
             (model,) = offered.values()
-            winner, choice = Winner(model, self.table, inference.prepare(model, self.table, y)), Choice(pd.DataFrame())
+            winner, choice = Winner(model, self.table, choosing.prepared(model, self.table, y)), Choice(pd.DataFrame())
 
         best, steps = finalists[winner.model.name], list(found.screened.steps)
         values = choice.table["value"] if len(choice.table) > 1 else pd.Series()

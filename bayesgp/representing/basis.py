@@ -53,19 +53,24 @@ class Design(NamedTuple):
         return cls(list(kernels), scales, inputs[0], weights)
 
 
-def interpolation(program: Program, region: Region, most: int, rows: np.ndarray | None = None) -> Interpolation | None:
-    """A basis of at most `most` nodes for the region, if there is one. With `rows`, a trial on those alone."""
+def interpolation(
+    program: Program, region: Region, most: int, rows: np.ndarray | None = None, slack: float = 0.0
+) -> Interpolation | None:
+    """A basis of at most `most` nodes for the region, if there is one. With `rows`, a trial on those alone.
+
+    One of just so many nodes may leave an error of `slack` a row.
+    """
     kernels, scales, X, weights = Design.of(program, region)
     if rows is not None:
         X, weights = X[rows], weights[rows] * len(X) / len(rows)
     reference = Reference.of(kernels, scales)
-    columns = fixed_columns(reference, X, weights, LIMITS.design_error, most)
+    columns = fixed_columns(reference, X, weights, LIMITS.design_error, most, slack * program.shape[0])
     return None if columns is None else Interpolation(columns, region.modes)
 
 
-def interpolated(program: Program, region: Region, most: int) -> Program | None:
+def interpolated(program: Program, region: Region, most: int, slack: float = 0.0) -> Program | None:
     """The program on such a basis."""
-    found = interpolation(program, region, most)
+    found = interpolation(program, region, most, slack=slack)
     if found is None:
         return None
     program = program.represented([found] * len(program.approx))
@@ -77,15 +82,16 @@ def _errors(program: Program, theta: Theta, rows: Array) -> Array:
     return program.covariance(theta).errors(rows)
 
 
-def holds(program: Program, region: Region) -> bool:
-    """Whether δ is small enough throughout the region."""
+def error(program: Program, region: Region, theta: np.ndarray) -> float:
+    """δ at one θ, under the region's sites."""
     n = program.shape[0]
     rows = some_rows(n, CHECKED_ROWS)
-    weights = 0.5 * region.precision[rows] * n / len(rows)
+    return float(np.sum(0.5 * region.precision[rows] * _errors(program, theta, rows)) * n / len(rows))
 
-    def error(theta: np.ndarray) -> float:
-        return float(np.sum(weights * _errors(program, theta, rows)))
 
-    if not error(region.thetas[0]) <= LIMITS.allowed_error:
+def holds(program: Program, region: Region) -> bool:
+    """Whether δ is small enough throughout the region."""
+    if not error(program, region, region.thetas[0]) <= LIMITS.allowed_error:
         return False
-    return all(each <= LIMITS.extreme_error for each in in_threads(error, region.thetas[1:]))
+    extremes = in_threads(lambda theta: error(program, region, theta), region.thetas[1:])
+    return all(each <= LIMITS.extreme_error for each in extremes)

@@ -1,5 +1,7 @@
 """The cheapest representation that matches the exact GP, or else the best approximation that can be afforded."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bayesgp.approximate.laplace import LaplaceSolver
@@ -12,10 +14,10 @@ from bayesgp.covariance import Approx, Nystrom
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.program.reader import prior_at
-from bayesgp.representing.basis import Region, holds, interpolated, interpolation
-from bayesgp.representing.limits import LIMITS
+from bayesgp.representing.basis import Region, error, holds, interpolated, interpolation
+from bayesgp.representing.limits import LIMITS, Limits
 from bayesgp.representing.structured import in_state_space, nearest_neighbours
-from bayesgp.runtime import kept_with, some_rows
+from bayesgp.runtime import kept_with, one_blas_thread, some_rows
 from bayesgp.sampling.pilot import pilot, pilot_objective
 
 
@@ -49,9 +51,9 @@ def _whole_prior(program: Program) -> Region:
     return Region(thetas, LIMITS.prior_margin * _centre(program).precision)
 
 
-def _may_compress(program: Program, region: Region, most: int) -> bool:
+def _may_compress(program: Program, region: Region, most: int, slack: float = 0.0) -> bool:
     rows = some_rows(program.shape[0], LIMITS.trial_rows)
-    return interpolation(program, region, most, rows) is not None
+    return interpolation(program, region, most, rows, slack) is not None
 
 
 def _from_subset(program: Program) -> Region:
@@ -64,21 +66,32 @@ def _from_subset(program: Program) -> Region:
     return region._replace(precision=np.broadcast_to(region.precision.mean(axis=0), program.shape))
 
 
-def _refined(program: Program, region: Region, most: int) -> Program | None:
+class Choice(NamedTuple):
+    """A program under a representation. None stands for the full matrix."""
+
+    program: Program | None
+    is_coarse: bool = False  # whether it is a basis that was taken though it does not hold
+
+
+def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
     """Build a basis, search on it, and go on until it holds at the extremes of what the search found."""
-    for _ in range(LIMITS.rounds):
+    n, slack = program.shape[0], limits.slack
+    most = limits.nodes(n)
+    for _ in range(limits.rounds):
         typical = region._replace(thetas=region.thetas[:1])
         trial = in_state_space(program, region) or in_state_space(program, typical)
-        if trial is None and _may_compress(program, typical, most):
-            trial = interpolated(program, region, most) or interpolated(program, typical, most)
+        if trial is None and _may_compress(program, typical, most, slack):
+            trial = interpolated(program, region, most, slack) or interpolated(program, typical, most, slack)
         if trial is None:
             return None
         found = _basins(trial)
         region = _region(trial, found, LIMITS.reach)
+        trial = trial.represented([each.starting_at(region.modes) for each in trial.approx])
         if holds(trial, region):
-            return trial.represented([each.starting_at(region.modes) for each in trial.approx])
+            return Choice(trial)
         region = _region(trial, found, 1.5 * LIMITS.reach)
-    return None
+    assert trial is not None
+    return Choice(trial, is_coarse=True) if slack and error(trial, region, region.thetas[0]) <= slack * n else None
 
 
 def settled(program: Program, approx: Approx, theta: np.ndarray) -> Program:
@@ -87,38 +100,61 @@ def settled(program: Program, approx: Approx, theta: np.ndarray) -> Program:
     return program.represented([approx.settle(kernel, X) for kernel in kernels])
 
 
-def last_resort(program: Program, region: Region) -> Program:
+def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Program:
     """The full matrix if it can be afforded, and else an approximation that is settled for the region."""
     n, C = program.shape
-    if n * C <= LIMITS.dense_size:
+    if n * C <= limits.dense_size:
         return program
     if found := nearest_neighbours(program, region):
         return program.represented([found])
-    rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *LIMITS.ranks))
+    rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *limits.ranks))
     program = program.represented([Nystrom(rank)] * len(program.approx))
     check_memory(program, "Use fewer rows, or approx=bg.Nystrom(rank) with a low rank.")
     return settled(program, Nystrom(rank), region.thetas[0])
 
 
+def _choice(program: Program, limits: Limits) -> Choice:
+    n, C = program.shape
+    if n * C <= limits.few_rows:
+        return Choice(None)
+    most = limits.nodes(n)
+    has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
+    region, count = _whole_prior(program), min(most, limits.prior_nodes) if has_lengths else most
+    if found := in_state_space(program, region):
+        return Choice(found)
+    if _may_compress(program, region, count) and (found := interpolated(program, region, count)):
+        return Choice(found)
+    centre = _centre(program)
+    if n * C <= limits.dense_size and not (in_state_space(program, centre) or _may_compress(program, centre, most)):
+        return Choice(None)
+    region = _from_subset(program)
+    if refined := _refined(program, region, limits):
+        return refined
+    found = last_resort(program, region, limits)
+    return Choice(None if found is program else found)
+
+
 @kept_with
 def chosen(program: Program) -> Program | None:
     """The program under the representation for a search over θ. None stands for the full matrix."""
+    return _choice(program, LIMITS).program
+
+
+def within_budget(program: Program, work: float) -> Program:
+    """The program, with its choice made so that a pass over the columns takes at most `work` multiplications.
+
+    A basis that misses a little is then taken, and is held as if the user had given it.
+    """
     n, C = program.shape
-    if n * C <= LIMITS.few_rows:
-        return None
-    most = LIMITS.nodes(n)
-    has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
-    region, count = _whole_prior(program), min(most, LIMITS.prior_nodes) if has_lengths else most
-    if found := in_state_space(program, region):
+    limits = LIMITS.within(work / C**3, n)
+    if not program.chooses_approx or n * C <= limits.dense_size:
+        return program
+    with one_blas_thread():
+        found, is_coarse = _choice(program, limits)
+    if found is not None and is_coarse:
         return found
-    if _may_compress(program, region, count) and (found := interpolated(program, region, count)):
-        return found
-    centre = _centre(program)
-    if n * C <= LIMITS.dense_size and not (in_state_space(program, centre) or _may_compress(program, centre, most)):
-        return None
-    region = _from_subset(program)
-    found = _refined(program, region, most) or last_resort(program, region)
-    return None if found is program else found
+    chosen.keep(program, found)
+    return program
 
 
 def represented(program: Program) -> Program:

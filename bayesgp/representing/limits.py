@@ -1,6 +1,6 @@
 """The constants by which a representation is chosen, each with its reason."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Limits:
     most_nodes: int = 1200  # a move of θ then takes a third of a second
     most_work: float = 2e10  # rows times nodes squared, which is one pass over the columns
     saving: float = 0.6  # of the work for a move of θ, which a narrower basis must reach to be worth compiling
+    slack: float = 0.0  # δ a row, up to which a basis of the most nodes is taken though it does not hold
     rounds: int = 6  # of search and refinement before the fit
     refits: int = 2  # and after it
     most_states: int = 80  # of a state-space model; a step costs their square
@@ -34,6 +35,12 @@ class Limits:
     def nodes(self, n: int) -> int:
         """The most nodes that are worth having for n rows."""
         return int(min(self.most_nodes, (self.most_work / n) ** 0.5, n / 2))
+
+    def within(self, work: float, n: int) -> "Limits":
+        """Those under which a pass over the columns of n rows takes at most `work`, and the choice a few rounds."""
+        most = max(self.ranks[0], int((work / n) ** 0.5) // 32 * 32)
+        ranks = (self.ranks[0], min(most, self.ranks[1]))
+        return replace(self, most_nodes=min(most, 640), ranks=ranks, dense_size=1500, rounds=3, slack=0.1)
 
 
 LIMITS = Limits()

@@ -12,7 +12,7 @@ from bayesgp.posterior import Mixture, Outcome
 from bayesgp.posterior.terms import Terms
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.representing.basis import Region, holds, interpolated
+from bayesgp.representing.basis import Region, error, holds, interpolated
 from bayesgp.representing.choice import last_resort, narrowed, represented
 from bayesgp.representing.doubling import doubling_doubt
 from bayesgp.representing.limits import LIMITS
@@ -20,6 +20,7 @@ from bayesgp.representing.structured import in_state_space
 from bayesgp.runtime import one_blas_thread
 
 TAIL = 0.01  # of the posterior of each hyperparameter, that lies beyond each of its extremes
+NOTABLE = 0.05  # of the noise variance, as for a rank that is too low
 
 
 def _run(method: Method, program: Program, seed: int) -> Outcome:
@@ -61,6 +62,15 @@ def _verified(method: Method, whole: Program, program: Program, seed: int) -> Ou
     return dataclasses.replace(outcome, facts=outcome.facts | ({"refinements": attempt} if attempt else {}))
 
 
+def _with_error_of_basis(outcome: Outcome) -> tuple[Outcome, list[Doubt]]:
+    """For a basis that was cut to a budget: the variance that it misses, as a share of the noise's."""
+    program, region = outcome.mixture.program, _posterior_region(outcome, TAIL)
+    share = 2 * error(program, region, region.thetas[0]) / program.shape[0]
+    message = f"A budget of work cut the basis short. It misses {share:.0%} as much variance as the noise has."
+    doubts = [Doubt("approximated", message, against_noise=share)] if share > NOTABLE else []
+    return dataclasses.replace(outcome, facts=outcome.facts | {"missed_against_noise": share}), doubts
+
+
 def _by_term(mixture: Mixture) -> dict[str, str]:
     terms = Terms(mixture)
     words = [each.describe(kernel, terms.inputs) for each, kernel in zip(mixture.program.approx, terms.kernels)]
@@ -86,6 +96,8 @@ def run(method: Method, program: Program, seed: int) -> Outcome:
         if program.chooses_approx:
             check_memory(program)
         outcome = _run(method, program, seed)
+        if program.representation.local and not program.representation.approximates:
+            outcome, doubts = _with_error_of_basis(outcome)
     with one_blas_thread():
         outcome = checked(outcome, judges_rank=not doubts)
     diagnostics = dataclasses.replace(outcome.diagnostics, doubts=(*outcome.diagnostics.doubts, *doubts))

@@ -54,9 +54,8 @@ def pilot(program: Program) -> Pilot:
 
 def masked(program: Program, keep: np.ndarray) -> Program:
     """The program on the rows where `keep` is 1. It borrows the pilot, so that sampling it needs no search."""
-    start, part = pilot(program), program.replace(keep=keep)
-    if program.likelihood.conjugate:
-        part = part.expecting_exact_sites(start.modes[0][1])
+    start = pilot(program)
+    part = program.keeping(keep, start.modes[0][1])
     pilot.keep(part, start._replace(fields=tuple(field.keeping(keep) for field in start.fields)))
     return part
 

@@ -108,11 +108,15 @@ def propose(
     rows = variables.sample(inputs, group, MOST_ROWS, seed)
     found = variables.read(inputs, rows, () if group is None else (group,))
     space = Space(tuple(found), tuple(name for name in (group, time) if name is not None), is_large=len(table) > LARGE)
+
+    def can_fit(candidate: Candidate) -> bool:
+        return names[0] != "gaussian" or candidate.name == names[0] or _work(candidate, len(table)) <= MOST_WORK
+
     with np.errstate(all="ignore"), one_blas_thread():
-        screened = screen(space, _response(table, y, options, rows, names[0] in CLASSIFIERS), names)
+        screened = screen(space, _response(table, y, options, rows, names[0] in CLASSIFIERS), names, can_fit)
     scores = {each: each.evidence - margin_of(each.name, names[0], len(rows)) for each in screened.candidates}
-    able = [each for each in screened.candidates if each.name == names[0] or _work(each, len(table)) <= MOST_WORK]
-    best, *others = able if names[0] == "gaussian" else screened.candidates
+    able = list(filter(can_fit, screened.candidates))
+    best, *others = able
     if best is not screened.candidates[0]:
         best = max(able, key=scores.__getitem__)
         others = [each for each in able if each is not best]

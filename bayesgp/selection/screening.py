@@ -1,6 +1,6 @@
 """The screen: terms under one noise model, then the noise models under those terms, until neither changes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,8 +58,11 @@ class Screened:
         return self.candidates[0].model.terms
 
 
-def screen(space: Space, data: Response, names: Sequence[str]) -> Screened:
-    """The terms and the noise model that the surrogate's evidence favours. The first of `names` is the plain one."""
+def screen(space: Space, data: Response, names: Sequence[str], can_fit: Callable[[Candidate], bool]) -> Screened:
+    """The terms and the noise model that the surrogate's evidence favours. The first of `names` is the plain one.
+
+    No terms are sought for a noise model that could not be fitted afterwards.
+    """
     work = Screen()
     search = Stepwise(work, space, WORK)
     search.steps += [Step("terms", f"{term.words}, as asked", None, True) for term in space.start()]
@@ -68,7 +71,7 @@ def screen(space: Space, data: Response, names: Sequence[str]) -> Screened:
     is_complete = work.work < search.limit
     ranked = _rank(work, space, data, names, model)
     for _ in range(2):
-        if ranked[0].name == model.family.name and not ranked[0].noise_terms:
+        if not can_fit(ranked[0]) or (ranked[0].name == model.family.name and not ranked[0].noise_terms):
             break
         before = next((each for each in ranked if each.name == model.family.name), ranked[0])
         if before is not ranked[0] and ranked[0].name != names[0]:
