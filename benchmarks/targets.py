@@ -5,8 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +22,6 @@ def work(cores: int, *arguments: object, python: str = sys.executable) -> dict[s
     return json.loads(output.splitlines()[-1], parse_float=lambda text: round(float(text), 3))
 
 
-def command_line(*arguments: object, **environment: str) -> float:
-    """Wall seconds of the `bayesgp` command, imports included."""
-    command, start = [Path(sys.executable).with_name("bayesgp"), *map(str, arguments)], time.perf_counter()
-    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
-    return round(time.perf_counter() - start, 2)
-
-
 def type_two(peers: str) -> dict[str, Any]:
     """scikit-learn's Laplace classifier has the logistic link, and GPy's the probit."""
     pairs = [(library, "regression") for library in ("bayesgp", "scikit-learn", "GPy")]
@@ -39,18 +30,6 @@ def type_two(peers: str) -> dict[str, Any]:
         f"{task}, {library}": work(1, "type_two", library, task, python=peers if library == "GPy" else sys.executable)
         for library, task in pairs
     }
-
-
-def report() -> dict[str, list[float]]:
-    """The default crabs report with an empty compilation cache and then with a full one, three times."""
-    crabs = ("report", ROOT / "bayesgp/datasets/crabs.csv", "--target", "sex", "--drop", "index")
-    times: dict[str, list[float]] = {"cold": [], "warm": [], "help": []}
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as folder:
-            for cache in ("cold", "warm"):
-                times[cache].append(command_line(*crabs, "--out", f"{folder}/a.html", JAX_COMPILATION_CACHE_DIR=folder))
-        times["help"].append(command_line("--help"))
-    return times
 
 
 def plot(results: dict[str, Any], path: Path) -> None:
@@ -73,7 +52,6 @@ def plot(results: dict[str, Any], path: Path) -> None:
 def main() -> None:
     cases = {
         "type_two": lambda: type_two(args.peers),
-        "report": report,
         "sizes": lambda: {str(n): work(2, "nuts", n) for n in SIZES},
         "thousand": lambda: work(2, "nuts", 1000),
     }

@@ -18,7 +18,8 @@ from benchmarks.measure import ROOT, summarise
 from benchmarks.runners.with_bayesgp import model_of
 from benchmarks.structure.common import Record, seasonal_counts, timed, twice
 
-BASES = {"coal": (20, 1.5), "mcycle": (30, 1.5), "ripley": (10, 2.5)}  # sines along each axis, and the box
+# Sines along each axis, and the box. On Ripley's usual basis Stan's posterior is not yet that of the exact GP.
+BASES = {"coal": (20, 1.5), "mcycle": (30, 1.5), "ripley": (10, 2.5), "ripley_finer": (16, 3.0)}
 HYPERPARAMETERS = ["trend_lengthscale", "trend_amplitude", "season_lengthscale", "season_amplitude", "noise"]
 
 
@@ -60,7 +61,7 @@ def _race(fit: bg.Fit, ours: Record, draws: dict[str, np.ndarray], stan: Record)
 
 def against_stan(name: str, _: Path) -> Record:
     """Stan has a Hilbert basis, and bayesgp the exact GP."""
-    problem = problems.PROBLEMS[name]()
+    problem = problems.PROBLEMS[name.removesuffix("_finer")]()
     (n, d), (basis, squared) = problem.X.shape, _sines(problem.X, *BASES[name])
     likelihood = ["poisson", "student_t", "logistic"].index(problem.likelihood) + 1
     data = {"n": n, "d": d, "r": len(squared), "likelihood": likelihood, "basis": basis, "squared_frequency": squared}

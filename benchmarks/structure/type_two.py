@@ -1,4 +1,4 @@
-"""Type-II fits against celerite2, GPBoost and lme4, and on two large real tables."""
+"""Type-II fits against celerite2, GPBoost, lme4 and mgcv, and on two large real tables."""
 
 import functools
 import json
@@ -21,6 +21,20 @@ seconds <- system.time(fit <- glmer(y ~ x + (1 | g), table, binomial, control = 
 cat(jsonlite::toJSON(list(seconds = seconds[[3]], sd = getME(fit, "theta")[[1]], slope = fixef(fit)[[2]]),
                      auto_unbox = TRUE))
 """
+BAM = """
+suppressMessages(library(mgcv)); table <- read.csv(commandArgs(TRUE)[1])
+train <- table[table$held == 0, ]; test <- table[table$held == 1, ]
+terms <- y ~ s(id, bs = "cr", k = 100) + s(phase, bs = "cc", k = 180) + factor(day_of_week)
+seconds <- system.time(fit <- bam(terms, data = train, knots = list(phase = c(0, 365.25)), discrete = TRUE))
+cat(jsonlite::toJSON(list(seconds = seconds[[3]], rmse = sqrt(mean((predict(fit, test) - test$y)^2))),
+                     auto_unbox = TRUE, digits = 6))
+"""
+
+
+def _in_r(script: str, table: pd.DataFrame) -> Record:
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        table.to_csv(file.name, index=False)
+        return json.loads(subprocess.run(["Rscript", "-e", script, file.name], check=True, capture_output=True).stdout)
 
 
 def _rmse(found: Any, truth: Any) -> float:
@@ -75,12 +89,22 @@ def gpboost(_: Path) -> Record:
 def lme4(_: Path) -> Record:
     """Laplace for a logistic model with 5,000 groups of 4 rows."""
     table = grouped_labels(5000)
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        table.to_csv(file.name, index=False)
-        peer = json.loads(subprocess.run(["Rscript", "-e", GLMER, file.name], check=True, capture_output=True).stdout)
+    peer = _in_r(GLMER, table)
     fit, ours = twice(lambda: bg.fit(bg.formula("y ~ x + (1 | g)", models.logistic), table, bg.Laplace()))
     ours |= {"sd": fit.summary().iloc[:, 0]["g_sd"], "slope": fit.coefficients()["mean"]["x"], **fit.info}
     return {"time_ratio": ours["seconds"] / peer["seconds"], "bayesgp": ours, "lme4": peer}
+
+
+def mgcv(data: Path) -> Record:
+    """A trend, a season and weekdays in log births. The RMSE is on a tenth of the days."""
+    table = pd.read_csv(data / "birthdays.csv")
+    held = np.random.default_rng(0).uniform(size=len(table)) < 0.1
+    table = table.assign(y=np.log(table.births), phase=table.id % 365.25, held=held.astype(int))
+    peer = _in_r(BAM, table)
+    model = bg.formula("y ~ gp(id) + periodic(id, period=365.25) + factor(day_of_week)")
+    fit, seconds = timed(lambda: bg.fit(model, table[~held], bg.Exact()))
+    ours = {"cold_seconds": seconds, "rmse": _rmse(fit.predict(table[held]).mean, table.y[held]), **fit.info}
+    return {"time_ratio": seconds / peer["seconds"], "bayesgp": ours, "mgcv": peer}
 
 
 def _scored(model: bg.Model, train: pd.DataFrame, test: pd.DataFrame, target: str) -> Record:
@@ -107,7 +131,7 @@ def raw_diamonds(approx: Any, data: Path) -> Record:
     return _scored(bg.Model(models.gaussian, approx=approx), table[:50_000], table[50_000:], "price")
 
 
-RACES = {"celerite2": celerite, "gpboost": gpboost, "lme4": lme4}
+RACES = {"celerite2": celerite, "gpboost": gpboost, "lme4": lme4, "mgcv": mgcv}
 CASES = {
     "heaton": functools.partial(heaton, None),
     "heaton_vecchia": functools.partial(heaton, bg.Vecchia(20)),

@@ -1,8 +1,9 @@
-"""How long a prediction from default NUTS takes."""
+"""How long predictions and cross-validation take after default NUTS."""
 
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import bayesgp as bg
 from bayesgp import models
@@ -27,4 +28,17 @@ def predicting(_: Path) -> Record:
     return found | {"negative_binomial_band": twice(lambda: fit.predict(X).quantile([0.05, 0.95]))[1]}
 
 
-CASES = {"predicting": predicting}
+def leaving_groups_out(_: Path) -> Record:
+    """Counts in 20 groups of 10, each left out in turn, against 20 fits. The ratio leaves compilation out."""
+    rng = np.random.default_rng(0)
+    group, x = np.repeat(np.arange(20), 10), rng.uniform(-2, 2, 200)
+    table = pd.DataFrame(
+        {"g": group, "x": x, "y": rng.poisson(np.exp(1 + np.sin(2 * x) + rng.normal(0, 0.5, 20)[group]))}
+    )
+    fit, fitting = twice(lambda: bg.fit(bg.formula("y ~ gp(x) + (1 | g)", models.poisson), table))
+    result, validating = twice(lambda: bg.cross_validate(fit, groups="g"))
+    ratio = validating["seconds"] / (20 * fitting["seconds"])
+    return {"time_ratio": ratio, "fit": fitting, "cross_validate": validating, "refitted": len(result.refitted)}
+
+
+CASES = {"predicting": predicting, "leaving_groups_out": leaving_groups_out}

@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
-from bayesgp import kernels, models
-from bayesgp.posterior import adapter
+from bayesgp import inference, kernels, models
+from bayesgp.covariance.dense import kernel_matrix
+from bayesgp.posterior import Conjugate, Mixture, adapter
+from bayesgp.posterior.terms import Terms
+from bayesgp.representing import within_budget
 from bayesgp.representing.limits import LIMITS
 from bayesgp.sampling.balancing import balanced_subset
 
@@ -87,6 +90,39 @@ def test_past_the_budget_the_fit_says_what_stands_in_and_how_far_off_it_is():
     with pytest.warns(bg.ConvergenceWarning, match=r"uses Vecchia\(neighbours=20\). Doubling its neighbours"):
         fit = bg.fit(bg.Model(models.gaussian, kernel=kernels.Laplacian()), X, y, bg.Exact())
     assert [doubt.kind for doubt in fit.diagnostics.doubts] == ["approximated"]
+
+
+@pytest.mark.slow
+def test_a_basis_that_a_budget_cuts_short_says_what_it_misses():
+    """The signal needs over 100 nodes. What the cut costs is held against the exact GP."""
+    x = np.linspace(0, 1, 1600)
+    y = np.cos(np.outer(x, rng.normal(0, 110, 200)) + rng.uniform(0, 7, 200)).sum(axis=1) / 10 + rng.normal(
+        0, 0.5, 1600
+    )
+    model = bg.Model(models.gaussian, kernel=kernels.RBF(lengthscale=1 / 110))
+    program, *coding = inference.prepare(model, x, y)
+    cut = inference.run(bg.Exact(), within_budget(program, 1.0), *coding, 0)
+    assert "(100 nodes in all)" in cut.info["representation"]["rbf"]
+
+    amplitude, noise = cut.summary()["estimate"][["amplitude", "noise"]]
+    kernel, nodes = kernels.RBF(1 / 110, amplitude), x[cut.state.program.representation.columns.nodes]
+    explained = np.sum(kernel(x, nodes) * np.linalg.solve(kernel(nodes), kernel(nodes, x)).T, axis=1)
+    assert cut.info["missed_against_noise"] == pytest.approx(np.mean(amplitude**2 - explained) / noise**2, rel=0.1)
+    exact = bg.fit(model, x, y, bg.Exact())
+    assert "missed_against_noise" not in exact.info
+    found, expected = (fit.predict(x[::16]) for fit in (cut, exact))
+    assert np.sqrt(np.mean(((found.mean - expected.mean) / expected.sd) ** 2)) < 0.2
+
+
+def test_a_few_rows_centre_a_term_as_all_do():
+    model = bg.formula(f"y ~ {SMOOTH}")
+    program = inference.prepare(model, TABLE, TABLE.y)[0]
+    terms = Terms(Mixture.single(program, np.zeros(program.size), Conjugate()))
+    for name in ("gp(x)", "periodic(x)"):
+        (kernel,) = terms.by_name[name].summands.values()
+        K = kernel_matrix(kernel, np.r_[terms.few_reference_rows(terms.by_name[name]), terms.reference])
+        weights = np.r_[np.full(len(K) - N, 1 / (len(K) - N)), np.full(N, -1 / N)]
+        assert len(K) - N < N / 3 and weights @ K @ weights < 0.005**2 * K[0, 0]  # rows at random would give 0.05²
 
 
 def test_vecchia_refuses_several_latent_functions():
