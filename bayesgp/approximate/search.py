@@ -11,6 +11,7 @@ from bayesgp.approximate.objective import Evaluation, Objective
 from bayesgp.approximate.subset import clustered_rows
 from bayesgp.approximate.surrogate import Surrogate
 from bayesgp.errors import Doubt, InputError
+from bayesgp.program import Program
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Search:
     data_led: bool = True
     large_work: float = 1e9  # n r² C³ beyond which one evaluation is dear enough to be rationed
     subset: int = 400  # rows on which the search for a large dense fit begins, and the most in a surrogate
+    thinning: int = 8  # a large approximate fit begins on one row in so many,
+    least_thinned: int = 1000  # if that leaves these
+    rough: float = 0.05  # and stops at this gradient in posterior sds, with a thousandth of a nat left to gain
     surrogate_rows: int = 150  # up to here a surrogate sees every row; beyond, half, at an eighth of the cost
     margin: float = 10.0  # nats behind the best mode from which a start, its other lengths untuned, can still win
     period_margin: float = 60.0  # the same for another period, under which every other length needs tuning anew
@@ -45,9 +49,10 @@ class Search:
             if found:
                 return sorted(found, key=lambda mode: mode.merit, reverse=True)
         is_regular = not (program.likelihood.no_new_y or program.likelihood.noise_free)
-        thinnable = program.representation.starts_on_subset and is_regular
-        if program.size and self.is_large and thinnable and program.shape[0] >= 2 * self.subset:
-            found.append(self._from_subset(rng))
+        if program.size and self.is_large and is_regular and (part := self._part()) is not None:
+            found.append(self._from_subset(part, rng))
+            if not part.representation.exact:  # the search on that part has followed the data
+                return found
         else:
             for start in self._from_prior(rng):
                 self._explore(start, found)
@@ -181,19 +186,32 @@ class Search:
         )
         return best
 
-    def _from_subset(self, rng: np.random.Generator) -> Evaluation:
+    def _part(self) -> Program | None:
+        """The program on fewer rows, where the search begins: dense, or else under its own approximation."""
+        program = self.objective.program
+        n, rng = program.shape[0], np.random.default_rng(0)
+        if program.representation.starts_on_subset:
+            return program.on_rows(rng.permutation(n)[: self.subset]) if n >= 2 * self.subset else None
+        approx = program.representation.for_fewer_rows()
+        if approx is None or n < self.thinning * max(self.least_thinned, 2 * program.rank):
+            return None
+        return program.on_rows(clustered_rows(program.X, n // self.thinning, rng)).settled(
+            approx, np.zeros(program.size)
+        )
+
+    def _from_subset(self, fewer: Program, rng: np.random.Generator) -> Evaluation:
         """A mode, by BFGS from the mode and the curvature on part of the rows, where steps are cheap."""
         program, bound = self.objective.program, self.objective.bound
-        rows = np.random.default_rng(0).permutation(program.shape[0])[: self.subset]
-        part = dataclasses.replace(self.objective, program=program.on_rows(rows))
-        guesses = dataclasses.replace(self, objective=part, tolerance=0.05, data_led=False).modes(rng)
+        part = dataclasses.replace(self.objective, program=fewer)
+        data_led = self.data_led and not fewer.representation.exact
+        guesses = dataclasses.replace(self, objective=part, tolerance=0.05, data_led=data_led).modes(rng)
         tried = [(self.objective.at(guess.theta), guess) for guess in guesses[:2]]
         best, guess = max(tried, key=lambda pair: pair[0].merit)
         if best.value == -np.inf:
             best = self._from_prior(rng)[0]
         values, vectors = np.linalg.eigh(part.covariance(guess))
         # The curvature grows as n for a noise scale and hardly at all for an amplitude, so take √n.
-        root, origin = vectors * np.sqrt(values * (self.subset / program.shape[0]) ** 0.5), best.theta
+        root, origin = vectors * np.sqrt(values * (fewer.shape[0] / program.shape[0]) ** 0.5), best.theta
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best
@@ -201,7 +219,8 @@ class Search:
             best = max(best, point, key=lambda point: point.merit)
             return min(-point.value, 1e300), -point.gradient @ root
 
-        options = {"gtol": max(self.tolerance, 5e-3), "maxiter": 300, "xrtol": 1e-4}
+        least = 5e-3 if program.representation.exact else self.rough
+        options = {"gtol": max(self.tolerance, least), "maxiter": 300, "xrtol": 1e-4}
         minimize(loss, 0 * origin, jac=True, method="BFGS", options=options)
         return best
 

@@ -248,6 +248,10 @@ class Approx(eqx.Module, metaclass=Checked):
         """The multiplications for a new θ under the same sites. An entry of a kernel counts as a hundred."""
         return n * self.width(rank) * (self.width(rank) + 100)
 
+    def for_fewer_rows(self) -> "Approx | None":
+        """One of the same kind, to be settled on a part of the rows, if a search over θ gains by starting there."""
+        return None
+
     def doubled(self) -> "Approx":
         """A new one with twice the `resolution`. Needs `approximates`."""
         return type(self)(2 * getattr(self, self.resolution))  # type: ignore[call-arg]

@@ -109,6 +109,13 @@ class Nystrom(Approx):
         if self.select not in ("random", "pivoted", "greedy"):
             raise InputError(f"select must be 'random', 'pivoted' or 'greedy', and is {self.select!r}.")
 
+    def for_fewer_rows(self) -> Approx:
+        return Nystrom(self.rank, self.select, self.seed)
+
+    def doubled(self) -> Approx:
+        """It keeps this subset, and fills it up at random."""
+        return Nystrom(2 * self.rank, "random", self.seed, self.subset)
+
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
         rng, rows, rank = np.random.default_rng(self.seed), np.arange(len(X)), self.dimension(kernel, X)
 
@@ -118,7 +125,7 @@ class Nystrom(Approx):
         def columns(pool: np.ndarray) -> Array:
             return host_entries(kernel, X, rows, pool)
 
-        chosen = rows[:0]
+        chosen = rows[:0] if self.subset is None else self.subset
         if self.select != "random":
             chosen = algebra.pivoted_cholesky(columns, host_diagonal(kernel, X), rank, propose)[1]
         # Once this kernel is used up, random rows fill the subset: a shorter length-scale will need them.

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -23,6 +23,20 @@ from bayesgp.kernels import Kernel
 from bayesgp.runtime import with_gradient
 
 MAX_NEIGHBOURS = 300
+
+
+class _Innovation(NamedTuple):
+    """Of the last row of a block, with residuals r."""
+
+    weights: Array  # v, for which vᵀr is standard normal
+    others: Array  # the block of the other rows, solved for their residuals, and then a 0
+
+
+@jax.custom_batching.sequential_vmap  # for the reason of `algebra.in_turn`
+def _solved(block: Array, r: Array) -> _Innovation:
+    L, is_last = cholesky(block), np.arange(len(r)) == len(r) - 1
+    white = jnp.stack([is_last.astype(r.dtype), jnp.where(is_last, 0.0, forward(L, r))], axis=1)
+    return _Innovation(*backward(L, white).T)
 
 
 class VecchiaCovariance(Covariance):
@@ -54,28 +68,26 @@ class VecchiaRegression(ExactPosterior):
         cross = jnp.where(real[:, None] & real, self.prior.kernel.cross(X, X), 0.0)
         return algebra.with_diagonal(cross, self._own(rows))
 
-    def _innovation(self, i: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """Row i's neighbours and itself, their block, residuals and factor, and v with vᵀr standard normal."""
+    def _innovation(self, i: Array) -> tuple[Array, Array, Array, _Innovation]:
+        """Row i's neighbours and itself, their block, their residuals, and what follows from those two."""
         rows = jnp.append(self.prior.earlier[i], i)
-        block = self._block(rows)
-        L = cholesky(jax.lax.stop_gradient(block))
-        return rows, block, self.sites.residual[rows], L, backward(L, jnp.zeros(len(rows)).at[-1].set(1.0))
+        block, r = self._block(rows), self.sites.residual[rows]
+        return rows, block, r, _solved(*jax.lax.stop_gradient((block, r)))
 
     @property
     def log_normaliser(self) -> Array:
         def term(i: Array) -> Array:
-            _, block, r, L, v = self._innovation(i)
-            white = forward(L, jax.lax.stop_gradient(r))
-            z, others = white[-1], backward(L, white.at[-1].set(0.0))
+            _, block, r, (v, others) = self._innovation(i)
+            z = v @ jax.lax.stop_gradient(r)
             gradient = jnp.outer(v, 0.5 * (z**2 - 1) * v + z * others)
-            value = -0.5 * (z**2 + algebra.LOG_2PI) - jnp.log(L[-1, -1])
+            value = -0.5 * (z**2 + algebra.LOG_2PI) + jnp.log(v[-1])
             return with_gradient(value, jnp.sum(gradient * block) - z * (v @ r))
 
         return algebra.sum_over_rows(lambda rows, real: jax.vmap(term)(rows) @ real, len(self.prior.X), 256)
 
     def leave_one_out(self) -> tuple[ByRow, ByRow]:
         def term(i: Array) -> tuple[Array, Array, Array]:
-            rows, _, r, _, v = self._innovation(i)
+            rows, _, r, (v, _) = self._innovation(i)
             return rows, v * (v @ r), v**2
 
         n = len(self.prior.X)
@@ -131,6 +143,9 @@ class Vecchia(Approx):
 
     def adapted(self, kernels: Sequence[Kernel], X: np.ndarray, normal: bool) -> Approx:
         return self if normal else LatentVecchia(self.neighbours)
+
+    def for_fewer_rows(self) -> Approx:
+        return Vecchia(self.neighbours, self.seed)
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
         scale = distance_scale(kernel, X.shape[1])

@@ -22,7 +22,7 @@ from bayesgp.approximate.search import Search
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.covariance import Conditional, Functional, Sites
-from bayesgp.covariance.algebra import jittered
+from bayesgp.covariance.algebra import in_turn, jittered
 from bayesgp.covariance.sites import times
 from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.inference import warn
@@ -76,13 +76,13 @@ class Committee(LatentPosterior):
                 covariance, weight = found.covariance() + floor, jnp.ones((len(prior), 1, 1))
                 if self.robust:
                     weight *= jnp.maximum(_half_log_det(prior) - _half_log_det(covariance), 0.0)[:, None, None]
-                precision = weight * jnp.linalg.inv(covariance)
+                precision = weight * _inverses(covariance)
                 return (total[0] + precision - weight * opened, total[1] + times(precision, found.mean)), None
 
-            opened = jnp.linalg.inv(prior)
+            opened = _inverses(prior)
             start = (opened, jnp.zeros(prior.shape[:2]))
             precision, shift = jax.lax.scan(add, start, (self.parts, self.keep, self.components))[0]
-            covariance = jnp.linalg.inv(precision)
+            covariance = _inverses(precision)
             return Conditional(
                 times(covariance, shift), small_root(covariance), (_Unjoined(diagonal[:, 0]),) * len(eye)
             )
@@ -91,7 +91,11 @@ class Committee(LatentPosterior):
 
 
 def _half_log_det(covariance: Array) -> Array:
-    return 0.5 * jnp.linalg.slogdet(covariance)[1]
+    return 0.5 * in_turn(jnp.linalg.slogdet, covariance)[1]
+
+
+def _inverses(matrices: Array) -> Array:
+    return 1 / matrices if matrices.shape[1] == 1 else in_turn(jnp.linalg.inv, matrices)
 
 
 @compiled

@@ -97,6 +97,11 @@ class Program(eqx.Module):
         rank = max(each.dimension(kernel, X) for each, kernel in zip(approx, kernels))
         return self.replace(approx=tuple(approx), rank=rank, chooses_approx=False)
 
+    def settled(self, approx: Approx, theta: Theta) -> "Program":
+        """On the host: the program under a representation that is settled at θ."""
+        kernels, X, _ = prior_at(self, theta)
+        return self.represented([approx.settle(kernel, X) for kernel in kernels])
+
     def on_fixed_columns(self) -> "Program":
         """On the host: the program under an equal representation that has fixed columns, if there is one."""
         if len(self.approx) > 1 or not self.representation.low_rank:

@@ -52,6 +52,10 @@ class Design(NamedTuple):
         weights = np.mean(region.precision / means, axis=1) + 0.25  # a row with a weak site is still predicted
         return cls(list(kernels), scales, inputs[0], weights)
 
+    def on_rows(self, rows: np.ndarray) -> "Design":
+        """For a trial, in which some rows stand for all."""
+        return self._replace(X=self.X[rows], weights=self.weights[rows] * len(self.X) / len(rows))
+
 
 def interpolation(
     program: Program, region: Region, most: int, rows: np.ndarray | None = None, slack: float = 0.0
@@ -60,9 +64,8 @@ def interpolation(
 
     One of just so many nodes may leave an error of `slack` a row.
     """
-    kernels, scales, X, weights = Design.of(program, region)
-    if rows is not None:
-        X, weights = X[rows], weights[rows] * len(X) / len(rows)
+    design = Design.of(program, region)
+    kernels, scales, X, weights = design if rows is None else design.on_rows(rows)
     reference = Reference.of(kernels, scales)
     columns = fixed_columns(reference, X, weights, LIMITS.design_error, most, slack * program.shape[0])
     return None if columns is None else Interpolation(columns, region.modes)

@@ -10,10 +10,9 @@ from bayesgp.approximate.objective import Objective, site_precision
 from bayesgp.approximate.search import Search
 from bayesgp.approximate.subset import clustered_rows
 from bayesgp.checks import slopes_and_curvatures
-from bayesgp.covariance import Approx, Nystrom
+from bayesgp.covariance import Nystrom
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.program.reader import prior_at
 from bayesgp.representing.basis import Region, error, holds, interpolated, interpolation
 from bayesgp.representing.limits import LIMITS, Limits
 from bayesgp.representing.structured import in_state_space, nearest_neighbours
@@ -94,12 +93,6 @@ def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
     return Choice(trial, is_coarse=True) if slack and error(trial, region, region.thetas[0]) <= slack * n else None
 
 
-def settled(program: Program, approx: Approx, theta: np.ndarray) -> Program:
-    """The program under a representation that is settled at θ."""
-    kernels, X, _ = prior_at(program, theta)
-    return program.represented([approx.settle(kernel, X) for kernel in kernels])
-
-
 def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Program:
     """The full matrix if it can be afforded, and else an approximation that is settled for the region."""
     n, C = program.shape
@@ -110,7 +103,7 @@ def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Pr
     rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *limits.ranks))
     program = program.represented([Nystrom(rank)] * len(program.approx))
     check_memory(program, "Use fewer rows, or approx=bg.Nystrom(rank) with a low rank.")
-    return settled(program, Nystrom(rank), region.thetas[0])
+    return program.settled(Nystrom(rank), region.thetas[0])
 
 
 def _choice(program: Program, limits: Limits) -> Choice:

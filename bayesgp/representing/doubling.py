@@ -10,7 +10,6 @@ from bayesgp.covariance import Functional, Posterior, Sites
 from bayesgp.errors import Doubt
 from bayesgp.posterior import Outcome
 from bayesgp.program import Program
-from bayesgp.representing.choice import settled
 from bayesgp.runtime import compiled, some_rows
 
 ROWS = 500  # at which predictions are compared
@@ -35,7 +34,7 @@ def doubling_doubt(outcome: Outcome) -> Doubt:
     program = outcome.mixture.program
     approx, n = program.representation, program.shape[0]
     thetas, latents = posterior_points(outcome)
-    finer = settled(program, approx.doubled(), thetas[0])
+    finer = program.settled(approx.doubled(), thetas[0])
     coarse, fine = (_summary(each, thetas[0], latents[0], some_rows(n, ROWS)) for each in (program, finer))
     nats = float(fine[0] - coarse[0])
     shift = float(np.sqrt(np.mean(((fine[1] - coarse[1]) / fine[2]) ** 2)))

@@ -11,6 +11,7 @@ from bayesgp.kernels.stationary import Stationary
 from bayesgp.program import Program
 from bayesgp.representing.basis import Design, Region
 from bayesgp.representing.limits import LIMITS
+from bayesgp.runtime import some_rows
 
 
 def _nodes(design: Design, kernels: list[Kernel], most: int) -> np.ndarray | None:
@@ -50,7 +51,8 @@ def nearest_neighbours(program: Program, region: Region) -> Approx | None:
     design = Design.of(program, region)
     kernels = [kernel for (kernel,) in design.kernels]
     terms = range(len(kernels[0].terms))
-    rough = tuple(j for j in terms if _nodes(design, [k.terms[j] for k in kernels], LIMITS.border_nodes) is None)
+    trial = design.on_rows(some_rows(len(design.X), LIMITS.trial_rows))
+    rough = tuple(j for j in terms if _nodes(trial, [k.terms[j] for k in kernels], LIMITS.border_nodes) is None)
     leaves = of_terms(kernels[0], rough).leaves
     columns = used_columns(leaves, design.X.shape[1])
     if len(columns) > LIMITS.few_columns or not any(isinstance(leaf, Stationary) for leaf in leaves):

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -56,3 +60,19 @@ def test_what_it_cannot_serve_is_refused():
         bg.fit(bg.Model(models.gaussian, kernel=kernels.Linear(), approx=bg.Vecchia()), X, Y, bg.Exact())
     with pytest.raises(bg.InputError, match="neighbours"):
         bg.Vecchia(0)
+
+
+def test_evaluations_side_by_side_finish():
+    """Two batches of factorisations at once would each wait for the other's thread, where there are only two."""
+    script = """
+import os, numpy as np, bayesgp as bg
+from bayesgp import inference
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+X = np.random.default_rng(0).uniform(size=(1000, 2))
+model = bg.Model(bg.models.gaussian, approx=bg.Vecchia(20))
+objective = bg.Exact().objective(inference.prepare(model, X, X[:, 0])[0])
+print(objective.covariance(objective.at(np.zeros(3))).shape)
+"""
+    if not hasattr(os, "sched_setaffinity"):
+        pytest.skip("the cores cannot be limited here")
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300).stdout == b"(3, 3)\n"
