@@ -195,9 +195,8 @@ class Search:
         approx = program.representation.for_fewer_rows()
         if approx is None or n < self.thinning * max(self.least_thinned, 2 * program.rank):
             return None
-        return program.on_rows(clustered_rows(program.X, n // self.thinning, rng)).settled(
-            approx, np.zeros(program.size)
-        )
+        part = program.on_rows(clustered_rows(program.X, n // self.thinning, rng))
+        return part.settled(approx, np.zeros(program.size))
 
     def _from_subset(self, fewer: Program, rng: np.random.Generator) -> Evaluation:
         """A mode, by BFGS from the mode and the curvature on part of the rows, where steps are cheap."""

@@ -32,9 +32,10 @@ def examine(
         notes.append("This model cannot be cross-validated, so nothing is scored. Give it held-out rows.")
     fits, skipped, stand_in = fit_rungs(winner.bound, sampler, split, seed, winner.fit)
     if (missed := next(iter(fits.values())).info.get("missed_against_noise")) is not None:
+        share = f"{missed:.1%}" if missed >= 0.001 else "under 0.1%"
         notes.append(
-            f"To keep within the budget of work, the terms share a basis that misses {missed:.1%} as much variance as "
-            "the noise has. A fit of the same model outside a report goes on to a finer one."
+            f"To keep within the budget of work, the terms share a basis that misses {share} as much variance "
+            "as the noise has. A fit of the same model outside a report goes on to a finer one."
         )
     choice = choice.with_evidence_of(fits.get("EP") or fits.get("Laplace") or list(fits.values())[-1])
     shown: dict[str, Any] = {"choice": choice, "title": title, "notes": notes, "skipped": skipped, "stand_in": stand_in}

@@ -153,6 +153,8 @@ def predictive_check(study: Study) -> list[Picture]:
         return []
     target, (y, log_lik) = study.fit.state.target, replicates(study.light, np.random.default_rng(study.fit.seed))[:2]
     first, second = _axes(4.4, 3.2), _axes(4.4, 3.2)
+    for ax in (first, second):
+        ax.locator_params(axis="x", nbins=4)  # many rows give long labels
     if study.fit.state.program.likelihood.support == "counts":
         rootogram(study.fit.state.thinned(views.COMPONENTS), first)
     elif target.codes is None:

@@ -32,7 +32,8 @@ class Pilot(NamedTuple):
         (n, C), likelihood = program.shape, program.likelihood
         few = n <= PLAN.few_rows and likelihood.factorises and not likelihood.conjugate
         swept = few and C == 1 and likelihood.continuous and likelihood.support == "real"
-        nested = few and likelihood.normal_location and len(program.approx) > 1
+        cheap = few or (program.representation.has_fixed_columns and n * program.width**2 <= PLAN.cheap_gram)
+        nested = cheap and likelihood.normal_location and len(program.approx) > 1
         fixed = program.on_fixed_columns() if n * program.width**2 > PLAN.dear_gram else program
         if fixed.representation.has_fixed_columns and likelihood.conjugate:
             return WhitenedPosterior(fixed.expecting_exact_sites(self.modes[0][1]), ())

@@ -24,6 +24,7 @@ class Plan:
     restarts: int = 3  # the most times that divergences shorten the steps; more would hide a real funnel
     max_thinning: int = 16  # how many times as long a run may become, when `draws` is left out
     dear_gram: float = 2e6  # multiplications in ΦᵀWΦ, beyond which sites that follow θ row by row no longer pay
+    cheap_gram: float = 6e5  # and up to which, on a basis, the signal's sites follow a varying noise as with few rows
     cheap_move: float = 3e5  # multiplications; a move of θ then costs less than a draw's other work, so all are made
     probe: float = 1.5  # posterior sds from the mode, at which the sites are found; most draws lie nearer
 

@@ -24,7 +24,8 @@ def _measure(case: str, data: Path, out: Path) -> None:
         warnings.simplefilter("always")
         record = CASES[case](data)
     record["doubts"] = sorted({str(each.message) for each in caught if each.category.__name__ == "ConvergenceWarning"})
-    record["peak_gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    if case not in reports.CASES:  # which work in another process
+        record["peak_gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     record["cores"] = len(os.sched_getaffinity(0))
     text = json.dumps(json.loads(json.dumps(record), parse_float=lambda x: float(f"{float(x):.9g}")), indent=1)
     out.mkdir(parents=True, exist_ok=True)

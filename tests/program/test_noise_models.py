@@ -195,7 +195,11 @@ def beta(t):
         (handlers.substitute(free_noise, {"t": Y}), Y, "'t' must be unobserved"),
         (free_noise, np.c_[Y, Y], "one column"),
         (bg.Model(observing, noise=beta), [0.5, 0.0, 0.2, 0.3, 1.0, 0.4], "rows 1.* 4"),
-        slow(bg.Model(observing, noise=lambda t: dist.Gamma(2.0, jnp.exp(t))), [1.0, 2, 0, 1, 1, 3], "rows 2"),
+        slow(
+            bg.Model(observing, noise=lambda t: dist.Gamma(2.0, jnp.exp(t))),
+            [1.0, 2, 0, 1, 1, 3],
+            "not positive in row 2",
+        ),
     ],
     ids=["factor", "penalty", "obs_mask", "condition", "substituted_t", "two_columns", "beta", "gamma"],
 )
