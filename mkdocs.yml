@@ -53,6 +53,7 @@ nav:
   - Check:
       - performance.md
       - reports/verdicts.md
+      - reports/luck.md
       - reports/calibration.md
       - reports/kuss-rasmussen.md
       - reports/rvm-tables.md

@@ -25,6 +25,7 @@ OTHERS = {
     "rvm-tables.md": "the relevance vector machine beside its published results",
     "kuss-rasmussen.md": "Laplace and EP beside the table of Kuss and Rasmussen",
     "verdicts.md": "how often the verdict agrees with a large fresh test set",
+    "luck.md": "how often any verdict could",
     "calibration.md": "simulation-based calibration of the methods",
 }
 Results = dict[str, dict[str, Any]]

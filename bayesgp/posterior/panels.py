@@ -20,11 +20,13 @@ from bayesgp.posterior.query import Query
 from bayesgp.posterior.state import FitState
 from bayesgp.posterior.summary import LEVELS
 from bayesgp.posterior.terms import Term, Terms
+from bayesgp.runtime import some_rows
 
 COMPONENTS = 256  # of a mixture, which puts the edge of a band within about a tenth of its sd
 FEWEST = 64  # and of one whose factorisations are dear
 CURVE, FINE, SIDE = 128, 512, 32  # points along a curve, along a curve of many wiggles, and along a side of a map
 MOST_CURVES, MOST_MAPS, MOST_SLICES = 20, 4, 6  # of one term
+MOST_MARKS = 1200  # training rows on a map; more would hide it
 SIZE = (4.2, 3.2)  # of a panel, in inches
 A_MONDAY = 4  # days after the start of 1970
 
@@ -233,7 +235,8 @@ class _View:
     def _map(self, title: str, sides: list[np.ndarray], values: np.ndarray, signed: bool) -> Panel:
         def paint(ax: style.Axes) -> None:
             grid = [self.inputs.axis(j, side) for j, side in zip(self.numbers, sides)]
-            seen = [self.inputs.axis(j, self.state.encoded[:, j]) for j in self.numbers]
+            marked = self.state.encoded[some_rows(len(self.state.encoded), MOST_MARKS)]
+            seen = [self.inputs.axis(j, marked[:, j]) for j in self.numbers]
             draw.field(ax, grid, values, seen, signed)
             style.finish(ax, self.inputs.names[self.numbers[0]], self.inputs.names[self.numbers[1]], legend=False)
 

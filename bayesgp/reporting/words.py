@@ -61,8 +61,9 @@ def _of_term(state: FitState, term: Term) -> str:
 def _of_terms(state: FitState, terms: list[Term]) -> str:
     single = [term for term in terms if term.weights is not None and len(state.columns_of(term)) == 1]
     by_level = [term for term in single if any(flag for j in term.leaves[0].columns for _, flag in state.sources(j))]
-    lines, levels = ([name for term in kind for name in state.columns_of(term)] for kind in (single, by_level))
-    lines = [name for name in lines if name not in levels]
+    levels = [name for term in by_level for name in state.columns_of(term)]
+    numbers = [term for term in single if not state.columns_of(term) & set(levels)]
+    lines = [state.inputs.names[j] for term in numbers for j in term.leaves[0].columns]  # such as "log(age)"
     words = [f"a straight line in {_inputs(lines)}"] * bool(lines) + [f"the levels of {_inputs(levels)}"] * bool(levels)
     others = [term for term in terms if term.name not in {each.name for each in single}]
     return "; ".join(dict.fromkeys(words + [_of_term(state, term) for term in others]))

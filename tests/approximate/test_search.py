@@ -192,3 +192,15 @@ def test_the_line_search_backs_away_from_where_the_evidence_fails():
     hits, walled = [], Search(Walled(search.objective.solver, search.objective.program))
     assert walled.maximise(start, []).value == pytest.approx(mode.value, abs=1e-3)
     assert hits
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("approx", [bg.Vecchia(5), bg.Nystrom(30)], ids=repr)
+def test_a_search_that_starts_on_an_eighth_of_the_rows_ends_at_the_mode_of_all(approx):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 10_400)
+    model = bg.Model(models.gaussian, kernel=kernels.Matern52(), approx=approx)
+    objective = bg.Exact().objective(inference.prepare(model, x, np.sin(x) + rng.normal(0, 0.2, len(x)))[0])
+    assert Search(objective)._part().shape == (1300, 1)
+    found, expected = (Search(objective, thinning=each).modes(rng)[0] for each in (8, 1000))
+    assert found.value == pytest.approx(expected.value, abs=0.05)
