@@ -97,8 +97,7 @@ class DenseCovariance(WeightSpace):
 
 
 @compiled
-def kernel_matrix(kernel: Kernel, X: Array) -> Array:
-    """On the host: the covariance of the rows of X."""
+def _matrix(kernel: Kernel, X: Array) -> Array:
     return kernel.matrix(X)
 
 
@@ -123,7 +122,7 @@ class Dense(Approx):
 
     def interpolating(self, kernel: Kernel, X: np.ndarray) -> Self:
         """A kernel of few features has a cliff in its spectrum. A smooth one has none, and loses rank to repeats."""
-        K = kernel_matrix(kernel, X)
+        K = _matrix(kernel, X)
         spectrum = np.linalg.eigvalsh(K)[::-1]
         rank = int(np.sum(spectrum > 1e-14 * len(K) * spectrum[0]))
         if rank == len(K) or spectrum[rank - 1] < 1e-7 * spectrum[0]:

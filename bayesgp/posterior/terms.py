@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.covariance.dense import kernel_matrix
+from bayesgp.covariance.nystrom import host_entries
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Constant, Kernel
 from bayesgp.kernels.base import Leaf
@@ -205,7 +205,7 @@ class Terms:
         rows = some_rows(len(self.X), REFERENCE_ROWS)
         if len(rows) <= FEW_REFERENCE_ROWS:
             return self.reference
-        K = sum(kernel_matrix(summand, self.inputs[rows]) for summand in term.summands.values())
+        K = sum(host_entries(summand, self.inputs, rows, rows) for summand in term.summands.values())
         return self.reference[_herded(np.asarray(K), FEW_REFERENCE_ROWS)]
 
 

@@ -6,11 +6,11 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import inference, kernels, models
-from bayesgp.covariance.dense import kernel_matrix
 from bayesgp.posterior import Conjugate, Mixture, adapter
 from bayesgp.posterior.terms import Terms
 from bayesgp.representing import within_budget
 from bayesgp.representing.limits import LIMITS
+from bayesgp.runtime import compiled
 from bayesgp.sampling.balancing import balanced_subset
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
@@ -120,7 +120,7 @@ def test_a_few_rows_centre_a_term_as_all_do():
     terms = Terms(Mixture.single(program, np.zeros(program.size), Conjugate()))
     for name in ("gp(x)", "periodic(x)"):
         (kernel,) = terms.by_name[name].summands.values()
-        K = kernel_matrix(kernel, np.r_[terms.few_reference_rows(terms.by_name[name]), terms.reference])
+        K = compiled(type(kernel).matrix)(kernel, np.r_[terms.few_reference_rows(terms.by_name[name]), terms.reference])
         weights = np.r_[np.full(len(K) - N, 1 / (len(K) - N)), np.full(N, -1 / N)]
         assert len(K) - N < N / 3 and weights @ K @ weights < 0.005**2 * K[0, 0]  # rows at random would give 0.05²
 
