@@ -53,10 +53,10 @@ def grouped_labels(groups: int) -> pd.DataFrame:
     return pd.DataFrame({"x": x, "g": group, "y": (rng.logistic(size=len(t)) < t).astype(int)})
 
 
-def seasonal_counts(n: int) -> pd.DataFrame:
+def seasonal_counts(n: int, group_sd: float = 0.5) -> pd.DataFrame:
     """Counts over ten years, with a trend, a season and 200 groups."""
     rng = np.random.default_rng(0)
     year, group = rng.uniform(0, 10, n), rng.integers(200, size=n)
     season = 0.4 * np.sin(2 * np.pi * year) + 0.2 * np.cos(4 * np.pi * year)
-    t = 1 + 0.5 * np.sin(year / 1.5) + season + rng.normal(0, 0.5, 200)[group]
+    t = 1 + 0.5 * np.sin(year / 1.5) + season + rng.normal(0, group_sd, 200)[group]
     return pd.DataFrame({"year": year, "g": group, "y": rng.poisson(np.exp(t))})

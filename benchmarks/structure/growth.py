@@ -11,7 +11,11 @@ from bayesgp import models
 from benchmarks.structure import common
 
 MODELS: dict[str, tuple[bg.Model, Callable[[int], pd.DataFrame], int]] = {
-    "basis": (bg.formula("y ~ gp(year) + periodic(year, period=1)", models.poisson), common.seasonal_counts, 10_000),
+    "basis": (
+        bg.formula("y ~ gp(year) + periodic(year, period=1)", models.poisson),
+        functools.partial(common.seasonal_counts, group_sd=0.0),
+        10_000,
+    ),
     "blocks": (bg.formula("y ~ x + (1 | g)", models.logistic), common.grouped_labels, 5000),
     "state_space": (bg.formula("y ~ gp(time, kernel='matern32')"), common.series, 30_000),
     "sparse_precision": (
