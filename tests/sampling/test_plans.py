@@ -76,11 +76,14 @@ def test_each_plan_finds_the_exact_posterior(rows, columns, scheme):
 
 
 @slow
-@pytest.mark.parametrize("seed", range(3))
-def test_the_amplitude_of_separable_classes_mixes_without_a_longer_run(seed):
+def test_the_amplitude_of_separable_classes_does_not_stick():
+    """One run's ESS varies twofold with the seed, so the median is held to 1.5 times what convergence needs."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(90, 30))
     y = X[:, :3] @ [1, -1, 0.5] + 0.05 * rng.normal(size=90) > 0
     model = bg.Model(models.probit, kernel=kernels.Linear(dist.LogNormal(0.0, 1.0)))
-    fit = bg.fit(model, X, y, bg.NUTS(draws=1000), seed=seed)
-    assert fit.diagnostics.converged and "restarts" not in fit.info
+    fits = [bg.fit(model, X, y, seed=seed) for seed in range(5)]
+    assert all(fit.diagnostics.converged and "restarts" not in fit.info for fit in fits)
+    lengths = np.array([fit.info.get("thinning", 1) for fit in fits])  # in default runs
+    assert np.median([fit.diagnostics.min_ess_bulk for fit in fits] / lengths) > 600
+    assert np.median([fit.diagnostics.min_ess_tail for fit in fits] / lengths) > 300
