@@ -20,7 +20,7 @@ from bayesgp.runtime import in_threads
 
 FEWEST, FEWEST_SOLVED, MOST_SOLVED = 64, 12, 64  # components; the last two where each needs its sites found again
 SOLVE = 20  # factorisations that it takes to find the sites and the gradient at one θ
-TOLERANCE, STEPS = 0.03, 40  # of refitting θ: the gradient in posterior sds at which it stops, and its most steps
+TOLERANCE, STEPS = 0.01, 40  # of refitting θ: the gradient in posterior sds at which it stops, and its most steps
 DEAR, ROUGH = 3e8, 0.2  # the work beyond which the tolerance is rougher, so that one step usually meets it
 MOST_NUMBERS = 2e6  # values of f that a fold holds
 

@@ -143,7 +143,8 @@ def _group_terms(fit: Fit, split: Split, fold: int) -> tuple[np.ndarray, np.ndar
         rows = order[starts[padded, None] + places % sizes[padded, None]].ravel()
         counts = places < sizes[padded, None]
         y = np.asarray(state.program.y[rows])
-        found = joint.by_block(state.part(state.encoded[rows]), y, state.target, counts, seed=fold)
+        are_draws = state.outcome.rule != "quadrature"
+        found = joint.by_block(state.part(state.encoded[rows]), y, state.target, counts, fold, are_draws)
         values[chosen], errors[chosen] = (each[: len(chosen)] for each in found)
     return own, values[own], bool(errors.max() < 2.5 * joint.MOST_ERROR)
 

@@ -111,11 +111,12 @@ def _estimates(
 
 
 def by_block(
-    part: Part, y: np.ndarray, target: Target, counts: np.ndarray, seed: int = 0
+    part: Part, y: np.ndarray, target: Target, counts: np.ndarray, seed: int = 0, are_draws: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """One model's log density of each of B blocks of m rows, and its Monte Carlo standard error, shapes (B,).
 
-    The part's rows run block after block. `counts`, shape (B, m), is false for those that are padding.
+    The part's rows run block after block. `counts`, shape (B, m), is false for those that are padding. Components
+    of equal weight are taken for random draws, and `are_draws` says so of others. Owen (2013), equation 9.9.
     """
     mixture, codes = part.mixture, target.codes if target.kind == "signs" else None
     program = mixture.program
@@ -136,8 +137,8 @@ def by_block(
         logs = logs + np.log(weights[:, None, None] / count)
         values = logsumexp(logs, axis=(0, 2))
         shares = np.nan_to_num(np.exp(logs - values[:, None]))
-    if len(index) >= 100 and np.ptp(weights) == 0:  # the components are draws, and so part of the error
-        return values, np.sqrt(len(index) * shares.sum(axis=2).var(axis=0))
+    if len(index) >= 100 and (are_draws or np.ptp(weights) == 0):  # they are then part of the error
+        return values, np.linalg.norm(shares.sum(axis=2) - weights[:, None], axis=0)
     return values, np.sqrt(count * shares.var(axis=2).sum(axis=0))
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.assess.folds import split
+from bayesgp.posterior import joint
 
 rng = np.random.default_rng(0)
 X = np.linspace(-2, 2, 12)
@@ -132,13 +133,25 @@ def longitudinal(kind):
     ("name", "method"),
     [("gaussian", bg.NUTS()), ("poisson", bg.NUTS()), ("student_t", bg.NUTS()), ("poisson", bg.Laplace("integrate"))],
 )
-def test_reweighted_groups_match_refits(name, method):
+def test_reweighted_groups_match_refits(name, method, monkeypatch):
+    """The density of an outlying group rests on few draws, so each group has its own Monte Carlo error."""
+    errors, by_block = [], joint.by_block
+
+    def recording(*arguments):
+        values, error = by_block(*arguments)
+        errors.append(error.item())
+        return values, error
+
+    monkeypatch.setattr(joint, "by_block", recording)
     table = longitudinal(name)
     fit = bg.fit(bg.formula("y ~ day + (1 | subject)", getattr(models, name)), table, method)
     found = bg.cross_validate(fit, groups="subject")
     expected = by_groups(fit, table, table["y"], table["subject"].to_numpy())
-    assert not len(found.flagged) and len(found.refitted) < 3
-    np.testing.assert_allclose(found.elpd_i, expected, atol=0.2)  # 4 Monte Carlo standard errors
+    own, theirs = np.array(errors[5::-1]), np.array(errors[6:])  # the folds run from the last
+    assert found.flagged.tolist() == np.flatnonzero(own > 0.5).tolist() and len(found.refitted) < 3
+    assert np.median(own) < 0.05
+    gaps = np.abs(found.elpd_i.values - expected)
+    assert np.all(gaps < (4 * np.hypot(own, theirs) if isinstance(method, bg.NUTS) else 0.2))
 
 
 @pytest.mark.slow

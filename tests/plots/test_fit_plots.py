@@ -115,9 +115,13 @@ TARGETS = {
     "count": np.round(np.exp(Y + 1)),
     "binary": np.where(Y > 0, "$up", "_down"),
     "three": np.digitize(Y, [-0.5, 0.5]),
+    "positive": np.exp(Y),
+    "share": 1 / (1 + np.exp(-Y)),
 }
 KINDS = dict.fromkeys(("logistic", "probit", "label_noise", "discriminant"), "binary")
-KINDS |= {"poisson": "count", "negative_binomial": "count", "softmax": "three", "ordinal": "three"}
+KINDS |= {name: "count" for name in models.__all__ if name.endswith(("poisson", "binomial"))}
+KINDS |= dict.fromkeys(("gamma", "lognormal", "weibull", "loglogistic"), "positive")
+KINDS |= {"softmax": "three", "ordinal": "three", "beta": "share"}
 
 
 @pytest.mark.parametrize(
@@ -125,11 +129,12 @@ KINDS |= {"poisson": "count", "negative_binomial": "count", "softmax": "three", 
 )
 def test_every_noise_model_has_every_view_and_a_contrast(name):
     X, y = FRAME[[CURVED, "when"]], TARGETS.get(KINDS.get(name), Y)
-    fit = bg.fit(getattr(models, name), X, y, bg.EP() if name == "laplacian" else bg.Laplace())
+    model = bg.Model(getattr(models, name), **({"trials": 12} if name in ("binomial", "beta_binomial") else {}))
+    fit = bg.fit(model, X, y, bg.EP() if name in ("laplacian", "quantile") else bg.Laplace())
     for columns in (None, CURVED, []):
         ax = fit.plot(columns=columns)
         ax.figure.canvas.draw()
         assert ax.has_data() and np.isfinite(ax.dataLim.bounds).all()
-    found = bg.contrast(bg.fit(getattr(models, name), X, y, bg.MAP()), fit, X, y)
+    found = bg.contrast(bg.fit(model, X, y, bg.MAP()), fit, X, y)
     assert found.scores.iloc[0, 1] == pytest.approx(fit.predict(X).log_prob(y).mean())
     assert found.real and "nan" not in str(found).lower()
