@@ -25,7 +25,7 @@ SMC_ESS = 750  # a quarter of the particles
 # How far an approximation may be from the truth: the mean of t in its sds, and the log evidence in nats.
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
 EVERY_METHOD = ("gaussian", "softmax")  # other models get the dearer methods under -m slow
-SLOW_EP = ("beta", "beta_binomial", "gamma", "lognormal", "loglogistic", "zero_inflated_negative_binomial", "quantile")
+QUICK_EP = ("logistic", "probit", "poisson", "student_t", "laplacian", "label_noise", "heteroscedastic")
 ALSO_QUICK = {("laplacian", "MAP"), ("laplacian", "Variational"), ("laplacian", "NUTS blocked"), ("probit", "MAP")}
 ALSO_QUICK |= {(name, "Laplace") for name in ("student_t", "heteroscedastic", "logistic", "poisson", "laplacian")}
 ALSO_QUICK |= {("poisson", "NUTS blocked"), ("probit", "NUTS blocked"), ("logistic", "NUTS blocked")}
@@ -44,7 +44,7 @@ def cases():
         for method in METHODS:
             quick = (
                 method == "Exact"
-                or (method == "EP" and name not in SLOW_EP)
+                or (method == "EP" and name in QUICK_EP)
                 or name in EVERY_METHOD
                 or (name, method) in ALSO_QUICK
             )

@@ -95,6 +95,7 @@ def counts(X, y=None):
 
 
 @pytest.mark.parametrize("scheme", ["blocked", "joint"])
+@pytest.mark.slow
 def test_posteriordb(shared, scheme):
     data = read(shared, "data", "posteriordb_gp")
     stored = json.loads((shared / "reference" / "gp_pois_regr_summary.json").read_text())["parameters"]

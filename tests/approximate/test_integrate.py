@@ -5,6 +5,7 @@ import bayesgp as bg
 from tests import oracle
 
 
+@pytest.mark.slow
 def test_a_gross_outlier_is_explained_both_by_noise_and_by_amplitude():
     """Both modes lie far out in the prior. The second holds over a quarter of the mass."""
     model, X, y, *_ = oracle.problem("gaussian")

@@ -45,6 +45,7 @@ def test_laplace_matches_scikit_learn_and_map_shares_its_mean():
     assert mode.predict(X_NEW).mean == pytest.approx(stats.logistic.cdf(mean), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_laplace_on_many_rows_finds_the_mode_and_evidence_despite_negative_curvature():
     rng = np.random.default_rng(1)
     x = rng.normal(size=(DEAR, 2))
@@ -104,6 +105,7 @@ def test_gradients_match_differences(name, method):
     assert objective.at(theta).gradient == pytest.approx(differences, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_importance_sampling_over_many_hyperparameters_matches_smc():
     model = bg.Model(models.gaussian, kernel=kernels.RBF(ard=True), mean=0.0)
     ours, check = (bg.evidence(bg.fit(model, X, REAL, method)) for method in (bg.Exact("integrate"), bg.SMC()))

@@ -37,6 +37,7 @@ def test_exact_inference_passes_and_repeats():
     plt.close(figure)
 
 
+@pytest.mark.slow
 def test_it_catches_laplace_on_large_amplitude_probit():
     found = bg.calibrate(SEPARABLE, X, bg.Laplace(), simulations=200)
     assert not found.passed and found.table.loc["t[0]", "coverage_90"] < 0.8

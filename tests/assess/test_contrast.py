@@ -163,6 +163,7 @@ def test_other_targets_are_refused(fits, normal):
         bg.contrast(*normal, loss="zero_one")
 
 
+@pytest.mark.slow
 def test_counts_far_from_the_data_are_compared_by_their_quantiles():
     x, counts, new = np.linspace(0, 1, 12), [9, 7, 8, 4, 5, 2, 3, 1, 0, 1, 0, 0], [0.2, 0.5, 0.8, 30.0]
     fits = [bg.fit(models.poisson, x, counts, bg.Laplace(hyper)) for hyper in ("map", "integrate")]
@@ -171,6 +172,7 @@ def test_counts_far_from_the_data_are_compared_by_their_quantiles():
     assert found["predictive sd ratio"].values == pytest.approx(cheap / full)
 
 
+@pytest.mark.slow
 def test_a_long_run_is_scored_as_it_predicts():
     x, y = np.linspace(-2, 2, 8), np.array([0.1, -0.6, -0.9, -0.3, 0.5, 1.1, 0.8, 0.0])
     full = bg.fit(models.gaussian, x, y, bg.NUTS(draws=500))

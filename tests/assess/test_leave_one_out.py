@@ -102,6 +102,7 @@ def test_shifted_draws_alone_give_every_term():
     np.testing.assert_allclose(logsumexp(log_weights + log_lik, axis=1), np.log(4000), atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_gross_outlier_is_refitted_or_flagged():
     problem = oracle.problem("gaussian")
     y = problem.y + 60 * (np.arange(5) == 2)

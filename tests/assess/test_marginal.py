@@ -63,6 +63,7 @@ def test_draws_that_never_meet_the_proposal_give_no_precision():
     assert bridge.solve(rng.normal(30, 0.1, (4, 200)), rng.normal(-30, 0.1, 800))[1] > 10
 
 
+@pytest.mark.slow
 def test_the_standard_error_is_the_spread_over_seeds():
     found = [bg.evidence(fitted("probit", bg.NUTS(draws=400), seed)) for seed in range(12)]
     ratio = np.var([e.value for e in found], ddof=1) / np.mean([e.se**2 for e in found])

@@ -55,6 +55,7 @@ def test_learnt_hyperparameters_maximise_the_bound_of_titsias():
     assert bg.evidence(fit).value == pytest.approx(evidence(best), abs=0.05)
 
 
+@pytest.mark.slow
 def test_greedy_misses_less_than_random_and_pivoting_takes_the_most_uncertain_row():
     greedy, random = ([regress(10, s, seed).info["missed_variance"] for seed in range(2)] for s in ("greedy", "random"))
     assert max(greedy) < min(random)
@@ -69,6 +70,7 @@ def test_a_low_rank_warns_and_an_ample_one_does_not():
     assert not regress(100).diagnostics.doubts
 
 
+@pytest.mark.slow
 def test_a_rank_that_hides_behind_learnt_noise_warns():
     x = np.linspace(0, 1, 300)
     y = 3 * x + 0.4 * np.sin(60 * x) + 0.05 * np.random.default_rng(0).standard_normal(300)

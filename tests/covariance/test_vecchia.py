@@ -44,6 +44,7 @@ def test_joint_draws_have_the_dense_covariance():
     np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.03 * covariance.max())
 
 
+@pytest.mark.slow
 def test_learnt_hyperparameters_and_loo_are_the_dense_ones():
     dense, near = (bg.fit(bg.Model(models.gaussian, approx=a), X, Y, bg.Exact()) for a in (None, bg.Vecchia(59)))
     np.testing.assert_allclose(near.summary().estimate, dense.summary().estimate, rtol=1e-3)
@@ -62,6 +63,7 @@ def test_what_it_cannot_serve_is_refused():
         bg.Vecchia(0)
 
 
+@pytest.mark.slow
 def test_evaluations_side_by_side_finish():
     """Two batches of factorisations at once would each wait for the other's thread, where there are only two."""
     script = """

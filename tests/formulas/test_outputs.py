@@ -10,6 +10,7 @@ import bayesgp as bg
 from bayesgp.cli import main
 
 
+@pytest.mark.slow
 def test_a_contrast_sees_a_missing_interval(fixed, oracle):
     mode = bg.fit(bg.formula(oracle.text, priors=oracle.priors), oracle.table, bg.MAP())
     oracle_mean = oracle.posterior(np.eye(len(oracle.owner))[:5])[0]

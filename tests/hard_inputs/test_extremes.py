@@ -43,6 +43,7 @@ def test_gross_outliers(case):
     assert np.all(found.sd > 0) or case.method == "MAP"
 
 
+@pytest.mark.slow
 def test_student_t_has_no_sd_at_two_degrees_of_freedom():
     for df in (2.0, 1.5):
         found = Case("student_t", "Laplace").fit(X, REAL, df=df).predict(NEW)

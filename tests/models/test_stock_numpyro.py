@@ -14,7 +14,7 @@ from bayesgp.posterior import adapter
 from bayesgp.process import Whiten
 from tests import oracle
 
-EACH = [pytest.param(name, marks=[pytest.mark.slow] * (name != "softmax")) for name in oracle.NAMES]
+EACH = [pytest.param(name, marks=[pytest.mark.slow] * (name != "poisson")) for name in oracle.NAMES]
 
 
 @pytest.fixture(autouse=True)
