@@ -11,12 +11,13 @@ from jax.scipy.special import logsumexp
 from numpy.polynomial import legendre
 from scipy.special import ndtri
 
-from bayesgp.arrays import Array
+from bayesgp.arrays import Array, Scalar
 
 EDGES = np.array(
     [-1000, -40, -9, -5, -3, -1.5, 0, 1.5, 3, 5, 9, 40, 1000.0]
 )  # the first panels, in standard deviations
 SPLITS = 22  # the most times that a row's worst panel is cut in four
+USUAL = 28  # panels that most integrals stay within, so that the search for the worst need not read the rest
 TOLERANCE = 1e-4  # on the error estimate; the error itself is about a tenth of it at a kink, and its square elsewhere
 
 # The 9-point Lobatto rule on [0, 1]. It includes the ends, so no edge or peak can hide between panels. The two
@@ -26,70 +27,92 @@ _NODES, _WEIGHTS = (_X + 1) / 2, 1 / (72 * legendre.Legendre.basis(8)(_X) ** 2)
 _NULL = np.linalg.inv(legendre.legvander(_X, 8))[-2:]
 
 
-_Panels = tuple[jax.Array, jax.Array, jax.Array]  # the step, the panels and their errors
+class Panels(NamedTuple):
+    """Intervals of each row's standard score, shapes (P, n). One that is unused or has been cut has no mass."""
 
+    low: Array
+    width: Array
+    log_mass: Array
+    log_error: Array  # of the mass
+    centre: Array  # the mean of the score within the panel
+    spread: Array  # and its variance
 
-class Tilted(NamedTuple):
-    """The density ∝ p(y | f) N(f; mean, sd²) of each row, and the panels that resolve it."""
+    def nodes(self) -> tuple[Array, Array]:
+        """The scores, and their log weights under N(0, 1), shapes (P, 9, n)."""
+        x = self.low[:, None] + self.width[:, None] * _NODES[:, None]
+        return x, jnp.log(self.width[:, None]) + np.log(_WEIGHTS / np.sqrt(2 * np.pi))[:, None] - x**2 / 2
 
-    log_mass: Array  # (n,)
-    mean: Array
-    variance: Array
-    nodes: Array  # values of f, (Q, n)
-    log_weights: Array  # of the normal density at the nodes, (Q, n)
-
-
-def _panel_nodes(low: Array, width: Array) -> tuple[Array, Array]:
-    """Nodes and log weights under N(0, 1), from shape (P, n) to (P, 9, n)."""
-    x = low[:, None] + width[:, None] * _NODES[:, None]
-    return x, jnp.log(width[:, None]) + np.log(_WEIGHTS / np.sqrt(2 * np.pi))[:, None] - x**2 / 2
-
-
-def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: float = TOLERANCE) -> Tilted:
-    """Adaptive quadrature, which finds kinks, edges and narrow peaks. `log_lik` maps shape (n,) to (n,)."""
-    n, first = len(mean), (len(EDGES) - 1) // 4
-    slots, quarters = 4 * (first + SPLITS), np.arange(4.0)[:, None]
-
-    def shares(panels: Array) -> jax.Array:
-        relative = jnp.exp(panels[2] - jnp.max(panels[2], axis=0))
-        return relative / jnp.sum(relative, axis=0)
-
-    def refine(state: _Panels) -> _Panels:
-        step, panels, errors = state  # panels: low end, width, log mass, mean, variance, relative error
-        worst = (jnp.arange(slots)[:, None] == jnp.argmax(errors, axis=0)) & (step >= first)
-        low, width = jnp.sum(jnp.where(worst, panels[:2], 0.0), axis=1)
-        edges = jax.lax.dynamic_slice(EDGES, (4 * step,), (5,))[:, None]
-        low = jnp.where(step < first, edges[:-1], low + quarters * width / 4)
-        width = jnp.where(step < first, jnp.diff(edges, axis=0), width / 4)
-
-        x, log_weights = _panel_nodes(low, width)
-        logs = jax.vmap(log_lik)((mean + sd * x).reshape(36, n)).reshape(x.shape) + log_weights
+    def integrated(self, log_lik: Callable[[Array], Array]) -> "Panels":
+        """These intervals with their integrals. `log_lik` takes a score for each row."""
+        x, log_weights = self.nodes()
+        logs = jax.vmap(log_lik)(x.reshape(-1, x.shape[2])).reshape(x.shape) + log_weights
         logs = jnp.where(logs > -1e300, logs, -1e300)  # NaN too, from overflow far in a tail
         peak = jnp.max(logs, axis=1)
         terms = jnp.exp(logs - peak[:, None])
         mass = jnp.sum(terms, axis=1)
         centre = jnp.sum(terms * x, axis=1) / mass
         spread = jnp.sum(terms * (x - centre[:, None]) ** 2, axis=1) / mass
-        error = sum(jnp.abs(jnp.sum(terms * (rule / _WEIGHTS)[:, None], axis=1)) for rule in _NULL) / mass
+        error = sum(jnp.abs(jnp.sum(terms * (rule / _WEIGHTS)[:, None], axis=1)) for rule in _NULL)
+        return Panels(self.low, self.width, peak + jnp.log(mass), peak + jnp.log(error), centre, spread)
 
-        panels = panels.at[2].set(jnp.where(worst, -jnp.inf, panels[2]))
-        new = jnp.stack([low, width, peak + jnp.log(mass), centre, spread, error])
-        panels = jax.lax.dynamic_update_slice(panels, new, (0, 4 * step, 0))
-        return step + 1, panels, shares(panels) * panels[5]
+    def worst(self, count: int) -> tuple[Array, Array]:
+        """Among the first `count`: each row's panel of greatest error, and the greatest share of a mass that one is."""
+        log_error = self.log_error[:count]
+        largest = jnp.max(log_error, axis=0)
+        place = jnp.min(jnp.where(log_error == largest, jnp.arange(count)[:, None], count - 1), axis=0)
+        return place, jnp.exp(jnp.max(largest - logsumexp(self.log_mass[:count], axis=0)))
 
-    def unfinished(state: _Panels) -> Array:
-        return (state[0] < first) | ((state[0] < first + SPLITS) & (jnp.max(state[2]) > tolerance))
 
-    empty = jnp.broadcast_to(np.array([0, 1, -np.inf, 0, 0, 0])[:, None, None], (6, slots, n))
-    _, panels, _ = jax.lax.while_loop(unfinished, refine, (jnp.asarray(0), empty, jnp.zeros((slots, n))))
-    share = shares(panels)
-    centre = jnp.sum(share * panels[3], axis=0)
-    spread = jnp.sum(share * (panels[4] + (panels[3] - centre) ** 2), axis=0)
-    x, log_weights = _panel_nodes(panels[0], panels[1])
-    used = (share > 1e-14)[:, None]
-    nodes = (mean + sd * jnp.where(used, x, centre)).reshape(-1, n)
-    log_weights = jnp.where(used, log_weights, -jnp.inf).reshape(-1, n)
-    return Tilted(logsumexp(panels[2], axis=0), mean + sd * centre, sd**2 * spread, nodes, log_weights)
+class Tilted(NamedTuple):
+    """The density ∝ p(y | f) N(f; origin, unit²) of each row, and the panels that resolve it."""
+
+    log_mass: Array  # (n,)
+    mean: Array
+    variance: Array
+    origin: Array
+    unit: Array
+    panels: Panels
+
+    def nodes(self) -> tuple[Array, Array]:
+        """Values of f, and their log weights under the normal density, shapes (Q, n)."""
+        x, log_weights = self.panels.nodes()
+        used = (self.panels.log_mass - self.log_mass > np.log(1e-14))[:, None]
+        nodes = jnp.where(used, self.origin + self.unit * x, self.mean)
+        return nodes.reshape(-1, x.shape[2]), jnp.where(used, log_weights, -jnp.inf).reshape(-1, x.shape[2])
+
+
+def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: Scalar = TOLERANCE) -> Tilted:
+    """Adaptive quadrature, which finds kinks, edges and narrow peaks. `log_lik` maps shape (n,) to (n,).
+
+    Each step integrates four panels: those of `EDGES` at first, and then the quarters of each row's worst.
+    """
+    n, first = len(mean), (len(EDGES) - 1) // 4
+    slots, quarters = 4 * (first + SPLITS), np.arange(4.0)[:, None]
+
+    def refine(state: tuple[Array, Panels, Array, Array]) -> tuple[Array, Panels, Array, Array]:
+        step, panels, worst, _ = state
+        low, width = (jnp.take_along_axis(each, worst[None], 0, mode="clip") for each in (panels.low, panels.width))
+        edges = jax.lax.dynamic_slice(EDGES, (4 * step,), (5,))[:, None]
+        low = jnp.where(step < first, edges[:-1], low + quarters * width / 4)
+        width = jnp.where(step < first, jnp.diff(edges, axis=0), width / 4)
+        new = panels._replace(low=low, width=width).integrated(lambda x: log_lik(mean + sd * x))
+
+        is_cut = (jnp.arange(slots)[:, None] == worst) & (step >= first)
+        log_mass, log_error = (jnp.where(is_cut, -jnp.inf, each) for each in (panels.log_mass, panels.log_error))
+        panels = panels._replace(log_mass=log_mass, log_error=log_error)
+        panels = jax.tree.map(lambda old, own: jax.lax.dynamic_update_slice(old, own, (4 * step, 0)), panels, new)
+        found = jax.lax.cond(4 * step < USUAL, lambda: panels.worst(USUAL), lambda: panels.worst(slots))
+        return step + 1, panels, *found
+
+    def unfinished(state: tuple[Array, Panels, Array, Array]) -> Array:
+        return (state[0] < first) | ((state[0] < first + SPLITS) & (state[3] > tolerance))
+
+    empty = Panels(*(jnp.full((slots, n), value, float) for value in (0, 1, -np.inf, -np.inf, 0, 0)))
+    panels = jax.lax.while_loop(unfinished, refine, (jnp.asarray(0), empty, jnp.zeros(n, int), jnp.ones(())))[1]
+    share = jax.nn.softmax(panels.log_mass, axis=0)
+    centre = jnp.sum(share * panels.centre, axis=0)
+    spread = jnp.sum(share * (panels.spread + (panels.centre - centre) ** 2), axis=0)
+    return Tilted(logsumexp(panels.log_mass, axis=0), mean + sd * centre, sd**2 * spread, mean, sd, panels)
 
 
 def small_root(covariance: Array) -> Array:

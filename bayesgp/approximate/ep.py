@@ -37,7 +37,7 @@ class _State(NamedTuple):
 
 
 def sweep_rows(
-    program: Program, theta: Theta, covariance: Covariance, sites: Sites, floor: Scalar, tolerance: float = TOLERANCE
+    program: Program, theta: Theta, covariance: Covariance, sites: Sites, floor: Scalar, tolerance: Scalar = TOLERANCE
 ) -> Sweep:
     """Match every row's moments at once."""
     posterior = covariance.condition(sites)
@@ -95,7 +95,7 @@ class EPSolver(eqx.Module):
 
         def sweep_at(state: _State) -> Sweep:
             floor = jnp.where(state.sweeps < self.patience, self.floor, POSITIVE)
-            return sweep_rows(program, *held, state.sites, floor)
+            return sweep_rows(program, *held, state.sites, floor, jnp.maximum(self.tolerance, TOLERANCE))
 
         def update(carried: tuple[_State, Sweep]) -> tuple[_State, Sweep]:
             sweep = sweep_at(carried[0])
@@ -109,8 +109,9 @@ class EPSolver(eqx.Module):
 
         state, sweep = jax.lax.while_loop(unfinished, update, (first, empty_like(sweep_at, first)))
         alpha, tilted = state.good.slope(sweep.mean), sweep.tilted
-        log_lik = jax.vmap(lambda f: program.log_lik(theta, f[:, None]))(tilted.nodes)
-        weights = jax.lax.stop_gradient(jnp.exp(log_lik + tilted.log_weights - tilted.log_mass))
+        nodes, log_weights = tilted.nodes()
+        log_lik = jax.vmap(lambda f: program.log_lik(theta, f[:, None]))(nodes)
+        weights = jax.lax.stop_gradient(jnp.exp(log_lik + log_weights - tilted.log_mass))
         through_noise = jnp.sum(weights * jnp.where(weights > 0, log_lik, 0.0))
         through_kernel = sweep.posterior.pullback(covariance, state.good, alpha, alpha)
         converged = (state.mismatch <= 10 * self.tolerance) & ((state.sweeps < self.patience) | (self.floor >= 0))

@@ -64,8 +64,8 @@ def _log_densities(
         logs = jax.vmap(program.trace(theta, f, X).observation.distribution.log_prob)(probes)
         return jnp.where(jnp.isnan(logs), -jnp.inf, logs)
 
-    def term(scores: Array, log_weights: Array) -> Array:
-        return logsumexp(log_weights[:, None, None] + jax.vmap(node)(place(mean, root, scores)), axis=0)
+    def term(scores: Array, weights: Array) -> Array:
+        return logsumexp(jnp.log(weights)[:, None, None] + jax.vmap(node)(place(mean, root, scores)), axis=0)
 
     return fold(term, jnp.logaddexp, jnp.full(probes.shape, -jnp.inf), rule)
 
@@ -76,14 +76,13 @@ def score_probes(page: Page, probes: np.ndarray) -> np.ndarray:
         return normal_log_density(probes, *(moment[:, None] for moment in page.moments))
     S, _, C = page.f.shape
     if page.mixture.latent.plug_in:
-        return page.map(_log_densities, probes, (np.zeros((S, 1, C)), np.zeros((S, 1))))
+        return page.map(_log_densities, probes, (np.zeros((S, 1, C)), np.ones((S, 1))))
     count = max(2, NODES >> (S - 1).bit_length())
     scores = normal_scores(S * count, C).reshape(S, count, C)
-    log_weights = C * np.log(WIDER) - 0.5 * (WIDER**2 - 1) * np.sum(scores**2, axis=2) - np.log(count)
     if count >= 16:
-        log_weights -= np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
-        return page.map(_log_densities, probes, (WIDER * scores, log_weights))
-    return page.map(_log_densities, probes, (scores, np.full((S, count), -np.log(count))))  # too few to be weighed
+        weights = np.exp(-0.5 * (WIDER**2 - 1) * np.sum(scores**2, axis=2))
+        return page.map(_log_densities, probes, (WIDER * scores, weights / weights.sum(axis=1, keepdims=True)))
+    return page.map(_log_densities, probes, (scores, np.full((S, count), 1 / count)))  # too few to be weighed
 
 
 def between_classes(other: np.ndarray, right: np.ndarray, variance: np.ndarray) -> Loss:

@@ -51,23 +51,38 @@ def backward(L: Array, B: Array) -> jax.Array:
     return solve_triangular(L, B, lower=True, trans=1)
 
 
+def forward_rows(L: Array, rows: Array) -> Array:
+    """L⁻¹ times each row. For many rows, an inverse and a matrix product are several times faster than a solve.
+
+    The inverse is found from the left, so that its product with L is close to I: Du Croz & Higham (1992).
+    """
+    if len(rows) < 4 * len(L):
+        return forward(L, rows.T).T
+    return rows @ backward(L, jnp.eye(len(L)))
+
+
 def log_det(L: Array) -> Array:
     """log det L, which is half of log det LLᵀ."""
     return jnp.sum(jnp.log(jnp.diagonal(L, axis1=-2, axis2=-1)))
+
+
+def transposed_times(A: Array, B: Array) -> Array:
+    """AᵀB for matrices. Aᵀ is written out, since XLA's kernel for a transposed left factor has half the speed."""
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(A.T) @ B)
 
 
 def lower_gram(L: Array, weights: Array) -> Array:
     """The lower triangle of Lᵀ diag(weights) L for lower triangular L, by blocks of rows: a third of the work."""
     n = len(L)
     edges = np.linspace(0, n, 2 if n < 64 else 4 if n < 600 else 7).astype(int)
-    blocks = [(L[a:, a:b] * weights[a:, None]).T @ L[a:, :b] for a, b in pairwise(edges)]
+    blocks = [transposed_times(L[a:, a:b] * weights[a:, None], L[a:, :b]) for a, b in pairwise(edges)]
     return jnp.concatenate([jnp.pad(block, ((0, 0), (0, n - block.shape[1]))) for block in blocks])
 
 
 def transposed_lower_times(L: Array, B: Array) -> Array:
     """LᵀB for lower triangular L, by blocks of rows if L is large."""
     edges = np.linspace(0, len(L), 2 if len(L) < 200 else 5).astype(int)
-    return jnp.concatenate([L[a:, a:b].T @ B[a:] for a, b in pairwise(edges)])
+    return jnp.concatenate([transposed_times(L[a:, a:b], B[a:]) for a, b in pairwise(edges)])
 
 
 def lower_outer(V: Array) -> Array:
@@ -80,10 +95,10 @@ def lower_outer(V: Array) -> Array:
 @jax.custom_vjp
 def gram(A: Array) -> Array:
     """AᵀA, whose reverse rule needs one product instead of two."""
-    return A.T @ A
+    return transposed_times(A, A)
 
 
-gram.defvjp(lambda A: (A.T @ A, A), lambda A, cotangent: (A @ (cotangent + cotangent.T),))
+gram.defvjp(lambda A: (transposed_times(A, A), A), lambda A, cotangent: (A @ (cotangent + cotangent.T),))
 
 
 def lower_inverse(L: Array) -> Array:

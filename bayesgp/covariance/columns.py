@@ -117,7 +117,8 @@ class Columns(eqx.Module):
         P, C, blocks = self.matrix, W.shape[1], self.blocks
         merged = self._merged(W)
         pairs, places = np.unique(np.sort(np.indices((C, C)).reshape(2, -1), axis=0), axis=1, return_inverse=True)
-        lower = jax.lax.map(lambda weights: (P * weights[:, None]).T @ P, merged[:, pairs[1], pairs[0]].T)
+        weights = merged[:, pairs[1], pairs[0]].T
+        lower = jax.lax.map(lambda own: algebra.transposed_times(P * own[:, None], P), weights)
         border = lower[places.reshape(C, C)]
         if blocks is None:
             return Gram(jnp.zeros((0, C, C, 1, 1)), jnp.zeros((0, C, C, 1, P.shape[1])), border)

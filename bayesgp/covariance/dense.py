@@ -30,7 +30,7 @@ class CholeskyBasis(Basis):
     triangular = True
 
     def features(self, functional: Functional) -> Array:
-        return forward(self.factor, functional.cross(self.kernel, self.X).T).T
+        return algebra.forward_rows(self.factor, functional.cross(self.kernel, self.X))
 
     def pullback(self, left: ByRow, right: ByRow, solved: Callable[[], Array], inverse: Callable[[], Array]) -> Array:
         cotangent = 0.5 * (left[:, None] * right - algebra.folded(inverse()))
@@ -56,7 +56,7 @@ class DenseRegression(ExactPosterior):
 
     def functional(self, functional: Functional) -> Conditional:
         kernel = self.basis.kernel
-        explained = forward(self.root, functional.cross(kernel, self.basis.X).T).T
+        explained = algebra.forward_rows(self.root, functional.cross(kernel, self.basis.X))
         mean = explained @ forward(self.root, self.sites.residual)
         return Conditional(mean[:, None], None, (Unexplained(kernel, functional, explained),))
 

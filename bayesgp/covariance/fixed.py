@@ -75,7 +75,7 @@ class FixedColumns(Factored):
         M, L = self.roots
         blocks = jnp.sum(values.blocks[..., None] * M, axis=2)
         blocks = jnp.swapaxes(blocks, 0, 1).reshape(self.outputs, blocks.size // self.outputs)
-        return jnp.concatenate([jnp.sum(values.border[..., None] * L, axis=1), blocks], axis=1)
+        return jnp.concatenate([(values.border[:, None] @ L)[:, 0], blocks], axis=1)
 
     def project(self, v: Latents) -> Array:
         return self._to_weights(self.columns.transposed_times(v))
@@ -84,7 +84,7 @@ class FixedColumns(Factored):
         M, L = self.roots
         (C, _, q), r = M.shape, L.shape[2]
         blocks = jnp.swapaxes(weights[:, r:].reshape(C, (weights.shape[1] - r) // q, q), 0, 1)
-        values = NodeValues(jnp.sum(M * blocks[:, :, None], axis=3), jnp.sum(L * weights[:, None, :r], axis=2))
+        values = NodeValues(jnp.sum(M * blocks[:, :, None], axis=3), (L @ weights[:, :r, None])[..., 0])
         return LatentPoint(self.columns.times(values), weights, weights)
 
     def features(self, functional: Functional) -> list[Array]:

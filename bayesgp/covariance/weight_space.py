@@ -103,7 +103,7 @@ class WeightSpace(Covariance):
         bases = each_output(self.bases, self.outputs)
         if a == b and bases[a].triangular:
             return algebra.lower_gram(bases[a].factor, precision)
-        return (bases[a].factor * precision[:, None]).T @ bases[b].factor
+        return algebra.transposed_times(bases[a].factor * precision[:, None], bases[b].factor)
 
     def combine(self, sites: Sites | AxisSites) -> "WeightPosterior":
         C, r = self.outputs, self.factors[0].shape[1]

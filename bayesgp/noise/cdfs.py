@@ -1,22 +1,43 @@
 """Distribution functions that rest on the incomplete beta function, which JAX computes many times too slowly."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import betaln
 
 from bayesgp.arrays import Array
 
 TOLERANCE, MOST_STEPS = 1e-12, 2000  # the steps needed grow as the root of the larger shape
+SHIFT = 8  # from here on, five terms of Stirling's series are within 1e-12
+
+
+def _stirling(x: Array) -> Array:
+    """log Γ(x) less (x - ½) log x - x + ½ log 2π. DLMF 5.11.1."""
+    u = 1 / x
+    return u * (1 / 12 - u**2 * (1 / 360 - u**2 * (1 / 1260 - u**2 * (1 / 1680 - u**2 / 1188))))
+
+
+def _rising(x: Array, count: int) -> Array:
+    """Γ(x + count) / Γ(x), over (x + count) to that power, so that it cannot overflow."""
+    inverse = 1 / (x + count)
+    return jnp.asarray(math.prod((x + k) * inverse for k in range(count)))
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    """log B(a, b), from Stirling's series at shifted arguments, in three logarithms and without cancellation."""
+    A, B = a + SHIFT, b + SHIFT
+    total, factor = A + B, _rising(a + b, 2 * SHIFT) / (_rising(a, SHIFT) * _rising(b, SHIFT))
+    powers = (a - 0.5) * jnp.log1p(B / A) + (b - 0.5) * jnp.log1p(A / B)
+    return jnp.log(factor * jnp.sqrt(2 * jnp.pi / total)) - powers + _stirling(A) + _stirling(B) - _stirling(total)
 
 
 def incomplete_beta(a: Any, b: Any, x: Array) -> Array:
     """I_x(a, b), by the even part of its continued fraction on the side where that converges. DLMF 8.17.22."""
-    a, b, x = jnp.broadcast_arrays(*(jnp.asarray(each, dtype=float) for each in (a, b, x)))
+    a, b, x = (jnp.asarray(each, dtype=float) for each in (a, b, x))
     swapped = x > (a + 1) / (a + b + 2)
-    logs = a * jnp.log(x) + b * jnp.log1p(-x) - betaln(a, b)
+    logs = a * jnp.log(x) + b * jnp.log1p(-x) - log_beta(a, b)
     a, b, x = jnp.where(swapped, b, a), jnp.where(swapped, a, b), jnp.where(swapped, 1 - x, x)
 
     def odd(m: Any) -> Array:

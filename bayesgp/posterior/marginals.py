@@ -21,9 +21,9 @@ from bayesgp.runtime import compiled, in_batches, padded_size, random_key
 PAGE = 3_000_000  # numbers in the covariances of one page
 BLOCK = 512  # new rows whose features are held at once
 FEATURES = 10_000_000  # and the most numbers in those features
-NARROW = 0.25  # sd of t on a link's scale, below which four nodes integrate a probability to 1e-7
+NARROW = {8: 0.6, 4: 0.25}  # so many nodes integrate a probability to 1e-7 below this sd of t, on a link's scale
 SMALL = 4000  # numbers in a fit and a query, below which one component takes milliseconds however it is compiled
-CHUNK = 16  # quadrature nodes evaluated at once
+CHUNK = 4  # quadrature nodes evaluated at once
 
 
 def _marginals(
@@ -51,10 +51,14 @@ def _each(function: Callable[..., Any], program: Program, X: Array, shared: Any,
 
 
 def fold(term: Callable[..., Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
-    """Combine `term(scores, weights)` over chunks of a quadrature rule."""
-    size = min(CHUNK, len(rule[1]))
+    """Combine `term(scores, weights)` over chunks of a quadrature rule. A chunk without weight costs nothing."""
+    size = math.gcd(CHUNK, len(rule[1]))
     chunks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rule)
-    return jax.lax.scan(lambda total, chunk: (add(total, term(*chunk)), None), zero, chunks)[0]
+
+    def step(total: Any, chunk: Any) -> tuple[Any, None]:
+        return jax.lax.cond(jnp.any(chunk[1] > 0), lambda: add(total, term(*chunk)), lambda: total), None
+
+    return jax.lax.scan(step, zero, chunks)[0]
 
 
 def _normal(program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
@@ -156,9 +160,13 @@ class Page:
             return np.zeros((S, count, C)), np.full((S, count), 1 / count)
         if C == 1:
             scores, weights = normal_rule(2048 if S == 1 else 192 if S < 400 else 48, 1)
-            if S > 1 and self.covariance.max() < NARROW**2 and not self.mixture.program.likelihood.continuous:
-                scores, weights = hermite_rule(4)
-            return np.broadcast_to(scores, (S, *scores.shape)), np.broadcast_to(weights, (S, len(weights)))
+            scores, weights = np.tile(scores, (S, 1, 1)), np.tile(weights, (S, 1))
+            if S > 1 and not self.mixture.program.likelihood.continuous:
+                widest = np.sqrt(self.covariance.max(axis=(1, 2, 3)))
+                for count, sd in NARROW.items():
+                    scores[widest < sd, :count], weights[widest < sd, :count] = hermite_rule(count)
+                    weights[widest < sd, count:] = 0.0
+            return scores, weights
         half = self._scores(8192, 8, C)
         return np.concatenate([half, -half], axis=1), np.full((S, 2 * half.shape[1]), 0.5 / half.shape[1])
 

@@ -4,13 +4,11 @@
 pair is p(θ) times the share of component k at θ, as in Pompe, Holmes & Łatuszyński (2020).
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
 
 from bayesgp.approximate.student import FREEDOM, StudentMixture, log_student, log_student_constant
 from bayesgp.arrays import Array, Scalar
@@ -98,24 +96,6 @@ def hyper_moves(
         return select(accept, new, now), rates.at[k].set(jnp.exp(jnp.minimum(log_ratio, 0.0)))
 
     return jax.lax.fori_loop(*span, move, (position, jnp.zeros(len(noise.step_size))))
-
-
-def nuts_move(
-    log_density: Callable[[Array], Array], x: Array, variance: Array, step: Array, normal: Array, key: Array
-) -> tuple[Array, dict[str, Array]]:
-    """One transition of NumPyro's NUTS (Hoffman & Gelman, 2014), and ArviZ's statistics of it."""
-    start, leapfrog = velocity_verlet(lambda x: -log_density(x), euclidean_kinetic_energy)
-    state = start(x, normal / jnp.sqrt(variance))
-    tree = build_tree(leapfrog, euclidean_kinetic_energy, state, variance, step, key)
-    return tree.z_proposal, {
-        "lp": -tree.z_proposal_pe,
-        "energy": tree.z_proposal_energy,
-        "diverging": tree.diverging,
-        "acceptance_rate": tree.sum_accept_probs / tree.num_proposals,
-        "n_steps": tree.num_proposals,
-        "tree_depth": tree.depth,
-        "step_size": step,
-    }
 
 
 def slice_moves(

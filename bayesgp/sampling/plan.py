@@ -18,6 +18,7 @@ class Plan:
     joint_above: int = 50  # hyperparameters, beyond which the blocks of one draw no longer cover them
     step_sizes: tuple[float, ...] = (1.0, 0.85, 0.65, 0.45, 0.3, 0.15)  # β, from an independent draw to a local move
     ready_acceptance: float = 0.3  # among many, a move that is accepted less often leaves chains stuck
+    longest_step: float = 1.2  # of NUTS, in radians. Three then pass half a turn, where the path ends, and not a whole
     max_sweeps: int = 10  # in one draw, which bounds its cost; each is some moves of θ and one update of z
     windows: tuple[float, ...] = (0, 0.1, 0.35, 0.75, 1.0)  # of warm-up; the tuning is renewed between them
     watched_rows: int = 500  # whose t is kept and diagnosed, where a low-rank prior has too many to keep all

@@ -11,7 +11,9 @@ from numpyro.infer.hmc_util import dual_averaging
 from bayesgp.approximate.student import StudentMixture
 from bayesgp.arrays import Array, Scalar
 from bayesgp.runtime import compiled
-from bayesgp.sampling.moves import MAX_MOVES, MoveNoise, Position, hyper_moves, nuts_move, slice_moves
+from bayesgp.sampling.hamiltonian import nuts_move
+from bayesgp.sampling.moves import MAX_MOVES, MoveNoise, Position, hyper_moves, slice_moves
+from bayesgp.sampling.plan import PLAN
 from bayesgp.sampling.whitening import WhitenedPosterior
 
 CHUNK = 50  # the most draws in one run
@@ -67,9 +69,12 @@ def _nuts(
     noise: ChunkNoise,
     stiffness: Scalar = 1.0,
 ) -> Any:
-    step = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1])) / stiffness
+    wanted = jnp.exp(jnp.where(tuning.adapting, averaging[0], averaging[1])) / stiffness
+    step = jnp.minimum(wanted, PLAN.longest_step)
     x, stats = nuts_move(log_density, x, variance, step, noise.normal[: len(x)], noise.keys[0])
-    updated = dual_averaging(gamma=0.15)[1](tuning.accept - stats["acceptance_rate"], averaging)
+    shortfall = tuning.accept - stats["acceptance_rate"]
+    shortfall = jnp.where(step < wanted, jnp.maximum(shortfall, 0.0), shortfall)  # the step cannot grow any more
+    updated = dual_averaging(gamma=0.15)[1](shortfall, averaging)
     return x, stats, jax.tree.map(lambda new, old: jnp.where(tuning.adapting, new, old), updated, averaging)
 
 
