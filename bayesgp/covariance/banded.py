@@ -73,9 +73,9 @@ class Bidiagonal(NamedTuple):
 
         def step(later: Any, row: Bidiagonal) -> tuple[Any, Array]:
             inverse = algebra.lower_inverse(row.diagonal)
-            own = inverse.T @ ((jnp.eye(len(inverse)) + later[0]) @ inverse)
+            own = algebra.transposed_times(inverse, (jnp.eye(len(inverse)) + later[0]) @ inverse)
             pulled = own @ row.below
-            return (row.below.T @ pulled, pulled), jnp.stack([own, later[1] @ inverse])
+            return (algebra.transposed_times(row.below, pulled), pulled), jnp.stack([own, later[1] @ inverse])
 
         zero = jnp.zeros_like(self.below[0])
         found = jax.lax.scan(step, (zero, zero), self, reverse=True)[1]

@@ -1,5 +1,6 @@
 """Quantiles of a mixture, by solving for its distribution function."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import jax
@@ -13,6 +14,7 @@ from bayesgp.quadrature import normal_scores, small_root
 from bayesgp.runtime import compiled, in_batches, random_key
 
 NODES = 4096  # values of (θ, t) that stand for the posterior; probabilities are resolved to 1 / NODES
+FEWEST = 512  # of them, where the noise's own cdf does the rest
 Level = float | np.ndarray  # one probability, or one for each element
 Cdf = Callable[[np.ndarray], np.ndarray]
 
@@ -39,13 +41,29 @@ def _noise_draws(program: Program, X: Array, keys: Array, nodes: tuple[Array, ..
     return jax.vmap(node)(keys, *nodes)
 
 
+def _node_count(page: Page, resolution: int) -> int:
+    """The nodes that a noise's cdf is averaged over: a multiple of 128, and at least one for each component.
+
+    Further nodes only explore t within a component. Where its variance there is a small share of that between the
+    components, as for draws near the data, the same share of the nodes has no more error than all the draws have.
+    """
+    weights = page.mixture.weights
+    between = np.tensordot(weights, (page.t - np.tensordot(weights, page.t, 1)) ** 2, 1)
+    within = np.tensordot(weights, np.diagonal(page.covariance, axis1=2, axis2=3), 1)
+    share = np.max(within / (within + between + 1e-300))
+    count = max(share * resolution, len(weights), FEWEST)
+    return min(128 * math.ceil(count / 128), resolution)
+
+
 def predictive_cdf(page: Page, resolution: int = NODES) -> Cdf:
-    """That of y on a page, from `resolution` nodes, a multiple of 128. Noise without a cdf gives one draw at each."""
+    """That of y on a page, from up to `resolution` nodes, a multiple of 128. Noise with no cdf is drawn at each."""
     mixture, program = page.mixture, page.mixture.program
     if page.is_normal:
         return normal_cdf(mixture.weights, *page.moments)
     is_point = mixture.latent.plug_in and len(mixture) == 1
-    count = 1 if is_point and program.likelihood.has_cdf else resolution
+    count = resolution
+    if program.likelihood.has_cdf:
+        count = 1 if is_point else _node_count(page, resolution)
     rule = (mixture.stratified(count), normal_scores(count, page.f.shape[2]))
 
     def nodes(index: np.ndarray, scores: np.ndarray) -> tuple[Array, ...]:
