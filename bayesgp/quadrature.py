@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,8 +89,8 @@ def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: S
     n, first = len(mean), (len(EDGES) - 1) // 4
     slots, quarters = 4 * (first + SPLITS), np.arange(4.0)[:, None]
 
-    def refine(state: tuple[Array, Panels, Array, Array]) -> tuple[Array, Panels, Array, Array]:
-        step, panels, worst, _ = state
+    def refine(state: Any) -> Any:
+        step, panels, worst, _ = state  # the last is the largest error, as a share of its row's mass
         low, width = (jnp.take_along_axis(each, worst[None], 0, mode="clip") for each in (panels.low, panels.width))
         edges = jax.lax.dynamic_slice(EDGES, (4 * step,), (5,))[:, None]
         low = jnp.where(step < first, edges[:-1], low + quarters * width / 4)
@@ -104,7 +104,7 @@ def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: S
         found = jax.lax.cond(4 * step < USUAL, lambda: panels.worst(USUAL), lambda: panels.worst(slots))
         return step + 1, panels, *found
 
-    def unfinished(state: tuple[Array, Panels, Array, Array]) -> Array:
+    def unfinished(state: Any) -> Array:
         return (state[0] < first) | ((state[0] < first + SPLITS) & (state[3] > tolerance))
 
     empty = Panels(*(jnp.full((slots, n), value, float) for value in (0, 1, -np.inf, -np.inf, 0, 0)))

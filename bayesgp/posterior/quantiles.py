@@ -15,6 +15,7 @@ from bayesgp.runtime import compiled, in_batches, random_key
 
 NODES = 4096  # values of (θ, t) that stand for the posterior; probabilities are resolved to 1 / NODES
 FEWEST = 512  # of them, where the noise's own cdf does the rest
+BATCH = 128  # nodes evaluated at once
 Level = float | np.ndarray  # one probability, or one for each element
 Cdf = Callable[[np.ndarray], np.ndarray]
 
@@ -41,42 +42,57 @@ def _noise_draws(program: Program, X: Array, keys: Array, nodes: tuple[Array, ..
     return jax.vmap(node)(keys, *nodes)
 
 
-def _node_count(page: Page, resolution: int) -> int:
-    """The nodes that a noise's cdf is averaged over: a multiple of 128, and at least one for each component.
+def _rule(page: Page, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The component and the normal score of each of `count` equally weighted nodes."""
+    return page.mixture.stratified(count), normal_scores(count, page.f.shape[2])
 
-    Further nodes only explore t within a component. Where its variance there is a small share of that between the
-    components, as for draws near the data, the same share of the nodes has no more error than all the draws have.
-    """
+
+def _nodes(page: Page, index: np.ndarray, scores: np.ndarray) -> tuple[Array, ...]:
+    return page.mixture.theta[index], page.f[index], page.covariance[index], scores
+
+
+def _averaged_cdf(page: Page, count: int) -> Cdf:
+    """The noise's own, averaged over `count` nodes."""
+    program, rule, size = page.mixture.program, _rule(page, count), min(count, BATCH)
+    return lambda x: in_batches(lambda part: _noise_cdf(program, page.X, x, _nodes(page, *part)), rule, size).mean(0)
+
+
+def _drawn_cdf(page: Page, count: int) -> Cdf:
+    """From one draw of the noise at each of `count` nodes."""
+    program, keyed = page.mixture.program, (random_key(np.random.default_rng(0), count), _rule(page, count))
+    draws = in_batches(lambda part: _noise_draws(program, page.X, part[0], _nodes(page, *part[1])), keyed, BATCH)
+    return lambda x: np.mean(draws <= x, axis=0)
+
+
+def _share_within(page: Page) -> np.ndarray:
+    """The share of each row's variance of t that lies within the components, for the output where it is greatest."""
     weights = page.mixture.weights
     between = np.tensordot(weights, (page.t - np.tensordot(weights, page.t, 1)) ** 2, 1)
     within = np.tensordot(weights, np.diagonal(page.covariance, axis1=2, axis2=3), 1)
-    share = np.max(within / (within + between + 1e-300))
-    count = max(share * resolution, len(weights), FEWEST)
-    return min(128 * math.ceil(count / 128), resolution)
+    return np.max(within / (within + between + 1e-300), axis=1)
 
 
 def predictive_cdf(page: Page, resolution: int = NODES) -> Cdf:
-    """That of y on a page, from up to `resolution` nodes, a multiple of 128. Noise with no cdf is drawn at each."""
-    mixture, program = page.mixture, page.mixture.program
+    """That of y on a page, from `resolution` nodes, a multiple of `BATCH`.
+
+    Beyond one for each component, nodes only explore t within the components. A row that has a small share of its
+    variance there, as under draws near the data, needs only that share of the nodes.
+    """
+    mixture = page.mixture
     if page.is_normal:
         return normal_cdf(mixture.weights, *page.moments)
-    is_point = mixture.latent.plug_in and len(mixture) == 1
-    count = resolution
-    if program.likelihood.has_cdf:
-        count = 1 if is_point else _node_count(page, resolution)
-    rule = (mixture.stratified(count), normal_scores(count, page.f.shape[2]))
-
-    def nodes(index: np.ndarray, scores: np.ndarray) -> tuple[Array, ...]:
-        return mixture.theta[index], page.f[index], page.covariance[index], scores
-
-    def exact(x: np.ndarray) -> np.ndarray:
-        return in_batches(lambda part: _noise_cdf(program, page.X, x, nodes(*part)), rule, min(count, 128)).mean(axis=0)
-
-    if program.likelihood.has_cdf:
-        return exact
-    keyed = (random_key(np.random.default_rng(0), count), rule)
-    draws = in_batches(lambda part: _noise_draws(program, page.X, part[0], nodes(*part[1])), keyed, 128)
-    return lambda x: np.mean(draws <= x, axis=0)
+    if not mixture.program.likelihood.has_cdf:
+        return _drawn_cdf(page, resolution)
+    if mixture.latent.plug_in and len(mixture) == 1:
+        return _averaged_cdf(page, 1)
+    few = BATCH * math.ceil(max(len(mixture), FEWEST) / BATCH)
+    needs_few = (_share_within(page) <= few / resolution) & (few < resolution)
+    if not needs_few.any():
+        return _averaged_cdf(page, resolution)
+    if needs_few.all():
+        return _averaged_cdf(page, few)
+    coarse, fine = _averaged_cdf(page, few), _averaged_cdf(page, resolution)
+    return lambda x: np.where(needs_few, coarse(x), fine(x))
 
 
 def solve(cdf: Cdf, levels: Iterable[Level], centre: np.ndarray, width: np.ndarray, whole: bool) -> np.ndarray:

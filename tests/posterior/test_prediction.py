@@ -7,6 +7,7 @@ from scipy import integrate, stats
 import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.posterior import draws, marginals
+from bayesgp.posterior.quantiles import FEWEST
 from tests import oracle
 
 NEW, LEVELS = np.array([-2.0, 0.3, 0.35, 4.0]), np.array([0.05, 0.5, 0.9])
@@ -87,6 +88,18 @@ def test_a_mixture_agrees_with_its_own_draws(name):
             assert np.all(
                 np.abs(np.mean(sample < quantile, axis=0) - level) < 4.5 * np.sqrt(level * (1 - level) / count)
             )
+
+
+def test_a_cdf_from_few_nodes_agrees_with_all_the_draws_and_does_not_depend_on_the_other_rows():
+    model, X, y = oracle.problem("poisson")[:3]
+    fit = bg.fit(model, X, y)
+    rates = np.exp(fit.to_arviz(predictive=False).posterior["t"].values).reshape(-1, len(y))
+    given_t = stats.poisson.cdf(y, rates)
+    found = fit.predict(X).cdf(y)
+    assert np.all(np.abs(found - given_t.mean(axis=0)) < 4.5 * given_t.std(axis=0) / np.sqrt(FEWEST))
+    beside_a_far_row = fit.predict(np.r_[X, X[:1] + 50]).cdf(np.r_[y, 0])
+    assert beside_a_far_row[:-1] == pytest.approx(found, abs=1e-9)
+    assert beside_a_far_row[-1] == pytest.approx(fit.predict(X[:1] + 50).cdf([0])[0], abs=1e-9)
 
 
 def test_pages_change_nothing(monkeypatch):
