@@ -17,7 +17,6 @@ EDGES = np.array(
     [-1000, -40, -9, -5, -3, -1.5, 0, 1.5, 3, 5, 9, 40, 1000.0]
 )  # the first panels, in standard deviations
 SPLITS = 22  # the most times that a row's worst panel is cut in four
-USUAL = 28  # panels that most integrals stay within, so that the search for the worst need not read the rest
 TOLERANCE = 1e-4  # on the error estimate; the error itself is about a tenth of it at a kink, and its square elsewhere
 
 # The 9-point Lobatto rule on [0, 1]. It includes the ends, so no edge or peak can hide between panels. The two
@@ -55,12 +54,18 @@ class Panels(NamedTuple):
         error = sum(jnp.abs(jnp.sum(terms * (rule / _WEIGHTS)[:, None], axis=1)) for rule in _NULL)
         return Panels(self.low, self.width, peak + jnp.log(mass), peak + jnp.log(error), centre, spread)
 
-    def worst(self, count: int) -> tuple[Array, Array]:
-        """Among the first `count`: each row's panel of greatest error, and the greatest share of a mass that one is."""
-        log_error = self.log_error[:count]
-        largest = jnp.max(log_error, axis=0)
-        place = jnp.min(jnp.where(log_error == largest, jnp.arange(count)[:, None], count - 1), axis=0)
-        return place, jnp.exp(jnp.max(largest - logsumexp(self.log_mass[:count], axis=0)))
+    def shares(self) -> tuple[Array, Array]:
+        """Each panel's share of its row's mass, and the log of that mass."""
+        peak = jnp.max(self.log_mass, axis=0)
+        relative = jnp.exp(self.log_mass - peak)
+        total = jnp.sum(relative, axis=0)
+        return relative / total, peak + jnp.log(total)
+
+    def worst(self) -> tuple[Array, Array]:
+        """Each row's panel of greatest error, and the largest share of a row's mass that such an error is."""
+        largest, places = jnp.max(self.log_error, axis=0), jnp.arange(len(self.low), dtype=float)[:, None]
+        place = jnp.max(jnp.where(self.log_error == largest, places, 0.0), axis=0)  # XLA's argmax is far slower
+        return place.astype(int), jnp.exp(jnp.max(largest - self.shares()[1]))
 
 
 class Tilted(NamedTuple):
@@ -101,18 +106,17 @@ def tilt(log_lik: Callable[[Array], Array], mean: Array, sd: Array, tolerance: S
         log_mass, log_error = (jnp.where(is_cut, -jnp.inf, each) for each in (panels.log_mass, panels.log_error))
         panels = panels._replace(log_mass=log_mass, log_error=log_error)
         panels = jax.tree.map(lambda old, own: jax.lax.dynamic_update_slice(old, own, (4 * step, 0)), panels, new)
-        found = jax.lax.cond(4 * step < USUAL, lambda: panels.worst(USUAL), lambda: panels.worst(slots))
-        return step + 1, panels, *found
+        return step + 1, panels, *panels.worst()
 
     def unfinished(state: Any) -> Array:
         return (state[0] < first) | ((state[0] < first + SPLITS) & (state[3] > tolerance))
 
     empty = Panels(*(jnp.full((slots, n), value, float) for value in (0, 1, -np.inf, -np.inf, 0, 0)))
     panels = jax.lax.while_loop(unfinished, refine, (jnp.asarray(0), empty, jnp.zeros(n, int), jnp.ones(())))[1]
-    share = jax.nn.softmax(panels.log_mass, axis=0)
+    share, log_mass = panels.shares()
     centre = jnp.sum(share * panels.centre, axis=0)
     spread = jnp.sum(share * (panels.spread + (panels.centre - centre) ** 2), axis=0)
-    return Tilted(logsumexp(panels.log_mass, axis=0), mean + sd * centre, sd**2 * spread, mean, sd, panels)
+    return Tilted(log_mass, mean + sd * centre, sd**2 * spread, mean, sd, panels)
 
 
 def small_root(covariance: Array) -> Array:
