@@ -19,11 +19,12 @@ from benchmarks.runners.with_bayesgp import model_of
 from benchmarks.structure.common import Record, seasonal_counts, timed, twice
 
 # Sines along each axis, and the box. On Ripley's usual basis Stan's posterior is not yet that of the exact GP.
-BASES = {"coal": (20, 1.5), "mcycle": (30, 1.5), "ripley": (10, 2.5), "ripley_finer": (16, 3.0)}
+BASES = {"coal": (20, 1.5), "mcycle": (30, 1.5), "ripley": (10, 2.5), "ripley_wider": (20, 4.0)}
+SEEDS = 5  # the ESS of one run varies twofold
 HYPERPARAMETERS = ["trend_lengthscale", "trend_amplitude", "season_lengthscale", "season_amplitude", "noise"]
 
 
-def _stan(name: str, data: Record, warmup: int, draws: int) -> tuple[Any, Record]:
+def _stan(name: str, data: Record, warmup: int, draws: int, seed: int = 0) -> tuple[Any, Record]:
     """One chain. Its seconds are those that Stan reports."""
     import cmdstanpy
 
@@ -33,7 +34,7 @@ def _stan(name: str, data: Record, warmup: int, draws: int) -> tuple[Any, Record
     model, build = timed(lambda: cmdstanpy.CmdStanModel(stan_file=source, **options))
     sizes = {"chains": 1, "iter_warmup": warmup, "iter_sampling": draws}
     folder = Path(tempfile.mkdtemp())
-    fit = model.sample(data, **sizes, seed=0, inits=0.5, show_progress=False, output_dir=folder)
+    fit = model.sample(data, **sizes, seed=seed, inits=0.5, show_progress=False, output_dir=folder)
     (seconds,) = re.findall(r"([\d.]+) seconds \(Total\)", next(folder.glob("*.csv")).read_text())
     return fit, {"build_seconds": build, "seconds": float(seconds), "divergences": int(fit.divergences[0])}
 
@@ -60,15 +61,24 @@ def _race(fit: bg.Fit, ours: Record, draws: dict[str, np.ndarray], stan: Record)
 
 
 def against_stan(name: str, _: Path) -> Record:
-    """Stan has a Hilbert basis, and bayesgp the exact GP."""
-    problem = problems.PROBLEMS[name.removesuffix("_finer")]()
+    """Stan has a Hilbert basis, and bayesgp the exact GP. The race of median ratio, and the ratio and z of each."""
+    problem = problems.PROBLEMS[name.removesuffix("_wider")]()
     (n, d), (basis, squared) = problem.X.shape, _sines(problem.X, *BASES[name])
     likelihood = ["poisson", "student_t", "logistic"].index(problem.likelihood) + 1
     data = {"n": n, "d": d, "r": len(squared), "likelihood": likelihood, "basis": basis, "squared_frequency": squared}
-    chain, stan = _stan("hilbert", data | {"y": problem.y, "count": problem.y.astype(int)}, 500, 4000)
-    draws = {site: chain.stan_variable(site)[None] for site in problem.sites if site != "t"}
-    draws["t"] = (chain.stan_variable("weights") @ basis.T)[None]
-    return _race(*twice(lambda: bg.fit(model_of(problem), problem.X, problem.y)), draws, stan)
+    data |= {"y": problem.y, "count": problem.y.astype(int)}
+    fitting = functools.partial(bg.fit, model_of(problem), problem.X, problem.y)
+    cold_seconds = timed(fitting)[1]
+
+    def race(seed: int) -> Record:
+        chain, stan = _stan("hilbert", data, 500, 4000, seed)
+        draws = {site: chain.stan_variable(site)[None] for site in problem.sites if site != "t"}
+        draws["t"] = (chain.stan_variable("weights") @ basis.T)[None]
+        fit, seconds = timed(lambda: fitting(seed=seed))
+        return _race(fit, {"cold_seconds": cold_seconds, "seconds": seconds}, draws, stan)
+
+    races = sorted(map(race, range(SEEDS)), key=lambda each: each["ratio"])
+    return races[SEEDS // 2] | {f"{key}_by_seed": [each[key] for each in races] for key in ("ratio", "largest_z")}
 
 
 def _birthdays(data: Path) -> tuple[np.ndarray, np.ndarray, float]:
