@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,18 @@ from bayesgp import kernels, models
 from benchmarks import agreement, problems
 from benchmarks.measure import ROOT, summarise
 from benchmarks.runners.with_bayesgp import model_of
-from benchmarks.structure.common import Record, seasonal_counts, timed, twice
+from benchmarks.structure.common import Record, seasonal_counts, timed
 
-# Sines along each axis, and the box. On Ripley's usual basis Stan's posterior is not yet that of the exact GP.
-BASES = {"coal": (20, 1.5), "mcycle": (30, 1.5), "ripley": (10, 2.5), "ripley_wider": (20, 4.0)}
+Draws = dict[str, np.ndarray]
+
+# Sines along each axis, and the box. On the usual bases for coal and Ripley, Stan's posterior is not the exact GP's.
+BASES = {"coal": (20, 1.5), "mcycle": (30, 1.5), "ripley": (10, 2.5)}
+BASES |= {"coal_wider": (40, 3.0), "ripley_wider": (20, 4.0)}
 SEEDS = 5  # the ESS of one run varies twofold
 HYPERPARAMETERS = ["trend_lengthscale", "trend_amplitude", "season_lengthscale", "season_amplitude", "noise"]
 
 
-def _stan(name: str, data: Record, warmup: int, draws: int, seed: int = 0) -> tuple[Any, Record]:
+def _stan(name: str, data: Record, warmup: int, draws: int, seed: int) -> tuple[Any, Record]:
     """One chain. Its seconds are those that Stan reports."""
     import cmdstanpy
 
@@ -47,7 +51,7 @@ def _sines(X: np.ndarray, size: int, boundary: float) -> tuple[np.ndarray, np.nd
     return basis, np.sum(frequencies**2, axis=1)
 
 
-def _race(fit: bg.Fit, ours: Record, draws: dict[str, np.ndarray], stan: Record) -> Record:
+def _race(fit: bg.Fit, ours: Record, draws: Draws, stan: Record) -> Record:
     posterior = fit.to_arviz(predictive=False).posterior
     summaries = {"bayesgp": summarise({site: np.asarray(posterior[site]) for site in draws}), "stan": summarise(draws)}
     for record, summary in zip((ours, stan), summaries.values()):
@@ -60,25 +64,35 @@ def _race(fit: bg.Fit, ours: Record, draws: dict[str, np.ndarray], stan: Record)
     return {"ratio": ours["rate"] / stan["rate"], **agree, "bayesgp": ours, "stan": stan}
 
 
+def _median_race(fitting: Callable[..., bg.Fit], peer: Callable[[int], tuple[Draws, Record]]) -> Record:
+    """Of one race for each seed, that with the median ratio; and the ratio and z of each."""
+    cold_seconds = timed(fitting)[1]
+    races = []
+    for seed in range(SEEDS):
+        draws, stan = peer(seed)
+        fit, seconds = timed(functools.partial(fitting, seed=seed))
+        races.append(_race(fit, {"cold_seconds": cold_seconds, "seconds": seconds}, draws, stan))
+    build_seconds = races[0]["stan"]["build_seconds"]
+    races.sort(key=lambda each: each["ratio"])
+    median = races[SEEDS // 2]
+    median["stan"]["build_seconds"] = build_seconds
+    return median | {f"{key}_by_seed": [each[key] for each in races] for key in ("ratio", "largest_z")}
+
+
 def against_stan(name: str, _: Path) -> Record:
-    """Stan has a Hilbert basis, and bayesgp the exact GP. The race of median ratio, and the ratio and z of each."""
+    """Stan has a Hilbert basis, and bayesgp the exact GP."""
     problem = problems.PROBLEMS[name.removesuffix("_wider")]()
     (n, d), (basis, squared) = problem.X.shape, _sines(problem.X, *BASES[name])
     likelihood = ["poisson", "student_t", "logistic"].index(problem.likelihood) + 1
     data = {"n": n, "d": d, "r": len(squared), "likelihood": likelihood, "basis": basis, "squared_frequency": squared}
     data |= {"y": problem.y, "count": problem.y.astype(int)}
-    fitting = functools.partial(bg.fit, model_of(problem), problem.X, problem.y)
-    cold_seconds = timed(fitting)[1]
 
-    def race(seed: int) -> Record:
+    def peer(seed: int) -> tuple[Draws, Record]:
         chain, stan = _stan("hilbert", data, 500, 4000, seed)
         draws = {site: chain.stan_variable(site)[None] for site in problem.sites if site != "t"}
-        draws["t"] = (chain.stan_variable("weights") @ basis.T)[None]
-        fit, seconds = timed(lambda: fitting(seed=seed))
-        return _race(fit, {"cold_seconds": cold_seconds, "seconds": seconds}, draws, stan)
+        return draws | {"t": (chain.stan_variable("weights") @ basis.T)[None]}, stan
 
-    races = sorted(map(race, range(SEEDS)), key=lambda each: each["ratio"])
-    return races[SEEDS // 2] | {f"{key}_by_seed": [each[key] for each in races] for key in ("ratio", "largest_z")}
+    return _median_race(functools.partial(bg.fit, model_of(problem), problem.X, problem.y), peer)
 
 
 def _birthdays(data: Path) -> tuple[np.ndarray, np.ndarray, float]:
@@ -101,9 +115,12 @@ def birthdays_on_a_basis(data: Path) -> Record:
     (sines, squared), phases = _sines(X[:, :1], 20, 1.5), 2 * np.pi * X[:, :1] * sd / 365.25 * np.arange(1, 21)
     basis = np.column_stack([sines, np.cos(phases), np.sin(phases), X[:, 1:]])
     given = {"n": len(y), "basis": basis, "squared_frequency": squared, "typical_length": 700 / sd, "y": y}
-    chain, stan = _stan("birthdays", given, 300, 300)
-    draws = {site: chain.stan_variable(site)[None] for site in HYPERPARAMETERS}
-    return _race(*twice(lambda: bg.fit(_birthday_model(sd, bg.Hilbert(20, 1.5)), X, y)), draws, stan)
+
+    def peer(seed: int) -> tuple[Draws, Record]:
+        chain, stan = _stan("birthdays", given, 300, 300, seed)
+        return {site: chain.stan_variable(site)[None] for site in HYPERPARAMETERS}, stan
+
+    return _median_race(functools.partial(bg.fit, _birthday_model(sd, bg.Hilbert(20, 1.5)), X, y), peer)
 
 
 def _cold(*arguments: Any) -> Record:
