@@ -11,7 +11,7 @@ from bayesgp.arrays import Array
 from bayesgp.covariance import Conditional, algebra
 from bayesgp.covariance.functional import Remainder
 from bayesgp.errors import ConvergenceWarning
-from bayesgp.posterior.mixture import LatentPosterior, Mixture, conditional
+from bayesgp.posterior.mixture import Conjugate, LatentPosterior, Mixture, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 from bayesgp.runtime import compiled, in_batches, one_blas_thread, random_key
@@ -116,6 +116,13 @@ def dense_root(f: Conditional) -> Array:
     return jax.lax.cond(jnp.isfinite(root).all(), lambda: root, by_eigenvectors).reshape(m, C, -1)
 
 
+def _for_all_components(mixture: Mixture) -> Program:
+    """The program, holding the Gram matrix that all θ share under normal noise on fixed columns."""
+    if isinstance(mixture.latent, Conjugate) and len(mixture) > 1:
+        return mixture.program.on_fixed_columns().expecting_exact_sites(mixture.theta[0])
+    return mixture.program
+
+
 @compiled
 def _of_query(program: Program, query: Query, batch: tuple[Array, LatentPosterior, Array]) -> Array:
     def component(theta: Array, latent: LatentPosterior, noise: Array) -> Array:
@@ -129,12 +136,13 @@ def of_components(
     mixture: Mixture, query: Query, chosen: np.ndarray, each: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`each` joint draws of a query from each chosen component, shape (len(chosen) · each, m, C)."""
-    shape = (len(query), mixture.program.shape[1])
+    program = _for_all_components(mixture)
+    shape = (len(query), program.shape[1])
 
     def batch(parts: tuple[np.ndarray, np.ndarray]) -> Array:
         index, seeds = parts
         noise = np.random.default_rng(seeds[0]).standard_normal((len(index), each, shape[0] * shape[1]))
-        return _of_query(mixture.program, query, (*mixture.take(index), noise))
+        return _of_query(program, query, (*mixture.take(index), noise))
 
     return in_batches(batch, (chosen, random_key(rng, len(chosen))), min(len(chosen), 16)).reshape(-1, *shape)
 
@@ -150,11 +158,12 @@ def _training(program: Program, batch: tuple[Array, LatentPosterior, Array]) -> 
 
 def at_training_rows(mixture: Mixture, chosen: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
     """`each` draws of f from each chosen component, shape (len(chosen) · each, n, C)."""
-    (n, C), r = mixture.program.shape, mixture.program.rank
+    program = _for_all_components(mixture)
+    (n, C), r = program.shape, program.rank
 
     def batch(parts: tuple[np.ndarray, np.ndarray]) -> Array:
         index, seeds = parts
         noise = np.random.default_rng(seeds[0]).standard_normal((len(index), each, 2 * C * (n + r)))
-        return _training(mixture.program, (*mixture.take(index), noise))
+        return _training(program, (*mixture.take(index), noise))
 
     return in_batches(batch, (chosen, random_key(rng, len(chosen))), min(len(chosen), 16)).reshape(-1, n, C)

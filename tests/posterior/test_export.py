@@ -131,3 +131,22 @@ def test_counts_with_named_columns_reach_the_plots_of_the_manual():
     arviz_plots.plot_prior_posterior(tree, var_names=["amplitude"])
     arviz_plots.plot_ppc_rootogram(tree)
     plt.close("all")
+
+
+@pytest.mark.slow
+def test_draws_on_a_hilbert_basis_follow_the_exact_gp_given_each_draw_of_the_hyperparameters():
+    dose = np.cos(3 * X)
+    kernel = kernels.RBF(1.0, dist.LogNormal(0.0, 0.5), columns=0, name="trend") + kernels.Coefficients([1], 1.0)
+    noise = dist.LogNormal(-1.0, 0.5)
+    model = bg.Model(models.gaussian, kernel=kernel, mean=0.0, noise=noise, approx=bg.Hilbert(40, boundary=3.0))
+    posterior = bg.fit(model, np.column_stack([X, dose]), Y, bg.NUTS(chains=1, draws=1000)).to_arviz().posterior
+    scores = []
+    for s in range(1000):
+        draw = posterior.isel(chain=0, draw=s)
+        prior = draw["trend_amplitude"].item() ** 2 * K + np.outer(dose, dose)
+        cross = np.stack([prior[3], dose])  # the covariances of t[3] and of the coefficient with t
+        gain = cross @ np.linalg.inv(prior + draw["noise"].item() ** 2 * np.eye(len(X)))
+        variance = np.array([prior[3, 3], 1.0]) - np.sum(gain * cross, axis=1)
+        values = np.array([draw["t"][3].item(), draw["coefficients"].item()])
+        scores.append((values - gain @ Y) / np.sqrt(variance))
+    assert np.all(stats.kstest(np.array(scores), "norm").pvalue > 0.001)
