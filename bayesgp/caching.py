@@ -1,10 +1,12 @@
 """Keeps JAX's compiled code on disk between runs. Nothing heavy is imported."""
 
 import contextlib
+import importlib
 import os
 import re
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +14,7 @@ import platformdirs
 from bayesgp.errors import InputError
 
 _ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")  # JAX's name for one compiled program
+SOUND = 16  # entries in a row, after which older ones are taken to be whole too
 _exported: set[str] = set()  # folders that this module, and not the user, has put in the environment
 
 
@@ -25,7 +28,7 @@ def cache(folder: str | Path | None = None, *, megabytes: float = 1000) -> Path 
         folder: where to keep it. If left out, it is `JAX_COMPILATION_CACHE_DIR` if that is set, and else the user's
             cache folder, which the command line shares.
         megabytes: each call deletes the least recently used programs beyond this size. A folder that only
-            `JAX_COMPILATION_CACHE_DIR` names may serve other programs too, and is left as it is.
+            `JAX_COMPILATION_CACHE_DIR` names may serve other programs too, and loses only torn entries.
 
     Returns:
         The folder, or None if the user's cache folder cannot be written. Fits then run without a cache.
@@ -43,6 +46,7 @@ def cache(folder: str | Path | None = None, *, megabytes: float = 1000) -> Path 
         raise InputError(f"folder must be a path, and is {folder!r}.")
     named = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     if folder is None and named and named not in _exported:
+        _remove_torn(_entries(Path(named)))
         _direct_jax(named)
         return Path(named)
     try:
@@ -53,21 +57,58 @@ def cache(folder: str | Path | None = None, *, megabytes: float = 1000) -> Path 
         if folder is None:
             return None
         raise InputError(f"Cannot keep compiled code in {folder}: {error}.") from None
-    _trim(path, megabytes * 1e6)
+    _remove_torn(_entries(path))
+    _trim(_entries(path), megabytes * 1e6)
     _direct_jax(str(path.absolute()))
     return path.absolute()
 
 
-def _trim(folder: Path, size: float) -> None:
-    """JAX's own limit would lock and list the folder at each write, and fails on programs stored without it."""
-    entries = []
-    for path in folder.iterdir():
+def _entries(folder: Path) -> dict[Path, os.stat_result]:
+    found = {}
+    for path in folder.glob("*-cache"):
         if _ENTRY.fullmatch(path.name):
             with contextlib.suppress(OSError):  # another process has deleted it
-                facts = path.stat()
-                entries.append((max(facts.st_atime, facts.st_mtime), facts.st_size, path))
-    for _, own, path in sorted(entries, reverse=True):
-        size -= own
+                found[path] = path.stat()
+    return found
+
+
+def _is_torn(content: bytes) -> bool:
+    """Whether an entry stops short. JAX compresses with zlib, or with Zstandard where that is installed."""
+    try:
+        if content.startswith(b"(\xb5/\xfd"):
+            name = "compression.zstd" if sys.version_info >= (3, 14) else "zstandard"
+            importlib.import_module(name).decompress(content)
+        elif content[:1] in (b"", b"x"):
+            zlib.decompress(content)
+    except ImportError:
+        return False
+    except Exception:  # each library has its own error
+        return True
+    return False
+
+
+def _remove_torn(entries: dict[Path, os.stat_result]) -> None:
+    """JAX writes an entry in place, and never again, so an interrupted one would warn at every later run.
+
+    It is the last that its process wrote, so only the newest are looked at.
+    """
+    sound = 0
+    for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
+        with contextlib.suppress(OSError):
+            if _is_torn(path.read_bytes()):
+                path.unlink()
+                sound = 0
+            else:
+                sound += 1
+                os.utime(path, ns=(entries[path].st_atime_ns, entries[path].st_mtime_ns))  # this was no use of it
+        if sound == SOUND:
+            return
+
+
+def _trim(entries: dict[Path, os.stat_result], size: float) -> None:
+    """JAX's own limit would lock and list the folder at each write, and fails on programs stored without it."""
+    for path in sorted(entries, key=lambda path: -max(entries[path].st_atime, entries[path].st_mtime)):
+        size -= entries[path].st_size
         if size < 0:
             with contextlib.suppress(OSError):
                 path.unlink()

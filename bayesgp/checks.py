@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 
 from bayesgp import residuals
+from bayesgp.approximate.objective import latent_mean, slopes_and_curvatures
 from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance.base import Shortfall
 from bayesgp.errors import Doubt, InputError
+from bayesgp.kernels.coefficients import Offset
 from bayesgp.messages import row_numbers
-from bayesgp.posterior import LatentPosterior, Outcome
+from bayesgp.posterior import Outcome
 from bayesgp.program import Program
 from bayesgp.program.contract import audit
+from bayesgp.program.reader import prior_at
 from bayesgp.runtime import compiled, seldom_called, some_rows
 
 ROWS = 4000  # on which a low-rank prior is checked
 POINTS = 8  # of the posterior, at which the program is audited
-
-
-@compiled
-def _mean(program: Program, theta: Theta, latent: LatentPosterior) -> Any:
-    return latent.mean(program, theta)
 
 
 @seldom_called
@@ -39,18 +37,18 @@ def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> Non
         )
 
 
-_derivatives = seldom_called(Program.derivatives)
-
-
 @compiled
 def _shortfall(program: Program, theta: Theta, rows: Array, curvature: Latents) -> Shortfall:
     return program.covariance(theta).shortfall(rows, curvature[rows])
 
 
-def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
-    slopes, hessians = map(np.asarray, _derivatives(program, theta, f))
-    return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
+def _covariates(program: Program) -> list[int]:
+    """The columns along which t may vary. Those of the noise model, and a formula's offsets, are not among them."""
+    columns = range(len(program.layout.names))
+    if program.model.formula is None:
+        return [j for j in columns if j not in dict(program.layout.row_data)]
+    leaves = [leaf for kernel in prior_at(program, np.zeros(program.size))[0] for leaf in kernel.leaves]
+    return [j for j in columns if any(j in leaf.columns and not isinstance(leaf, Offset) for leaf in leaves)]
 
 
 def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarray) -> list[Doubt]:
@@ -60,7 +58,7 @@ def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarra
         remedy = "Try another term, such as gp() or periodic() of that column, an interaction, or a rougher kernel."
     if approx.low_rank:
         remedy = f"Under {approx!r} the {approx.resolution} is too low, or the kernel too smooth."
-    columns = program.layout.covariates
+    columns = _covariates(program)
     X = np.reshape(program.X, (len(slopes), -1))[:, columns]
     return residuals.structure(X, [program.layout.names[j] for j in columns], slopes, curvatures, remedy)
 
@@ -91,7 +89,7 @@ def posterior_points(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     chosen = np.r_[densest, mixture.stratified(POINTS - 1)]
     if outcome.latent is not None:
         return mixture.theta[chosen], outcome.latent[chosen]
-    fitted = _mean(mixture.program, *mixture.take(chosen[0])) if outcome.fitted is None else outcome.fitted
+    fitted = latent_mean(mixture.program, *mixture.take(chosen[0])) if outcome.fitted is None else outcome.fitted
     return mixture.theta[chosen], np.broadcast_to(fitted, (POINTS, *fitted.shape))
 
 
@@ -101,7 +99,8 @@ def checked(outcome: Outcome, judges_rank: bool = True) -> Outcome:
     thetas, latents = posterior_points(outcome)
     if program.likelihood.noise_free:
         _check_interpolation(program, thetas[0], latents[0])
-    doubts = [*outcome.diagnostics.doubts, *audit(program, thetas, latents)]
+    audit(program, thetas, latents)
+    doubts = list(outcome.diagnostics.doubts)
     if program.likelihood.factorises and not program.likelihood.noise_free:
         slopes, curvatures = slopes_and_curvatures(program, thetas[0], latents[0])
         if program.representation.low_rank:

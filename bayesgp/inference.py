@@ -98,8 +98,9 @@ def run(method: Method, program: Program, inputs: Inputs, target: Target, seed: 
 
 
 def method_of(result: Fit) -> Method:
-    """The method that made a fit."""
-    return METHODS[result.method](**result.settings)
+    """The method that made a fit, with the choice that it made then."""
+    chosen = {"corrected": "corrected" in result.info} if result.method == "Laplace" else {}
+    return METHODS[result.method](**result.settings | chosen)
 
 
 def warn(doubts: Iterable[str]) -> None:

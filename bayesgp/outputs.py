@@ -1,13 +1,18 @@
 """Output files that are never half written."""
 
 import os
+import platform
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from bayesgp.errors import InputError
 
+_PREFIX = f".bayesgp-{zlib.crc32(platform.node().encode()):08x}-"  # of this machine's temporary files
 _unfinished: set[Path] = set()
 
 
@@ -37,7 +42,8 @@ def _beside(path: str | Path) -> Iterator[tuple[Path, Path]]:
             raise InputError(f"Cannot write {path}: there is no folder {Path(path).parent}.")
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
-        temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+        _remove_orphans(target.parent)
+        temporary = target.with_name(f"{_PREFIX}{os.getpid()}-{uuid.uuid4().hex}{target.suffix}")
         _unfinished.add(temporary)
         try:
             temporary.touch(exist_ok=False)
@@ -47,6 +53,14 @@ def _beside(path: str | Path) -> Iterator[tuple[Path, Path]]:
             _unfinished.discard(temporary)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _remove_orphans(folder: Path) -> None:
+    """Remove the temporary files of processes that were killed as they wrote."""
+    for path in folder.glob(f"{_PREFIX}*"):
+        with suppress(OSError, ValueError, OverflowError):
+            if not psutil.pid_exists(int(path.name.removeprefix(_PREFIX).partition("-")[0])):
+                path.unlink()
 
 
 def discard_unfinished() -> None:

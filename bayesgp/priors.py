@@ -22,6 +22,9 @@ from bayesgp.errors import InputError
 from bayesgp.messages import nearest_names
 
 Hyper = Any  # a number or array, a NumPyro distribution, or None
+WIDE_GAP = 30  # usual gaps between rows; the widest among a million uniform rows is 20
+LEAST_STRETCH, MOST_STRETCH = 3.0, 1e4  # the plain prior reaches the first, and the second bounds the widened one
+UNITS_OF_T = "units of t"  # among the defaults, for a t that is given no units, and is the location of y
 
 
 @dataclass
@@ -30,14 +33,16 @@ class Record:
 
     names: tuple[str, ...] = ()  # of the columns of X
     owners: tuple[str, ...] = ()  # the user's column behind each
-    format_1_rules: bool = False  # a position counts encoded columns, and a period's prior is not cut off
+    first_format: int = 3  # in which a loaded fit was first saved; docs/saved-format.md says what it then keeps
     defaults: dict[str, Array] = field(default_factory=dict)
+    widen: Scalar = 1.0  # stretches the normal priors of coefficients and of a left-out mean, which are no sites
     fixed: dict[str, Array] = field(default_factory=dict)
     integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
     relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
     row_data: dict[int, str] = field(default_factory=dict)  # the role of each column that the noise model reads
     asked: list[tuple[Any, str]] = field(default_factory=list)  # each column as it was asked for, with its role
-    unit_scale: bool = False  # whether an amplitude has a default prior that ignores y
+    unit_scale: bool = False  # whether the first kernel leaves out an amplitude, and the GP is given no units
+    has_effects: bool = False  # whether t has coefficients or group terms
 
 
 _RECORD: ContextVar[Record | None] = ContextVar("record", default=None)
@@ -70,7 +75,7 @@ def column_indices(columns: Any, width: int) -> tuple[int, ...]:
     """Positions in X of the user's columns, given by position or name. A text column means all its indicators."""
     record = current_record()
     owners: Sequence[object] = record.owners
-    if record.format_1_rules or len(owners) != width:  # the program has made its own X
+    if record.first_format == 1 or len(owners) != width:  # the program has made its own X
         owners = range(width)
     sources, found = list(dict.fromkeys(owners)), list[int]()
     for column in [columns] if isinstance(columns, str | int) else columns:
@@ -145,7 +150,7 @@ def hyperparameter(
     return value
 
 
-def around(typical: Scalar, width: float = 1.0) -> dist.Distribution:
+def around(typical: Scalar, width: Scalar = 1.0) -> dist.Distribution:
     """The log-normal prior with median `typical`. At width 1 it holds 95% within a factor of 7."""
     return dist.LogNormal(jnp.log(typical), width)
 
@@ -238,6 +243,30 @@ class Units(NamedTuple):
 
 
 LOGIT, PROBIT = Units(0.0, 2.0), Units(0.0, 1.25)
+
+
+def empty_space(X: Array, key: str) -> Array:
+    """The log of the factor by which wide gaps stretch each column's sd, as between clusters or out to a far row.
+
+    Gaps are closed to `WIDE_GAP` times the usual one. A factor under `LEAST_STRETCH` counts as none. Shape (d,).
+    """
+
+    def compute() -> Array:
+        if len(X) < 3:
+            return jnp.zeros(X.shape[1])
+        gaps = jnp.diff(jnp.sort(X, axis=0), axis=0)
+        middle = len(gaps) - 1 - jnp.sum(gaps > 0, axis=0, keepdims=True) // 2
+        usual = jnp.take_along_axis(jnp.sort(gaps, axis=0), middle, axis=0)
+        closed = jnp.cumsum(jnp.r_[0 * usual, jnp.minimum(gaps, WIDE_GAP * usual)], axis=0)
+        stretch = spread_of(X) / spread_of(closed)
+        return jnp.where(stretch > LEAST_STRETCH, jnp.log(jnp.minimum(stretch, MOST_STRETCH)), 0.0)
+
+    return settled(f"{key} gaps", compute)
+
+
+def length_prior(typical: Scalar, empty: Scalar) -> dist.Distribution:
+    """`around(typical)`, widened so that the length with the `empty_space` taken out is as likely."""
+    return around(typical * jnp.exp(-empty / 2), jnp.hypot(1.0, empty / 2))
 
 
 def period_prior(x: Array, typical: Scalar, key: str) -> dist.Distribution:

@@ -17,9 +17,9 @@ from bayesgp.covariance import Approx, algebra
 from bayesgp.covariance.sites import each_output
 from bayesgp.covariance.weight_space import expand
 from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.kernels import RBF, Constant, Kernel
+from bayesgp.kernels import RBF, Coefficients, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
-from bayesgp.priors import REAL, Hyper, Units, column_indices, current_record, hyperparameter, positions
+from bayesgp.priors import REAL, UNITS_OF_T, Hyper, Units, column_indices, current_record, hyperparameter, positions
 
 INTERCEPT = "Intercept"  # the name of the term that a left-out mean becomes
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,7 +37,8 @@ class GaussianProcess(dist.Distribution):
             N(centre, spread²) from `units`, which is integrated out by adding spread² to the kernel.
         outputs: C, for GPs that share one kernel.
         approx: `Nystrom`, `Hilbert` or `Vecchia`, for large n. Only `bayesgp.fit` reads it.
-        units: the centre and spread that default priors follow, or a list of them.
+        units: the centre and spread that default priors follow, or a list of them. Left out, t is of unit scale,
+            unless `bayesgp.fit` finds that it is the location of y. A left-out amplitude then follows y.
         skip: a column of X, or several, that kernels leave out unless they name them.
 
     Raises:
@@ -84,21 +85,25 @@ class GaussianProcess(dist.Distribution):
         if len(given) == 1 and len({m is None for m in means}) > 1:
             raise InputError("Outputs that share a kernel must all leave the mean out, or all give it.")
 
-        if units is None and any(leaf.amplitude is None for k in given for leaf in k.leaves):
-            current_record().unit_scale = True
+        record, leaves = current_record(), [leaf for k in given for leaf in k.leaves]
+        record.has_effects = any(leaf.groups_rows or isinstance(leaf, Coefficients) for leaf in leaves)
+        count = max(len(means), len(scales))
+        scales = each_output(scales, max(count, len(given)))
+        record.unit_scale = units is None and any(leaf.amplitude is None for leaf in given[0].leaves)
+        if record.unit_scale:
+            scales[0] = Units(*record.defaults.get(UNITS_OF_T, ()))
         usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given)
-        grouping = [leaf.columns for k in given for leaf in k.leaves if leaf.groups_rows and leaf.columns]
+        grouping = [leaf.columns for leaf in leaves if leaf.groups_rows and leaf.columns]
         grouped = {j for columns in grouping for j in column_indices(columns, self.X.shape[1])}
         usable = tuple(j for j in usable if j not in grouped) or usable
         kernels = []
-        for k, m, scale in zip(given, means * len(given), scales * len(given)):
+        for k, m, scale in zip(given, means * len(given), scales):
             k = k.resolve(Context(self.X, usable, scale.spread, names, scale.centre))
-            intercept = Constant(jnp.asarray(scale.spread, dtype=float), name=INTERCEPT)
+            intercept = Constant(jnp.asarray(record.widen * scale.spread, dtype=float), name=INTERCEPT)
             kernels.append(k + intercept if m is None else k)
         self.kernels = tuple(kernels)
 
-        count = max(len(means), len(scales))
-        pairs = enumerate(zip(each_output(means, count), each_output(scales, count)))
+        pairs = enumerate(zip(each_output(means, count), scales))
         parts = [self._mean(f"mean_{c}" if count > 1 else "mean", m, scale, outputs) for c, (m, scale) in pairs]
         self.loc = jnp.broadcast_to(jnp.concatenate(parts, axis=1), (len(X), outputs or 1))
         self.loc += jnp.stack([k.mean(self.X) for k in kernels], axis=1)

@@ -5,6 +5,7 @@ at most the curvatures W, and neighbours are if anything negatively correlated, 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -15,6 +16,7 @@ from bayesgp.errors import Doubt
 LEVEL = 0.005  # the chance of a false alarm, over all tests together
 LEAST_ROWS, MOST_ROWS = 20, 20_000
 MOST_COLUMNS = 10  # in a search for nearest neighbours, which beyond says little and is slow
+RUNS, CENTRES = (2, 4, 8, 16, 32, 64), 64  # the lengths of the runs that are looked for, and around how many rows
 WEAKEST = 0.1  # a smaller correlation changes predictive sds by under 1%, however sure many rows make it
 
 
@@ -32,6 +34,37 @@ def _cycle_test(slopes: np.ndarray, variances: np.ndarray) -> tuple[float, float
     power = np.abs(np.fft.rfft(slopes, 2 * n, axis=0)[2 : n - 1]) ** 2 / level
     peak = power.max()
     return float(power.size * np.exp(-peak)), float(2 * peak / n), float(2 * n / (2 + power.max(axis=1).argmax()))
+
+
+class Run(NamedTuple):
+    """Neighbouring rows whose residuals are large and of one sign."""
+
+    p_value: float = 1.0  # corrected for the number of runs that were looked at
+    radius: float = np.inf
+    row: int = 0  # at its centre
+
+
+def clearest_run(points: np.ndarray, scores: np.ndarray) -> Run:
+    """From inputs, shape (n, d), and residuals of unit variance, shape (n, C). This is a scan statistic.
+
+    Around each of the largest residuals it sums those of the nearest 2, 4, 8, ... rows, less the largest of them. The
+    centre does not count either, so outliers make no run.
+    """
+    n, found = len(points), Run()
+    sizes = [size for size in RUNS if size <= n // 4]
+    if not sizes or not np.isfinite(scores).all() or not np.isfinite(points).all():
+        return found
+    tree = KDTree(points)
+    for values in scores.T:
+        centres = np.argsort(-np.abs(values))[:CENTRES]
+        distances, rows = tree.query(points[centres], sizes[-1] + 2)
+        agreeing = np.where(rows == centres[:, None], 0.0, np.sign(values[centres, None]) * values[rows])
+        for size in sizes:
+            near = agreeing[:, : size + 2]
+            z = np.where(distances[:, size + 1] > 0, (near.sum(axis=1) - near.max(axis=1)) / np.sqrt(size), 0.0)
+            p_value = float(ndtr(-z.max())) * n * len(sizes) * scores.shape[1]
+            found = min(found, Run(p_value, float(distances[z.argmax(), size + 1]), int(centres[z.argmax()])))
+    return found
 
 
 def structure(

@@ -20,10 +20,15 @@ import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loade
 from threadpoolctl import ThreadpoolController
 
 from bayesgp.arrays import Array, Flag, Scalar
+from bayesgp.errors import InputError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 45_000  # Linux allows 65,530 by default
+_CALLBACK = (
+    "A jax.pure_callback did not return the dtype that it declares. One in float64 needs that precision in the whole "
+    'process: call jax.config.update("jax_enable_x64", True) before the fit.'
+)
 _traced = threading.Event()  # whether anything has been compiled since the mappings were counted
 _blas_limited = threading.Lock()
 _filters_saved = threading.Lock()
@@ -115,7 +120,12 @@ def compiled(function: Callable[P, T], unoptimised_below: int = 0) -> Callable[P
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
         is_small = unoptimised_below and sum(each.size for each in arrays if each is not None) < unoptimised_below
-        return jax.tree.map(np.asarray, jitted(0 if is_small else 1)(arrays, (structure, others)))
+        try:
+            return jax.tree.map(np.asarray, jitted(0 if is_small else 1)(arrays, (structure, others)))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if "Incorrect output dtype" in str(error):  # a callback runs in a thread of XLA's, outside `float64`
+                raise InputError(_CALLBACK) from error
+            raise
 
     return call
 
@@ -212,6 +222,14 @@ def n_jobs() -> int:
     """The `n_jobs` that the caller set with `joblib.parallel_config`, or else -1, which is every core."""
     _, configured = joblib.parallel.get_active_backend()
     return -1 if configured is None else configured
+
+
+def in_parallel(tasks: Iterable[Any]) -> Iterator[Any]:
+    """The results of `joblib.delayed` tasks, in order: from threads, or as `joblib.parallel_config` says."""
+    backend, _ = joblib.parallel.get_active_backend()
+    forks = isinstance(backend, joblib.parallel.MultiprocessingBackend)  # JAX hangs in a fork; loky starts anew
+    with sharing_cores():
+        yield from joblib.Parallel(n_jobs(), "loky" if forks else None, "generator", prefer="threads")(tasks)
 
 
 def thread_count() -> int:

@@ -10,10 +10,15 @@ import itertools
 import time
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
+from scipy.special import ndtri
 
 import bayesgp as bg
 from bayesgp import inference, kernels, models
@@ -31,6 +36,8 @@ class Signal(NamedTuple):
     t: np.ndarray
     kernel: kernels.Kernel
     truth: list[float]
+    mean: Callable[..., Any] | None = None
+    score: float | None = None  # of the mean's last parameter, under its prior
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -91,10 +98,53 @@ def few_relevant(rng: np.random.Generator) -> Signal:
     return Signal(X, _draw(rng, X[:, relevant], lengthscale), kernels.RBF(ard=True), truth.tolist())
 
 
-SIGNALS = {
-    f.__name__: f
-    for f in (regular_period, irregular_period, trend_and_period, clusters, far_rows, fast_and_slow, few_relevant)
-}
+def only_together(rng: np.random.Generator) -> Signal:
+    """Neither of two columns says anything alone."""
+    X, pair = rng.uniform(-1, 1, (ROWS, COLUMNS)), rng.permutation(COLUMNS)[:2]
+    t = 2 * np.prod(np.sin(rng.uniform(3, 4.5) * X[:, pair]), axis=1)
+    return Signal(X, t, kernels.RBF(ard=True), np.where(np.isin(np.arange(COLUMNS), pair), 0.5, 20.0).tolist())
+
+
+def _local(rng: np.random.Generator, shape: Callable[[np.ndarray], np.ndarray]) -> Signal:
+    """A slow wave on 1,000 to 2,000 rows, and a feature that is a few rows wide."""
+    x, width = rng.uniform(0, 10, rng.choice([1000, 2000])), _log_uniform(rng, 0.015, 0.05)
+    return Signal(x, 0.7 * np.sin(x) + shape((x - rng.uniform(1, 9)) / width), kernels.RBF(), [2 * width])
+
+
+def peak(rng: np.random.Generator) -> Signal:
+    return _local(rng, lambda u: 3 * np.exp(-0.5 * u**2))
+
+
+def burst(rng: np.random.Generator) -> Signal:
+    return _local(rng, lambda u: 2.5 * np.exp(-0.5 * (u / 3) ** 2) * np.sin(u))
+
+
+def step(rng: np.random.Generator) -> Signal:
+    return _local(rng, lambda u: 2.0 * (u > 0) - 1)
+
+
+def _in_the_mean(rng: np.random.Generator, shape: Callable[..., Any], prior: dist.Distribution, value: float) -> Signal:
+    """A slow GP, and a mean with a size and one other parameter."""
+
+    def mean(X: jax.Array) -> jax.Array:
+        return numpyro.sample("size", dist.HalfNormal(2.0)) * shape(X[:, 0], numpyro.sample("parameter", prior))
+
+    x = rng.uniform(0, 10, ROWS)
+    t = 0.5 * _draw(rng, x, 2.0) + 1.5 * np.asarray(shape(x, value))
+    return Signal(x, t, kernels.RBF(dist.LogNormal(0.7, 0.3)), [2.0], mean, float(ndtri(prior.cdf(value))))
+
+
+def dip(rng: np.random.Generator) -> Signal:
+    place = rng.uniform(1, 9)
+    return _in_the_mean(rng, lambda x, at: -jnp.exp(-0.5 * ((x - at) / 0.2) ** 4), dist.Uniform(0, 10), place)
+
+
+def orbit(rng: np.random.Generator) -> Signal:
+    return _in_the_mean(rng, lambda x, rate: jnp.sin(rate * x), dist.Uniform(2, 20), rng.uniform(4, 18))
+
+
+_SMALL = (regular_period, irregular_period, trend_and_period, clusters, far_rows, fast_and_slow, few_relevant)
+SIGNALS = {f.__name__: f for f in (*_SMALL, only_together, dip, orbit, peak, burst, step)}
 NOISES: dict[str, tuple[Callable[..., None], Callable[[np.random.Generator, np.ndarray], np.ndarray]]] = {
     "real": (models.gaussian, lambda rng, t: t + _log_uniform(rng, 0.05, 0.5) * rng.normal(size=len(t))),
     "count": (models.poisson, lambda rng, t: rng.poisson(np.exp(rng.uniform(0.5, 2.5) + t))),
@@ -106,15 +156,18 @@ def problem(signal: str, noise: str, seed: int) -> tuple[bg.Model, Signal, np.nd
     """The model, the signal and y."""
     rng = np.random.default_rng([seed, list(SIGNALS).index(signal), list(NOISES).index(noise)])
     found, (program, observe) = SIGNALS[signal](rng), NOISES[noise]
-    return bg.Model(program, kernel=found.kernel), found, observe(rng, found.t)
+    return bg.Model(program, kernel=found.kernel, mean=found.mean), found, observe(rng, found.t)
 
 
-def shortfall(fit: bg.Fit, truth: list[float], random_starts: int) -> float:
+def shortfall(fit: bg.Fit, signal: Signal, random_starts: int) -> float:
     """Nats by which the reference beats the mode that a fit reached, or that lies under its best draw."""
-    objective, rng = bg.Laplace().objective(fit.state.program), np.random.default_rng(1)
-    search, start = Search(objective), np.zeros(fit.state.program.size)
-    for coordinate, value in zip([c for c in objective.roles[0] if c.role not in ("amplitude", "noise")], truth):
+    program = fit.state.program.on_rows(np.arange(len(signal.X)))  # with the full matrix, whatever the fit chose
+    objective, rng = bg.Laplace().objective(program), np.random.default_rng(1)
+    search, start = Search(objective, tolerance=0.02), np.zeros(program.size)
+    for coordinate, value in zip([c for c in objective.roles[0] if c.role not in ("amplitude", "noise")], signal.truth):
         start = coordinate.set(start, np.log(value))
+    if signal.score is not None:
+        start[program.layout.slices["parameter"]] = signal.score
     starts = [start, *rng.uniform(-6, 2, (random_starts, len(start)))]
     with one_blas_thread():
         reference = max(search.maximise(objective.at(theta), []).value for theta in starts)
@@ -123,12 +176,12 @@ def shortfall(fit: bg.Fit, truth: list[float], random_starts: int) -> float:
         return reference - (search.maximise(reached, []) if len(thetas) > 1 else reached).value
 
 
-def modes(method: str, seeds: range, random_starts: int) -> None:
+def modes(method: str, signals: list[str], seeds: range, random_starts: int) -> None:
     rows = []
-    for signal, noise, seed in itertools.product(SIGNALS, NOISES, seeds):
+    for signal, noise, seed in itertools.product(signals, NOISES, seeds):
         model, found, y = problem(signal, noise, seed)
         fit = bg.fit(model, found.X, y, inference.METHODS[method]())
-        gap, kinds = shortfall(fit, found.truth, random_starts), [doubt.kind for doubt in fit.diagnostics.doubts]
+        gap, kinds = shortfall(fit, found, random_starts), [doubt.kind for doubt in fit.diagnostics.doubts]
         rows.append({"signal": signal, "noise": noise, "right": gap <= WITHIN, "warns": bool(kinds)})
         if gap > WITHIN or kinds:
             print(f"{signal} {noise} {seed}: {gap:.1f} nats short; {kinds}", flush=True)
@@ -150,7 +203,7 @@ def false_alarms(seeds: range) -> None:
 def cost(method: str, noise: str, plain: bool) -> None:
     """CPU seconds for an easy problem, cold and then compiled. With `plain`, the data propose no starts."""
     if plain:
-        Search._follow_data = lambda *_: None
+        Search._follow_data = Search._follow_features = lambda *_, **__: None
     rng, (program, observe), seconds = np.random.default_rng(0), NOISES[noise], []
     x = rng.uniform(0, 10, ROWS)
     y = observe(rng, np.sin(x))
@@ -166,13 +219,14 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=["modes", "false-alarms", "cost"])
     parser.add_argument("--method", default="Laplace", choices=list(inference.METHODS))
     parser.add_argument("--seeds", type=int, nargs=2, default=[100, 110], metavar=("FIRST", "END"))
+    parser.add_argument("--signals", nargs="+", default=list(SIGNALS), choices=list(SIGNALS))
     parser.add_argument("--random-starts", type=int, default=10)
     parser.add_argument("--noise", default="real", choices=list(NOISES), help="for cost")
     parser.add_argument("--plain", action="store_true", help="for cost: without the starts that the data propose")
     given = parser.parse_args()
     warnings.simplefilter("ignore", bg.ConvergenceWarning)
     if given.task == "modes":
-        modes(given.method, range(*given.seeds), given.random_starts)
+        modes(given.method, given.signals, range(*given.seeds), given.random_starts)
     elif given.task == "false-alarms":
         false_alarms(range(*given.seeds))
     else:

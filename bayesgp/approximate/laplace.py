@@ -41,7 +41,8 @@ class _Factorised(NamedTuple):
 class LaplaceSolver:
     """log p(y | θ) ≈ log p(y | f̂) - ½ f̂ᵀK⁻¹f̂ - ½ log det(I + KW), with the true Hessian -W at the mode f̂.
 
-    The gradient in θ allows for the movement of the mode, by the implicit function theorem.
+    The gradient in θ allows for the movement of the mode, by the implicit function theorem. The same derivative of
+    the log determinant, ½ v ℓ‴ for a row of variance v, moves the mode to the posterior mean, to first order.
     """
 
     dear_rank: int = 600  # from here on a factorisation costs many steps, and so is reused
@@ -68,4 +69,5 @@ class LaplaceSolver:
 
         value = log_lik - found.point.penalty - posterior.half_log_det
         firm = jnp.min(jnp.sum(marginals * sites.precision, axis=(1, 2))) > -self.max_inflation
-        return Solution(with_gradient(value, through_noise + through_kernel), sites, f, found.converged & firm)
+        value = with_gradient(value, through_noise + through_kernel)
+        return Solution(value, sites, f, found.converged & firm, skew=push)

@@ -1,7 +1,8 @@
 """The methods that approximate the posterior of t, as users name them."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,9 +21,11 @@ from bayesgp.approximate.variational import VariationalSolver
 from bayesgp.arguments import Checked, check_count
 from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentPosterior, Mixture, Outcome, SiteGaussian
+from bayesgp.posterior.curvature import Curvature, Deferred
 from bayesgp.program import Program
 
 NO_CURVATURE = "its log likelihood has no curvature"
+MOST_INTEGRATED = 10  # hyperparameters, up to which an integral over them can stand for that over a few effects
 PRECISE = {"map": 1e-3, "ml": 1e-3, "integrate": 0.02}  # the gradient at which the search for a maximum stops
 
 
@@ -65,6 +68,19 @@ class Method(eqx.Module, metaclass=Checked):
         raise UnsupportedError(f"{name} cannot serve {program.model.name}: {reason}.", f"Use {', '.join(able)}.")
 
 
+class _Estimate(NamedTuple):
+    """A type-II estimate of θ."""
+
+    mode: Evaluation
+    doubts: list[Doubt]
+    curvature: Deferred | None
+    facts: dict[str, Any]  # the other method that gave it, if one did
+
+
+def _stacked(components: Sequence[LatentPosterior]) -> LatentPosterior:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *components)
+
+
 class Approximation(Method):
     """A Gaussian over t at each θ. Under normal noise that Gaussian is exact, whatever the method.
 
@@ -84,6 +100,15 @@ class Approximation(Method):
             raise InputError(f"hyper must be 'map', 'ml' or 'integrate', and is {self.hyper!r}.")
         if self.starts is not None:
             check_count("starts", self.starts)
+
+    def obstacle(self, program: Program) -> str:
+        sites = program.likelihood.latent_sites
+        if sites and not (self.hyper == "integrate" and program.size <= MOST_INTEGRATED):
+            return (
+                f"the site {sites[0]!r} is a vector of effects, which must be integrated out and not maximised. As a "
+                "term of the kernel, such as kernels.Group or kernels.White, every method would serve it"
+            )
+        return super().obstacle(program)
 
     def inner(self, program: Program) -> Solver:
         """The solver for noise that is not normal."""
@@ -107,29 +132,33 @@ class Approximation(Method):
         """A method whose evidence has a maximum where this one's has a pole."""
         return None
 
-    def _estimate(
-        self, search: Search, modes: list[Evaluation], rng: np.random.Generator
-    ) -> tuple[Evaluation, list[Doubt], dict[str, str]]:
-        """The type-II estimate, the doubts about it, and the other method that gave it, if one did."""
+    def _curvature(self, objective: Objective, mode: Evaluation) -> Curvature:
+        points = objective.around(mode)
+        latent = None
+        if objective.program.layout.has_effects:
+            latent = _stacked([self.component(objective.program, point)[0] for point in points])
+        return Curvature(objective.covariance(mode, points), np.array([point.theta for point in points]), latent)
+
+    def _estimate(self, search: Search, modes: list[Evaluation], rng: np.random.Generator) -> _Estimate:
         mode, program = search.polish(modes[0]), search.objective.program
         doubts, other = search.doubts(mode), self.smoother(program)
         if other and any(doubt.kind == "search_not_converged" for doubt in doubts) and np.any(mode.sites.precision < 0):
             found = other.run(program, rng)
             point = search.objective.at(found.mixture.theta[0])
             if found.diagnostics.converged and point.converged:
-                return point, [], {"hyperparameters_from": type(other).__name__}
-        return mode, doubts, {}
+                return _Estimate(point, [], found.curvature, {"hyperparameters_from": type(other).__name__})
+        return _Estimate(mode, doubts, Deferred(self._curvature, search.objective, mode), {})
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         objective, name = self.objective(program), self.evidence_name(program)
         search = Search(objective, self.starts, PRECISE[self.hyper])
-        modes, facts = search.modes(rng), dict[str, Any]()
+        modes, facts, curvature = search.modes(rng), dict[str, Any](), None
         if self.hyper == "integrate" and program.size:
             found = integrate.over_hyperparameters(objective, modes, rng)
             name, integrates = f"{name} with {found.rule}", "t and hyperparameters"
             facts = {"modes": found.basins} if found.basins > 1 else {}
         else:
-            mode, doubts, facts = self._estimate(search, modes, rng)
+            mode, doubts, curvature, facts = self._estimate(search, modes, rng)
             found, integrates = integrate.Integral([mode], np.ones(1), mode.log_evidence, 0.0, "point", doubts), "t"
 
         kept = np.flatnonzero(found.weights > 1e-9)
@@ -139,12 +168,13 @@ class Approximation(Method):
         if (failed := weights @ ~np.array(converged)) > 0.02:
             message = f"{type(self).__name__} did not converge for t. Use bg.NUTS()."
             doubts.append(Doubt("latent_not_converged", message, weight=failed))
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *components)
-        mixture = Mixture(program, np.array([point.theta for point in points]), weights, stacked)
+        mixture = Mixture(program, np.array([point.theta for point in points]), weights, _stacked(components))
         bound = self.is_bound and not self.is_exact(program)
         evidence = Evidence(float(found.value), float(found.se), name, integrates, bound, tuple(doubts))
         fitted = None if self.is_exact(program) else points[np.argmax(weights)].mean
-        return Outcome(mixture, Diagnostics.of(doubts), evidence, facts=facts, rule=found.rule, fitted=fitted)
+        curvature = curvature if program.size and not mixture.latent.plug_in else None
+        outcome = Outcome(mixture, Diagnostics.of(doubts), evidence, facts=facts, rule=found.rule, fitted=fitted)
+        return dataclasses.replace(outcome, curvature=curvature)
 
 
 class Solvable(Approximation):
@@ -214,9 +244,8 @@ class Exact(Solvable):
     """
 
     def obstacle(self, program: Program) -> str:
-        if program.likelihood.conjugate:
-            return ""
-        return super().obstacle(program) or "its noise is not normal about t, with a scale free of t"
+        reason = "" if program.likelihood.conjugate else "its noise is not normal about t, with a scale free of t"
+        return super().obstacle(program) or reason
 
 
 class Laplace(Approximation):
@@ -228,6 +257,8 @@ class Laplace(Approximation):
         hyper: "map" maximises evidence times prior over the hyperparameters, on their unconstrained scale; "ml"
             maximises the evidence alone; "integrate" averages over them.
         starts: the number of local searches for that maximum.
+        corrected: move q from the mode to a first-order estimate of the posterior mean. Left out, that is done if the
+            model has coefficients or group terms, which the mode shrinks. The evidence is the same either way.
 
     Raises:
         InputError: an argument is out of range.
@@ -240,7 +271,27 @@ class Laplace(Approximation):
         [0.2 0.8]
     """
 
+    corrected: bool | None = eqx.field(default=None, kw_only=True)
     label = "Laplace"
+
+    def __check_init__(self) -> None:
+        if self.corrected not in (None, True, False):
+            raise InputError(f"corrected must be True, False or None, and is {self.corrected!r}.")
+
+    def corrects(self, program: Program) -> bool:
+        """Whether q is moved from the mode."""
+        wanted = program.layout.has_effects if self.corrected is None else self.corrected
+        return bool(wanted) and not self.is_exact(program)
+
+    def component(self, program: Program, point: Evaluation) -> tuple[LatentPosterior, bool]:
+        if self.corrects(program) and point.value > -np.inf:
+            point = point._replace(sites=point.sites._replace(shift=point.sites.shift + point.skew))
+        return super().component(program, point)
+
+    def run(self, program: Program, rng: np.random.Generator) -> Outcome:
+        outcome = super().run(program, rng)
+        facts = {"corrected": True} if self.corrects(program) else {}
+        return dataclasses.replace(outcome, facts=outcome.facts | facts)
 
     def obstacle(self, program: Program) -> str:
         return super().obstacle(program) if program.likelihood.has_curvature else NO_CURVATURE

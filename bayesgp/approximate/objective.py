@@ -9,10 +9,12 @@ import numpy as np
 
 from bayesgp.approximate.coordinates import Coordinate, identify
 from bayesgp.approximate.solution import Solution, Solver
-from bayesgp.arrays import Array
+from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Sites
+from bayesgp.posterior import Conjugate, LatentPosterior
 from bayesgp.program import Program
-from bayesgp.runtime import compiled, in_threads
+from bayesgp.program.proof import location_and_scale
+from bayesgp.runtime import compiled, in_threads, seldom_called
 
 BOUND = 12.0  # θ stays within this many prior standard deviations, or as many e-folds if that is more
 
@@ -27,6 +29,7 @@ class Evaluation(NamedTuple):
     sites: Sites
     mean: Any
     converged: bool
+    skew: Any = None  # as in `Solution`
 
     @property
     def merit(self) -> tuple[bool, float]:
@@ -41,7 +44,8 @@ def _evaluate(solver: Solver, program: Program, theta: Any, start: Sites, prior_
         return solution.log_evidence + solution.trace_term + prior_weight * program.log_prior(theta), solution
 
     (value, solution), gradient = jax.value_and_grad(log_density, has_aux=True)(theta)
-    return Evaluation(theta, value, gradient, solution.log_evidence, solution.sites, solution.mean, solution.converged)
+    found = (solution.log_evidence, solution.sites, solution.mean, solution.converged, solution.skew)
+    return Evaluation(theta, value, gradient, *found)
 
 
 @compiled
@@ -54,6 +58,40 @@ def site_precision(program: Program, point: Evaluation) -> np.ndarray:
     if program.likelihood.conjugate:
         return np.asarray(_exact_precision(program, point.theta))
     return np.abs(np.diagonal(point.sites.precision, axis1=1, axis2=2))
+
+
+@compiled
+def latent_mean(program: Program, theta: Theta, latent: LatentPosterior) -> Any:
+    """The mean of f at the training rows."""
+    return latent.mean(program, theta)
+
+
+def fitted(program: Program, point: Evaluation) -> Latents:
+    """The same at one evaluation, which under normal noise does not hold it."""
+    return latent_mean(program, point.theta, Conjugate()) if program.likelihood.conjugate else point.mean
+
+
+@seldom_called
+def _derivatives(program: Program, theta: Theta, f: Latents) -> tuple[Any, Any, Any]:
+    noise = location_and_scale(program.trace(theta, f)) if program.likelihood.location else {}
+    return *program.derivatives(theta, f), noise and (program.y - noise["loc"]) / noise["scale"]
+
+
+def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
+    slopes, hessians, _ = _derivatives(program, theta, f)
+    return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
+
+
+def standard_residuals(program: Program, theta: Theta, f: Latents) -> np.ndarray:
+    """Pearson's residuals over their root mean square, shape (n, C), or (n, 1) if y has a location."""
+    if program.likelihood.location and not program.likelihood.censored:  # robust noise hides its outliers' slopes
+        found = _derivatives(program, theta, f)[2][:, None]
+    else:
+        slopes, curvatures = slopes_and_curvatures(program, theta, f)
+        found = slopes / np.sqrt(np.maximum(curvatures, np.median(np.abs(curvatures), axis=0)) + 1e-300)
+    found = found * program.keep[:, None]
+    return found / (np.sqrt(np.mean(found**2, axis=0)) + 1e-300)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +133,29 @@ class Objective:
             units[period.place] = np.clip(ends[1] - ends[0], 1e-8, 1.0)
         return units
 
-    def covariance(self, mode: Evaluation) -> np.ndarray:
-        """The inverse Hessian at a mode, from differences of the gradient; no axis is wider than 2 prior sds."""
-        units, d = self.units(mode.theta), len(mode.theta)
-        steps = 0.1 * np.diag(units)
-        gradients = in_threads(lambda step: self.at(mode.theta + step, mode).gradient, [*-steps, *steps])
-        behind, ahead = np.reshape(gradients, (2, d, d))
-        hessian = (behind - ahead) * units / 0.2  # in those units
+    def around(self, mode: Evaluation) -> list[Evaluation]:
+        """The points a step behind a mode along each coordinate, and then those a step ahead.
+
+        A step is a tenth of a unit, or less if the value is not yet quadratic there, as at a narrow peak.
+        """
+
+        def pair(step: np.ndarray) -> list[Evaluation]:
+            for _ in range(4):
+                behind, ahead = (self.at(mode.theta + side * step, mode) for side in (-1, 1))
+                fall = mode.value - (behind.value + ahead.value) / 2
+                if fall < 0.5 or abs((behind.gradient - ahead.gradient) @ step / 4 / fall - 1) < 0.1:
+                    break
+                step = step / 5
+            return [behind, ahead]
+
+        pairs = in_threads(pair, 0.1 * np.diag(self.units(mode.theta)))
+        return [each[side] for side in (0, 1) for each in pairs]
+
+    def covariance(self, mode: Evaluation, around: list[Evaluation] | None = None) -> np.ndarray:
+        """The inverse Hessian at a mode, from the gradients `around` it; no axis is wider than 2 prior sds."""
+        units, d, around = self.units(mode.theta), len(mode.theta), around or self.around(mode)
+        behind, ahead = np.reshape([point.gradient for point in around], (2, d, d))
+        widths = np.array([around[d + j].theta[j] - around[j].theta[j] for j in range(d)])
+        hessian = (behind - ahead) * np.outer(units / widths, units)  # in those units
         values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
         return units[:, None] * (vectors / np.maximum(np.abs(values), 0.25) @ vectors.T) * units

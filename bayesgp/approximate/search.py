@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
+from bayesgp.approximate import features
 from bayesgp.approximate import starts as proposals
 from bayesgp.approximate.objective import Evaluation, Objective
 from bayesgp.approximate.subset import clustered_rows
@@ -47,17 +48,20 @@ class Search:
             for theta in starts:
                 self._explore(self.objective.at(theta), found)
             if found:
+                self._follow_features(found, short=False)
                 return sorted(found, key=lambda mode: mode.merit, reverse=True)
         is_regular = not (program.likelihood.no_new_y or program.likelihood.noise_free)
         if program.size and self.is_large and is_regular and (part := self._part()) is not None:
             found.append(self._from_subset(part, rng))
             if not part.representation.exact:  # the search on that part has followed the data
-                return found
+                self._follow_features(found, short=False)
+                return sorted(found, key=lambda mode: mode.merit, reverse=True)
         else:
             for start in self._from_prior(rng):
                 self._explore(start, found)
         if program.size and self.starts != 1:
             self._follow_data(found)
+            self._follow_features(found, short=True)
             self._follow_conflict(found)
         return sorted(found, key=lambda mode: mode.merit, reverse=True)
 
@@ -108,6 +112,19 @@ class Search:
                         self._explore(self.objective.at(theta), found)
             before, best = best, max(found, key=lambda mode: mode.merit)
             if best.value < before.value + 0.5:
+                return
+
+    def _follow_features(self, found: list[Evaluation], short: bool) -> None:
+        """Search from what the best mode's residuals propose. `short` says that K can hold any length-scale."""
+        for _ in range(self.rounds if self.data_led and self.starts != 1 else 0):
+            best = max(found, key=lambda mode: mode.merit)
+            points = features.across_priors(self.objective, best, self.is_large)
+            points = [point for point in points if point.value > best.value - self.margin][: self.searches]
+            if short:
+                points += [self.objective.at(theta) for theta in features.short_lengths(self.objective, best)]
+            for point in points:
+                self._explore(point, found)
+            if max(found, key=lambda mode: mode.merit).value < best.value + 0.5:
                 return
 
     def _ranked(self, surrogate: Surrogate, best: np.ndarray) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from bayesgp.approximate.coordinates import Coordinate
 from bayesgp.approximate.surrogate import Surrogate
+from bayesgp.runtime import some_rows
 
 Line = list[np.ndarray]  # values of θ in a row, among which only the local peaks are worth a search
 
@@ -15,6 +16,7 @@ RATIO = 2.2  # between neighbouring length-scales; a mode's basin is wider than 
 SHORT = (0.12, 0.35, 1.0)  # under ARD, the length-scales tried for a column, in its standard deviations
 LONG = 2.0  # prior standard deviations out, where a column is all but switched off
 MOST_COLUMNS = 40  # under ARD, that are tried; those along which the data are smoothest come first
+PAIRS, PAIR_ROWS, NEIGHBOURS = 3, 500, 4  # pairs of columns that are tried, ranked on so many rows and neighbours
 PEAKS = 4  # of each periodogram
 HARMONICS = (2, 3)
 OVERSAMPLING = 10  # frequencies to the width of a peak
@@ -22,7 +24,7 @@ MOST_TERMS = 1e7  # rows times frequencies in a periodogram
 
 
 def lines(surrogate: Surrogate, best: np.ndarray) -> Iterator[Line]:
-    """Changes of one length-scale or period at a time, from the best θ so far."""
+    """Changes of a length-scale, a pair of them or a period, from the best θ so far."""
     X, coordinates = surrogate.objective.roles[1], surrogate.coordinates
     lengths = [each for each in coordinates if each.role == "lengthscale"]
     for term in dict.fromkeys(each.term for each in lengths):
@@ -57,7 +59,7 @@ def _length_line(lengths: list[Coordinate], X: np.ndarray, best: np.ndarray) -> 
 
 
 def _relevance_lines(lengths: list[Coordinate], X: np.ndarray, values: np.ndarray, best: np.ndarray) -> Iterator[Line]:
-    """Each column in turn short: with the others long, and with the others as they are."""
+    """Each column in turn short: with the others long, and with the others as they are. Then the best few pairs."""
 
     def roughness(length: Coordinate) -> float:
         return float(np.sum(np.diff(values[np.argsort(X[:, length.columns[0]])], axis=0) ** 2))
@@ -65,10 +67,28 @@ def _relevance_lines(lengths: list[Coordinate], X: np.ndarray, values: np.ndarra
     long = np.array(best)
     long[[each.place for each in lengths]] = LONG
     varying = [each for each in lengths if np.ptp(X[:, each.columns[0]]) > 0]
-    for length in sorted(varying, key=roughness)[:MOST_COLUMNS]:
-        spread = np.std(X[:, length.columns[0]])
+    smoothest = sorted(varying, key=roughness)[:MOST_COLUMNS]
+
+    def shortened(theta: np.ndarray, length: Coordinate, share: float) -> np.ndarray:
+        return length.set(theta, np.log(share * np.std(X[:, length.columns[0]])))
+
+    for length in smoothest:
         for base in (long, best):
-            yield [length.set(base, np.log(share * spread)) for share in SHORT]
+            yield [shortened(base, length, share) for share in SHORT]
+    rows = some_rows(len(X), PAIR_ROWS)
+    pairs = sorted(combinations(smoothest, 2), key=lambda pair: -_agreement(pair, X[rows], values[rows]))
+    for first, second in pairs[:PAIRS]:
+        for base in (long, best):
+            yield [shortened(shortened(base, first, share), second, share) for share in SHORT[1:]]
+
+
+def _agreement(pair: tuple[Coordinate, ...], X: np.ndarray, values: np.ndarray) -> float:
+    """How alike the values are at rows that are near each other in two columns, which may matter only together."""
+    points = X[:, [each.columns[0] for each in pair]]
+    points = (points - points[0]) / np.maximum(points.std(axis=0), 1e-300)
+    near = KDTree(points).query(points, min(NEIGHBOURS + 1, len(points)))[1]
+    centred = values - values.mean(axis=0)
+    return float(np.sum(centred[:, None] * centred[near] * (near != np.arange(len(near))[:, None])[..., None]))
 
 
 def _log_periods(period: Coordinate, X: np.ndarray, values: np.ndarray, best: np.ndarray) -> list[float]:

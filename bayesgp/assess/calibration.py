@@ -25,7 +25,7 @@ from bayesgp.errors import InputError
 from bayesgp.posterior import adapter, export, summary
 from bayesgp.program import Program
 from bayesgp.program.simulation import prior_draws
-from bayesgp.runtime import compiled, float64, n_jobs, sharing_cores
+from bayesgp.runtime import compiled, float64, in_parallel
 
 LEVEL = 0.01  # the chance that a correct method fails, over all quantities together
 MOST_DRAWS, LEAST_DRAWS = 99, 19  # among which the truth is ranked
@@ -216,9 +216,8 @@ def calibrate(
         joblib.delayed(_simulation)(method, program.replace(y=y), inputs, target, truth, int(rng.integers(2**31)))
         for y, truth in zip(values[program.layout.observed].astype(program.y.dtype), zip(theta, f))
     )
-    with sharing_cores():
-        results = joblib.Parallel(n_jobs=n_jobs(), prefer="threads", return_as="generator")(tasks)
-        found = [r for r in tqdm(results, "calibrate", simulations, leave=False, disable=not progress) if r is not None]
+    results = tqdm(in_parallel(tasks), "calibrate", simulations, leave=False, disable=not progress)
+    found = [result for result in results if result is not None]
     if len(found) < simulations / 2:
         raise InputError(f"Only {len(found)} of {simulations} data sets from the prior could be fitted. Narrow it.")
     ranks = pd.DataFrame([ranks for ranks, _ in found], columns=names)

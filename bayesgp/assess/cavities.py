@@ -1,6 +1,6 @@
 """Each row's density under each component of a posterior, with that row's own pull taken out where that is possible."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from bayesgp.covariance.sites import times
 from bayesgp.posterior import Conjugate, LatentPosterior, SiteGaussian
 from bayesgp.posterior.marginals import normal_log_density
 from bayesgp.program import Program
+from bayesgp.program.reader import row_weights
 from bayesgp.quadrature import log_expectation, normal_scores
 from bayesgp.runtime import compiled, in_batches
 
@@ -22,6 +23,7 @@ class Terms(NamedTuple):
     fitted: Array  # the same given all rows
     strain: Array  # above 1, a cavity is doubtful; it is infinite for an improper one
     opposite: Array | None = None  # `held_out` for the other label, in regression on two labels
+    weighted: Array | None = None  # `held_out` for the density to the power of the row's weight, which the others lack
 
 
 def terms(
@@ -44,7 +46,13 @@ def terms(
         scores = normal_scores((128 if size == 1 else 16) if others else 1, others)
         return in_batches(lambda batch: _cavities(program, batch, scores, signs), (theta, q), size)
     log_lik = in_batches(lambda batch: _points(program, batch), (theta, q if latent is None else latent), 50)
-    return Terms(log_lik, log_lik, np.zeros((len(theta), 1)))
+    plain = unweighted(log_lik, row_weights(program, theta[0]))
+    return Terms(plain, plain, np.zeros((len(theta), 1)), weighted=log_lik)
+
+
+def unweighted(log_lik: Any, weights: Any) -> Any:
+    """The plain log density, from the weighted one. A row without weight has 0."""
+    return log_lik / (weights + (weights == 0))
 
 
 @compiled
@@ -82,18 +90,23 @@ def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array
             V = posterior.mean_field().marginals()
             cavity = posterior.mean_field().cavity_marginals(q.sites, V)
 
-        def density(y: Array, mean: Array, covariance: Array) -> Array:
+        def density(y: Array, mean: Array, covariance: Array, weights: Array) -> Array:
             def log_lik(f: Array) -> Array:
-                return program.replace(y=y).log_lik(theta, f)
+                return unweighted(program.replace(y=y).log_lik(theta, f), weights)
 
             return log_lik(mean) if q.plug_in else log_expectation(log_lik, mean, covariance, scores)
 
-        cases = [(program.y, mean - step, cavity), (program.y, mean, V)]
+        weights, is_weighted = program.row_weights(theta), program.likelihood.weighted
+        cases = [(program.y, mean - step, cavity, weights), (program.y, mean, V, weights)]
         if signs:
-            cases.append((-program.y, mean - step, cavity))
+            cases.append((-program.y, mean - step, cavity, weights))
+        if is_weighted:
+            cases.append((program.y, mean - step, cavity, jnp.ones(len(weights))))
         found = jax.lax.map(lambda case: density(*case), tuple(map(jnp.stack, zip(*cases))))
         valid = proper & (found[0] > -1e299)
         strain = jnp.where(valid, strain, jnp.inf)
-        return Terms(jnp.where(valid, found[0], found[1]), found[1], strain, found[2] if signs else None)
+        held_out = jnp.where(valid, found[0], found[1])
+        weighted = jnp.where(valid, found[-1], weights * held_out) if is_weighted else None
+        return Terms(held_out, found[1], strain, found[2] if signs else None, weighted)
 
     return jax.lax.map(lambda pair: component(*pair), batch)

@@ -1,19 +1,16 @@
 """Models side by side: evidence, leave-one-out, and the average over them."""
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesgp import formulas, inference
-from bayesgp.approximate import Method
-from bayesgp.arguments import check_count
+from bayesgp import inference
 from bayesgp.assess.checking import predictive_check
 from bayesgp.assess.comparable import check_fits, check_kinds, checked_prior
 from bayesgp.assess.folds import Split
@@ -24,7 +21,6 @@ from bayesgp.assess.widening import widened_evidence
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.posterior import Evidence, Fit, FitState, adapter
 from bayesgp.posterior.reading import Readable
-from bayesgp.runtime import n_jobs, sharing_cores
 
 GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterior odds; Kass & Raftery (1995)
 NEGLIGIBLE = 1e-9  # a weight that the average leaves out
@@ -221,7 +217,7 @@ class Comparison:
         return predictive_check(self.fits[self.best])
 
     def sensitivity(self, factor: float = 2.0) -> pd.DataFrame:
-        """Evidence, probability and rank with every hyperparameter's prior `factor` times as wide.
+        """Evidence, probability and rank with the prior of every hyperparameter and coefficient `factor` times as wide.
 
         Args:
             factor: by which each prior is stretched, on the unconstrained scale. Fixed values stay as they are.
@@ -310,28 +306,3 @@ class Comparison:
 
 def _number(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3f}" if abs(value) >= 1e-3 or not value else f"{value:.0e}"
-
-
-def _fit(model: Callable[..., Any], X: Any, y: Any, method: Method, seed: int) -> Fit:
-    return inference.run(method, *inference.prepare(model, X, y), seed)
-
-
-def quiet_fits(models: Mapping[str, Callable[..., Any]], X: Any, y: Any, method: Method, seed: int) -> dict[str, Fit]:
-    """`fit_all` without its warnings."""
-    responses = [formulas.checked_response(model, X, y) for model in models.values()]
-    if any(each is None for each in responses):
-        raise InputError("fit_all needs y.")
-    with sharing_cores():
-        tasks = (joblib.delayed(_fit)(model, X, own, method, seed) for model, own in zip(models.values(), responses))
-        return dict(zip(models, joblib.Parallel(n_jobs=n_jobs(), prefer="threads")(tasks)))
-
-
-def fit_all(
-    models: Mapping[str, Callable[..., Any]], X: Any, y: Any = None, method: Method | None = None, seed: int = 0
-) -> dict[str, Fit]:
-    """`bayesgp.fit` for each model, side by side: in threads, or as `joblib.parallel_config` says."""
-    method = inference.checked_method(method)
-    check_count("seed", seed, least=0)
-    fits = quiet_fits(models, X, y, method, seed)
-    inference.warn(f"{name}: {doubt}" for name, fit in fits.items() for doubt in fit.diagnostics.doubts)
-    return fits

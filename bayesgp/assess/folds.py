@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.arguments import check_count
-from bayesgp.encoding.cells import are_dates, as_frame, check_present, days, has_names, numbers
+from bayesgp.encoding.cells import are_dates, as_frame, check_present, has_names, numbers
+from bayesgp.encoding.clocks import days
 from bayesgp.encoding.frames import to_pandas
 from bayesgp.errors import InputError
 from bayesgp.messages import nearest_names, quoted

@@ -12,7 +12,7 @@ from bayesgp.approximate.objective import Evaluation
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.assess import shifting
-from bayesgp.assess.cavities import Terms, terms
+from bayesgp.assess.cavities import Terms, terms, unweighted
 from bayesgp.assess.marginal import integral, once_per_fit
 from bayesgp.assess.refitting import evenly, refit, without
 from bayesgp.assess.transport import GOOD_K
@@ -20,7 +20,7 @@ from bayesgp.covariance import Sites
 from bayesgp.errors import Doubt, UnsupportedError
 from bayesgp.inference import METHODS, method_of, warn
 from bayesgp.posterior import Conjugate, Fit, LatentDraw, Outcome, SiteGaussian, adapter
-from bayesgp.program.reader import LEFT_OUT
+from bayesgp.program.reader import LEFT_OUT, row_weights
 from bayesgp.runtime import in_threads
 
 # Rows with k above the first of a pair are shifted to a cavity widened by the second.
@@ -42,7 +42,7 @@ def loo(fit: Fit, *, refits: int | None = None) -> Any:
     """log p(y_i | the other rows) for each row. Vehtari, Simpson, Gelman, Yao & Gabry (2024).
 
     Each term is what the method's own `predict(...).log_prob` would give. Doubtful rows are repaired by refits; those
-    left are in `flagged`, and warn.
+    left are in `flagged`, and warn. A row with a weight is left out wholly, and its term counts that many times.
 
     Args:
         fit: a result of `fit` or `load`.
@@ -110,7 +110,9 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     }
     fitted = _average(np.log(weights)[:, None], found.fitted, None)
     density = rows.elpd if found.opposite is None else -_average(np.log(weights)[:, None], -found.held_out, None)
-    return adapter.elpd_data(rows.elpd, rows.k, GOOD_K, float(np.sum(fitted - density)), len(weights), notes)
+    counts = row_weights(mixture.program, mixture.theta[0])
+    parameters = float(counts @ (fitted - density))
+    return adapter.elpd_data(counts * rows.elpd, rows.k, GOOD_K, parameters, len(weights), notes)
 
 
 def _doubts(flagged: np.ndarray, n: int, refitted: int) -> tuple[Doubt, ...]:
@@ -158,7 +160,8 @@ def _reweighted(fit: Fit, weights: np.ndarray, found: Terms) -> _Rows:
     """Without row i, a component's weight is divided by its p(y_i | ...). Gelfand, Dey & Chang (1992)."""
     if len(weights) == 1:
         return _Rows(_average(np.zeros(1), found.held_out, found.opposite), np.array(found.strain[0]))
-    log_weights, k = log_softmax(np.log(weights)[:, None] - np.maximum(found.held_out, -1e300), axis=0), None
+    counted = found.held_out if found.weighted is None else found.weighted
+    log_weights, k = log_softmax(np.log(weights)[:, None] - np.maximum(counted, -1e300), axis=0), None
     if fit.state.outcome.rule == "quadrature":  # the sum is exact unless the mass moves to the rim
         lightest = np.argsort(weights)
         risk = np.exp(log_weights[lightest[np.cumsum(weights[lightest]) < 1e-3]]).sum(axis=0) / 0.2
@@ -192,6 +195,7 @@ def _shift(fit: Fit, rows: _Rows) -> int:
         theta, component = mixture.take(chosen)
         assert isinstance(component, LatentDraw)
         log_weights, log_lik = shifting.shifted(fit.state.program, theta, component.weights, worst, wider)
+        log_lik = unweighted(log_lik, row_weights(fit.state.program, theta[0])[worst, None])
         smoothed, k = adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
         better = k < np.maximum(rows.k[worst], GOOD_K)
         rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
@@ -229,7 +233,8 @@ def _free_refits(fit: Fit, rows: np.ndarray, rng: np.random.Generator) -> list[t
         weights, found = _terms(fit, outcome)
         value = _average(np.log(weights)[:, None], found.held_out, found.opposite)[row]
         se = np.linalg.norm(np.exp(log_softmax(np.log(weights) + found.held_out[:, row])) - weights)
-        if se > 0.04 and found.opposite is None and not outcome.mixture.latent.plug_in and len(weights) > 50:
+        is_density = found.opposite is None and not fit.state.program.likelihood.weighted
+        if se > 0.04 and is_density and not outcome.mixture.latent.plug_in and len(weights) > 50:
             whole, rest = whole or integral(fit.state.outcome, rng), integral(outcome, rng)
             mask = 0.5 * np.log(2 * np.pi * LEFT_OUT) if fit.state.program.likelihood.conjugate else 0.0
             if not whole.bound and (error := np.hypot(whole.se, rest.se)) < 2 * se:

@@ -53,7 +53,7 @@ def _moments(state: FitState, terms: Terms, X: Any, names: list[str]) -> dict[st
     found: dict[str, np.ndarray] = {}
     for c in range(len(terms.kernels)):
         if own := [name for name in names if terms.by_name[name].kernel == c]:
-            query = Query.joined([terms.share(rows, [name], centred=True) for name in own])
+            query = Query.joined([terms.summands(rows, name, centred=True) for name in own])
             outputs = terms.outputs(c, effects.is_softmax(state))
             query = dataclasses.replace(query, reference=reference, outputs=outputs)
             latent = Latent.of([Part(1.0, mixture, query)])

@@ -13,6 +13,7 @@ from bayesgp.assess.transport import GOOD_K
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.inference import warn
 from bayesgp.posterior import Fit, adapter, joint
+from bayesgp.program.reader import row_weights
 from bayesgp.runtime import float64, one_blas_thread, padded_size
 
 BUDGET = 2e11  # multiplications for moving a posterior to all folds
@@ -29,7 +30,7 @@ def cross_validate(
     Each term is log p(y | the rows that its fold keeps), as the fit's own method would give it. A method that estimates
     the hyperparameters does so again in each fold. Draws are moved to each fold and weighed again, and a fold whose
     weights fail is refitted. Default priors stay as they were settled on all rows. Vehtari, Gelman & Gabry (2017);
-    Bürkner, Gabry & Vehtari (2020).
+    Bürkner, Gabry & Vehtari (2020). A term counts as many times as its row's weight, or its group's mean weight.
 
     Args:
         fit: a result of `fit` or `load`.
@@ -95,6 +96,11 @@ def quiet_validation(fit: Fit, split: Split, refits: int | None = None) -> Any:
             refitted += [fold] * folded.refitted
             if not (folded.reliable and precise and np.isfinite(values).all()):
                 flagged.append(fold)
+
+    counts = row_weights(fit.state.program, fit.state.mixture.theta[0])
+    if by_group:
+        counts = np.bincount(split.unit, counts) / np.bincount(split.unit)
+    terms = counts * np.where(counts > 0, terms, 0.0)
 
     held = folding.holds_hyperparameters(fit)
     steps = [split.description, "each fitted again" if held else "importance weights"]

@@ -1,4 +1,4 @@
-"""The evidence under wider priors of the hyperparameters."""
+"""The evidence under wider priors of the hyperparameters and the coefficients."""
 
 import jax
 import numpy as np
@@ -22,13 +22,15 @@ def _log_priors(program: Program, theta: Array) -> Array:
 def widened_evidence(fit: Fit, factor: float) -> Evidence:
     """The evidence with the prior of θ stretched about its median by `factor`, on the unconstrained scale.
 
-    It is p(y) times the posterior mean of the ratio of the priors. Where draws cannot give that mean, it is a refit's.
+    The normal priors of coefficients, and of a left-out mean, are stretched alike. Without those it is p(y) times the
+    posterior mean of the ratio of the priors. With them, or where draws cannot give that mean, it is a refit's.
     """
     found, program, outcome = quiet_evidence(fit), fit.state.program, fit.state.outcome
-    if not program.size or fit.settings.get("hyper") == "ml" or fit.method not in METHODS:
+    integrates = program.layout.has_effects or program.layout.integrates_mean
+    if fit.method not in METHODS or not (integrates or (program.size and fit.settings.get("hyper") != "ml")):
         return found
     wide, mixture = program.replace(widen=np.array(factor * program.widen)), outcome.mixture
-    if outcome.rule not in ("point", "quadrature"):
+    if outcome.rule not in ("point", "quadrature") and not integrates:
         ratio = in_batches(lambda theta: _log_priors(wide, theta) - _log_priors(program, theta), mixture.theta, 1024)
         log_weights = np.log(mixture.weights + 1e-300) + ratio
         repeats = max(1.0, len(mixture) / (outcome.diagnostics.min_ess_bulk or len(mixture)))

@@ -1,4 +1,4 @@
-"""Whatever the user passes as a frame, and one of its columns as numbers, days or text."""
+"""Whatever the user passes as a frame, and one of its columns as numbers or text."""
 
 import datetime
 from typing import Any
@@ -93,15 +93,3 @@ def are_dates(cells: pd.Series) -> np.ndarray:
         return np.ones(len(cells), dtype=bool)
     objects = np.array([isinstance(cell, datetime.date | np.datetime64 | pd.Period) for cell in cells])
     return objects | cells.astype(str).str.fullmatch(ISO_DATE).to_numpy(bool)
-
-
-def days(cells: pd.Series) -> np.ndarray:
-    """The column as days since 1970. Times with a zone are taken in UTC."""
-    check_present(cells)
-    refuse(cells, ~are_dates(cells), "should hold dates but has something else")
-    if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = cells.dt.to_timestamp()
-    source = cells if cells.dtype.kind == "M" else cells.astype(str)
-    times = pd.to_datetime(source, format="ISO8601", utc=True, errors="coerce")
-    refuse(cells, times.isna(), "has impossible dates")
-    return times.dt.tz_localize(None).to_numpy("datetime64[us]").astype(np.int64) / 86_400e6

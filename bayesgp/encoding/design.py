@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.encoding.cells import check_present, text, try_numbers
+from bayesgp.encoding.clocks import Clock, as_times
 from bayesgp.encoding.inputs import MAX_CATEGORIES, Column, Inputs
 from bayesgp.encoding.levels import warn_of_misspellings
-from bayesgp.messages import listed, refuse
+from bayesgp.encoding.matching import Levels
+from bayesgp.messages import bad_rows, listed, quoted, refuse, warn
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Codes(Column):
 
     @classmethod
     def of(cls, cells: pd.Series, others: Iterable[str] = ()) -> Codes:
-        """The levels that occur, in their declared order or else sorted, and then any `others`."""
+        """The levels that occur, in their declared order or else sorted, and then any `others` that do not."""
         check_present(cells)
         distinct = cells.drop_duplicates()
         declared = isinstance(cells.dtype, pd.CategoricalDtype)
@@ -42,7 +44,8 @@ class Codes(Column):
                 warn_of_misspellings(str(cells.name), map(text, cells), "give the column the dtype 'category'")
         else:
             levels = [level for _, level in sorted(zip(try_numbers(distinct), map(text, distinct)))]
-        return cls(str(cells.name), "category", tuple(dict.fromkeys([*levels, *others])), numeric)
+        further = [word for word, known in Levels(levels).candidates(others).items() if not known]
+        return cls(str(cells.name), "category", tuple(dict.fromkeys([*levels, *further])), numeric)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,7 +53,7 @@ class Codes(Column):
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         check_present(cells)
-        labels = np.array([text(cell) for cell in cells], dtype=object)
+        labels = Levels(self.levels).match(cells, takes_new=True)
         codes = pd.Index(self.levels).get_indexer(labels).astype(np.float64)
         codes[codes < 0] = [_unseen_code(label) for label in labels[codes < 0]]
         return codes[:, None]
@@ -62,13 +65,16 @@ def _unseen_code(label: str) -> float:
 
 
 class Factor(NamedTuple):
-    """One of the user's columns as it is (""), its "log" or "sqrt", or whether it "equals" an encoded value."""
+    """One of the user's columns as it is (""), its "log" or "sqrt", whether it "equals" an encoded value, or what
+    its "clock" shows."""
 
     column: str
-    function: Literal["", "log", "sqrt", "equals"] = ""
+    function: Literal["", "log", "sqrt", "equals", "clock"] = ""
     value: float = 0.0
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: np.ndarray, clock: Clock | None = None) -> np.ndarray:
+        if self.function == "clock" and clock is not None:
+            return clock.shown(values)
         if self.function == "equals":
             return (values == self.value).astype(np.float64)
         if self.function == "log":
@@ -102,10 +108,13 @@ class Design(Inputs):
     """The user's columns, and then the derived ones. A column that others derive from has one encoded column.
 
     `closed` holds the encoded levels of each column that has a coefficient or a curve for each, and so takes no other.
+    `cells` holds the columns of each interaction that lost a coefficient, and the combinations of their levels that
+    occur. The data say nothing of another combination.
     """
 
     derived: tuple[Derived, ...] = ()
     closed: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    cells: tuple[tuple[tuple[str, ...], tuple[tuple[float, ...], ...]], ...] = ()
 
     @classmethod
     def like(cls, table: pd.DataFrame, columns: Iterable[Column], **fields: Any) -> Design:
@@ -138,7 +147,28 @@ class Design(Inputs):
                 refuse(frame[name], unseen, "has a category that the fit did not see", advice)
         for factor in dict.fromkeys(factor for each in self.derived for factor in each.factors):
             factor.check(frame[factor.column], own[:, self.owners.index(factor.column)])
-        return self.complete(own)
+        for names, seen in self.cells:
+            self._warn_of_empty_cells(frame, own, names, set(seen))
+        whole = self.complete(own)
+        for j, (_, factors) in enumerate(self.derived, self._width):
+            if factors and factors[0].function == "clock":  # a row's own offset may say more than the clock knows
+                whole[:, j] = self._clock(factors[0]).read(frame[factors[0].column])[1]
+        return whole
+
+    def _warn_of_empty_cells(self, frame: pd.DataFrame, own: np.ndarray, names: tuple[str, ...], seen: set) -> None:
+        combinations = own[:, [self.owners.index(name) for name in names]].tolist()
+        if any(empty := [tuple(each) not in seen for each in combinations]):
+            warn(
+                f"No training row has the combination of {' and '.join(map(quoted, names))} in "
+                f"{bad_rows(frame[names[0]], empty, values=False)}. Its prediction depends on which coefficients were "
+                "dropped, and not on the data. A group term, such as (1 | a:b), predicts such a cell."
+            )
+
+    def _clock(self, factor: Factor) -> Clock:
+        return next(column.clock for column in self.columns if column.name == factor.column)
+
+    def _values(self, factor: Factor, matrix: np.ndarray) -> np.ndarray:
+        return factor.apply(matrix[:, self.owners.index(factor.column)], self._clock(factor))
 
     def complete(self, matrix: np.ndarray) -> np.ndarray:
         """A matrix with the user's own columns of `matrix`, and the derived ones that follow from them."""
@@ -146,7 +176,7 @@ class Design(Inputs):
         whole[:, : self._width] = matrix[:, : self._width]
         for j, each in enumerate(self.derived, self._width):
             for factor in each.factors:
-                whole[:, j] *= factor.apply(matrix[:, self.owners.index(factor.column)])
+                whole[:, j] *= self._values(factor, matrix)
         return whole
 
     def derivative(self, matrix: np.ndarray, j: int) -> np.ndarray:
@@ -154,7 +184,7 @@ class Design(Inputs):
         found = np.zeros_like(matrix)
         found[:, j] = 1.0
         for k, each in enumerate(self.derived, self._width):
-            values = [factor.apply(matrix[:, self.owners.index(factor.column)]) for factor in each.factors]
+            values = [self._values(factor, matrix) for factor in each.factors]
             for i, factor in enumerate(each.factors):
                 if factor.column == self.owners[j]:
                     found[:, k] += np.prod([factor.derivative(matrix[:, j]), *values[:i], *values[i + 1 :]], axis=0)
@@ -169,7 +199,7 @@ class Design(Inputs):
         for column, entry in zip(self.columns, saved["columns"]):
             if isinstance(column, Codes):
                 entry["codes"] = "numbers" if column.numeric else "text"
-        return saved | {"derived": self.derived, "closed": self.closed}
+        return saved | {"derived": self.derived, "closed": self.closed, "cells": self.cells}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Inputs:
@@ -183,7 +213,8 @@ class Design(Inputs):
         )
         derived = tuple(Derived(name, tuple(Factor(*each) for each in factors)) for name, factors in saved["derived"])
         closed = tuple((name, tuple(levels)) for name, levels in saved["closed"])
-        return cls(columns, plain.flat, plain.named, plain.decimal, plain.dates, derived, closed)
+        cells = tuple((tuple(names), tuple(map(tuple, seen))) for names, seen in saved.get("cells", ()))
+        return cls(columns, plain.flat, plain.named, plain.decimal, plain.dates, derived, closed, cells)
 
 
 def labels(column: Column, values: np.ndarray) -> np.ndarray:
@@ -192,6 +223,7 @@ def labels(column: Column, values: np.ndarray) -> np.ndarray:
         found = np.array(column.levels, dtype=object)[values.astype(int)]
         return np.asarray(pd.to_numeric(found)) if column.numeric else found
     if column.kind == "date":
-        times = np.round(values * 86_400e3).astype("datetime64[ms]")
-        return times.astype("datetime64[D]") if np.all(values % 1 == 0) else times
+        times = as_times(column.clock.shown(values))
+        dates = times.astype("datetime64[D]")
+        return dates if np.all(dates == times) else times
     return values.astype(np.int64) if np.all((values % 1 == 0) & (np.abs(values) < 2**53)) else values

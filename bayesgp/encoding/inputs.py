@@ -11,13 +11,16 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pandas.api import types
 
-from bayesgp.encoding.cells import are_dates, as_frame, check_present, days, has_names, numbers, text, try_numbers
+from bayesgp.encoding.cells import are_dates, as_frame, check_present, has_names, numbers, text, try_numbers
+from bayesgp.encoding.clocks import Clock, as_times
 from bayesgp.encoding.frames import to_pandas
 from bayesgp.encoding.levels import warn_of_misspellings, warn_of_quantities
+from bayesgp.encoding.matching import Levels, snapped
 from bayesgp.encoding.rows import ROLES, closed_intervals
 from bayesgp.errors import InputError
-from bayesgp.messages import listed, nearest_names, quoted, refuse, warn
+from bayesgp.messages import listed, nearest_names, quoted, warn
 
 MAX_CATEGORIES = 200
 _DECLARE = "give the column the dtype 'category'"
@@ -28,6 +31,7 @@ class Column:
     """One column as the user gave it. A category's levels are kept as text.
 
     A column that the noise model reads has one of `ROLES`. It is `optional` in new rows unless t depends on it too.
+    Numbers that also group the rows keep their `fractions`, which another precision would otherwise make new levels.
     """
 
     name: str
@@ -35,6 +39,9 @@ class Column:
     levels: tuple[str, ...] = ()
     role: str = field(default="", kw_only=True)
     optional: bool = field(default=False, kw_only=True)
+    clock: Clock = field(default=Clock(), kw_only=True)  # of dates
+    logical: bool = field(default=False, kw_only=True)  # whether its numbers were True and False
+    fractions: tuple[float, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def learn(cls, cells: pd.Series, role: str = "") -> Column:
@@ -44,6 +51,8 @@ class Column:
         """
         if role:
             return cls(cells.name, "number", role=role, optional=True)
+        if types.infer_dtype(cells) == "boolean":
+            return cls(cells.name, "number", logical=True)
         if cells.dtype.kind in "biufm":
             return cls(cells.name, "number")
         check_present(cells)
@@ -51,7 +60,7 @@ class Column:
         if declared:
             levels = list(dict.fromkeys(map(text, cells.cat.remove_unused_categories().cat.categories)))
         elif are_dates(cells).mean() >= 0.5:
-            return cls(cells.name, "date")
+            return cls(cells.name, "date", clock=Clock.learn(cells))
         elif np.isnan(try_numbers(cells)).mean() <= 0.5:
             numbers(cells, f"Correct the cells, or {_DECLARE}.")
             if words := [cell for cell in cells.unique() if isinstance(cell, str)]:
@@ -82,12 +91,17 @@ class Column:
         """Shape (n, len(names))."""
         if self.role:
             return ROLES[self.role].encode(cells)[:, None]
-        if self.kind != "category":
-            return (days(cells) if self.kind == "date" else numbers(cells))[:, None]
+        if self.kind == "date":
+            return self.clock.read(cells)[0][:, None]
+        if self.kind == "number":
+            return (snapped(numbers(cells), self.fractions) if self.fractions else numbers(cells))[:, None]
         check_present(cells)
-        found = pd.Index(self.levels).get_indexer([text(cell) for cell in cells])
-        refuse(cells, found < 0, "has a category that the fit did not see", f"It saw {listed(self.levels)}.")
-        return np.eye(len(self.levels))[found, -len(self.names) :]
+        return np.eye(len(self.levels))[Levels(self.levels).positions(cells), -len(self.names) :]
+
+    def grouping(self, cells: pd.Series) -> Column:
+        """This column, for training cells whose values are also levels."""
+        values = np.unique(numbers(cells)) if self.kind == "number" and not self.role else np.zeros(0)
+        return replace(self, fractions=tuple(values[values % 1 != 0].tolist()))
 
 
 @dataclass(frozen=True)
@@ -140,10 +154,11 @@ class Inputs:
         return np.hstack([column.encode(frame[column.name]) for column in self.columns])
 
     def axis(self, j: int, values: ArrayLike) -> np.ndarray:
-        """Encoded values of column j as a plot should show them: datetime64 for dates, otherwise as they are."""
+        """Encoded values of column j as a plot should show them: dates on their clock, and others as they are."""
         values = np.asarray(values, dtype=np.float64)
-        if any(column.kind == "date" and column.name == self.owners[j] for column in self.columns):
-            return np.round(values * 86_400e3).astype("datetime64[ms]")
+        for column in self.columns:
+            if column.kind == "date" and column.name == self.owners[j]:
+                return as_times(column.clock.shown(values))
         return values
 
     def to_dict(self) -> dict[str, Any]:
@@ -154,6 +169,10 @@ class Inputs:
         for column, entry in zip(self.columns, columns):
             if column.role:
                 entry |= {"role": column.role, "optional": column.optional}
+            if column.kind == "date":
+                entry |= {"zone": column.clock.zone, "offsets": column.clock.changes}
+            if column.kind == "number":
+                entry |= {"logical": column.logical, "fractions": column.fractions}
         return {
             "columns": columns,
             "flat": self.flat,
@@ -170,7 +189,16 @@ class Inputs:
             role, optional = entry.get("role", ""), bool(entry.get("optional"))
             if role and role not in ROLES:
                 raise InputError(f"A column has the role {quoted(role)}, which this release lacks. Upgrade bayesgp.")
-            return Column(entry["name"], entry["kind"], tuple(entry["levels"]), role=role, optional=optional)
+            return Column(
+                entry["name"],
+                entry["kind"],
+                tuple(entry["levels"]),
+                role=role,
+                optional=optional,
+                clock=Clock(entry.get("zone", ""), tuple(map(tuple, entry.get("offsets", ())))),
+                logical=bool(entry.get("logical")),
+                fractions=tuple(entry.get("fractions", ())),
+            )
 
         columns = tuple(map(column, saved["columns"]))
         return cls(columns, saved["flat"], saved["named"], saved.get("decimal"), saved.get("dates"))

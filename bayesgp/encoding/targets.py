@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.encoding.cells import as_frame, check_present, has_names, numbers
+from bayesgp.encoding.cells import as_frame, check_present, has_names, numbers, text
 from bayesgp.encoding.frames import to_pandas
 from bayesgp.encoding.levels import warn_of_misspellings
+from bayesgp.encoding.matching import Levels
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, nearest_names, quoted, refuse
 
@@ -43,7 +44,7 @@ class Target:
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The user's labels, sorted or in an ordered Categorical's order."""
+        """The user's labels, in a Categorical's order or else sorted."""
         return np.array(self.labels) if self.labels else None
 
     @property
@@ -70,8 +71,9 @@ class Target:
             raise InputError(f"Column {quoted(self.name)} is a {self.kind} target, which has no classes.")
         cells = as_column(y, self.name)
         check_present(cells)
-        place = {label: i for i, label in enumerate(self.labels)}
-        found = np.array([place.get(cell, -1) for cell in cells], dtype=np.int64)
+        words, known = [text(cell) for cell in cells], [text(label) for label in self.labels]
+        place = {word: known.index(each[0]) for word, each in Levels(known).candidates(words).items() if len(each) == 1}
+        found = np.array([place.get(word, -1) for word in words], dtype=np.int64)
         refuse(cells, found < 0, "has a label that the fit did not see", f"Its classes are {listed(self.labels)}.")
         return found
 
@@ -110,9 +112,14 @@ def _labels(cells: pd.Series) -> list[Any]:
 
 
 def _classes(cells: pd.Series, kind: str, count: int | None) -> tuple[Label, ...]:
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    if declared and isinstance(cells.cat.categories, pd.IntervalIndex):  # as pandas.cut makes them
+        cells = cells.cat.rename_categories(text)
     labels = _labels(cells)
+    if declared:
+        labels.sort(key=cells.cat.categories.tolist().index)
     name = quoted(cells.name)
-    if kind == "ordinal" and isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
+    if kind == "ordinal" and declared and cells.cat.ordered:
         labels = cells.cat.categories.tolist()
     elif kind == "ordinal" and isinstance(labels[0], str):
         raise InputError(
@@ -127,7 +134,7 @@ def _classes(cells: pd.Series, kind: str, count: int | None) -> tuple[Label, ...
             f"Column {name} has {len(labels):,} classes; the limit is {MAX_CLASSES}. "
             "If it is a measurement, use a regression model such as models.gaussian."
         )
-    if isinstance(labels[0], str) and not isinstance(cells.dtype, pd.CategoricalDtype):
+    if isinstance(labels[0], str) and not declared:
         warn_of_misspellings(cells.name, cells, "give y the dtype 'category'")
     found = f"Column {name} has {len(labels)} classes ({listed(labels, 6)})"
     if kind in ("binary", "signs") and len(labels) > 2:

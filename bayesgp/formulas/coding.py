@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,20 @@ from bayesgp.encoding import Column
 from bayesgp.encoding.cells import are_dates, check_present, text, try_numbers
 from bayesgp.encoding.design import Codes, Derived, Design, Factor, labels
 from bayesgp.errors import InputError
+from bayesgp.formulas.margins import Margin
 from bayesgp.formulas.parts import Autoregression, Interaction, Predictor, Variable, groups_in, numbers_in
 from bayesgp.messages import listed, nearest_names, quoted
 
 MAX_COEFFICIENTS = 1000  # of one term
+
+
+class Coded(NamedTuple):
+    """A term of coefficients, with a column for each."""
+
+    term: Interaction
+    margin: Margin
+    columns: list[Derived]
+    is_level: bool  # whether its columns add up to 1, and so stand in for a missing intercept
 
 
 def cells_of(table: pd.DataFrame, variable: Variable) -> pd.Series:
@@ -73,26 +84,44 @@ class Coder:
                 self.columns[name] = Column(name, "number", role=role, optional=optional)
             else:
                 self.columns[name] = _learn(column, name in by_value or name in extra, nodes)
+        by_level = {each.column for part in parts for each in groups_in(part)}
+        for name in by_level | {each.column for each in variables if each.function == "factor"}:
+            self.columns[name] = self.columns[name].grouping(cells[name])
         self.encoded = {name: column.encode(cells[name])[:, 0] for name, column in self.columns.items()}
         self.derived: dict[str, Derived] = {}
         self.closed: dict[str, tuple[float, ...]] = {}
+        self.cells: dict[tuple[str, ...], tuple[tuple[float, ...], ...]] = {}
 
     def design(self) -> Design:
         """The recipe for all that was asked for. A model of no column gets a constant one."""
         derived = tuple(self.derived.values()) if self.columns else (Derived("Intercept", ()),)
-        return Design.like(
-            self.table, self.columns.values(), named=True, derived=derived, closed=tuple(self.closed.items())
-        )
+        levels = {"closed": tuple(self.closed.items()), "cells": tuple(self.cells.items())}
+        return Design.like(self.table, self.columns.values(), named=True, derived=derived, **levels)
 
     def is_category(self, variable: Variable) -> bool:
         """Whether a variable has levels in place of values."""
         return variable.function == "factor" or isinstance(self.columns[variable.column], Codes)
 
+    def has_levels(self, variable: Variable) -> bool:
+        """Whether it is a category, or a logical column, which is one wherever a category may stand."""
+        return self.is_category(variable) or (self.columns[variable.column].logical and not variable.function)
+
     def values(self, name: str) -> np.ndarray:
         """An own or a derived column on the training rows, shape (n,)."""
-        if name in self.columns:
-            return self.encoded[name]
-        return np.prod([each.apply(self.encoded[each.column]) for each in self.derived[name].factors], axis=0)
+        return self.encoded[name] if name in self.columns else self.product(self.derived[name])
+
+    def product(self, column: Derived) -> np.ndarray:
+        """A derived column on the training rows, shape (n,)."""
+        return np.prod([self._applied(each) for each in column.factors], axis=0)
+
+    def size(self, column: Derived) -> float:
+        """About the length that a column would have if its numbers were measured from their means."""
+        parts = [(each.function == "equals", self._applied(each)) for each in column.factors]
+        rows = np.prod([np.ones(len(self.table)), *(values for is_level, values in parts if is_level)], axis=0)
+        return math.prod(np.std(values - values[0]) for is_level, values in parts if not is_level) * rows.sum() ** 0.5
+
+    def _applied(self, factor: Factor) -> np.ndarray:
+        return factor.apply(self.encoded[factor.column], self.columns[factor.column].clock)
 
     def number(self, variable: Variable) -> str:
         """The name of the column that holds a variable's values."""
@@ -133,74 +162,68 @@ class Coder:
         levels = self._levels(variable)
         return {level: self._derive(f"{variable.name}[{level}]", (each,), variable) for level, each in levels.items()}
 
-    def code(self, terms: Sequence[Interaction], intercept: bool) -> tuple[list[list[str]], int | None]:
-        """The names of each term's columns, and the position of the term that stands in for a missing intercept.
+    def clock(self, variable: Variable) -> str:
+        """The name of the column that a season follows: for times with a zone, what their clock shows."""
+        name = self.number(variable)
+        if not self.columns[variable.column].clock.is_zoned:
+            return name
+        return self._derive(f"{name} (clock)", (Factor(name, "clock"),), variable)
 
-        A category loses its first level where the rest of its term is in the model too, as in R.
+    def code(self, terms: Sequence[Interaction], intercept: bool) -> list[Coded]:
+        """The terms with their columns, as R's model.matrix has them: in order of their numbers of variables.
+
+        A category loses its first level where an earlier term spans the rest of its own. Chambers & Hastie (1992),
+        section 2.4.1. Unlike R, this does not take x:z to span x, which would leave a level of x:z + x:f no slope.
         """
-        present = {term.key for term in terms} | ({()} if intercept else set())
+        earlier: list[set[Any]] = []
+        has_level = intercept
         coded = []
-        level = None
-        for position, term in sorted(enumerate(terms), key=lambda pair: len(pair[1].variables)):
-            choices = [self._choices(term, j, present) for j in range(len(term.variables))]
+        for term in sorted(terms, key=lambda term: len(term.variables)):
+            powers = set(Counter(term.variables).items())
+            choices = []
+            for variable in term.variables:
+                rest = {pair for pair in powers if pair[0] != variable}
+                spanned = any(rest <= each and all(self.has_levels(v) for v, _ in each - rest) for each in earlier)
+                choices.append(self._choices(variable, spanned if rest else has_level))
             if (count := math.prod(len(each) for each, _ in choices)) > MAX_COEFFICIENTS:
                 raise term.place.error(
                     f"{quoted(term.name)} has {count:,} coefficients; the limit is {MAX_COEFFICIENTS:,}. For a "
                     f"column of many levels write (1 | {term.variables[0].column})."
                 )
             cells = [cell[::-1] for cell in itertools.product(*(each.items() for each, _ in choices[::-1]))]
-            if all(whole for _, whole in choices):  # the columns add up to 1
-                if () in present:
-                    cells = cells[1:]
-                else:
-                    level = position
-                    present.add(())
-            names = [self._product(cell, term) for cell in cells]
-            coded.append((position, names))
-        return [names for _, names in sorted(coded)], level
+            adds_to_one = all(whole for _, whole in choices)
+            if adds_to_one and has_level:
+                cells = cells[1:]
+            columns = [Derived(":".join(name for name, _ in cell), tuple(each for _, each in cell)) for cell in cells]
+            coded.append(Coded(term, self._margin(term), columns, adds_to_one and not has_level))
+            has_level |= adds_to_one
+            earlier.append(powers)
+        return coded
 
-    def _product(self, cell: Sequence[tuple[str, Factor]], term: Interaction) -> str:
-        name = ":".join(name for name, _ in cell)
-        return self._derive(name, tuple(factor for _, factor in cell), term.variables[0])
+    def keep(self, term: Coded) -> None:
+        """Put a term's columns in the design."""
+        for column in term.columns:
+            self._derive(*column, term.term.variables[0])
 
-    def _choices(self, term: Interaction, j: int, present: set[Any]) -> tuple[dict[str, Factor], bool]:
-        """The factors that variable j of a term may contribute, and whether they are all the levels of a category."""
-        variable = term.variables[j]
-        if not self.is_category(variable):
+    def watch_cells(self, term: Coded) -> None:
+        """Note the combinations of levels that occur in a term, which has lost a coefficient."""
+        names = tuple(dict.fromkeys(column for column, _ in term.margin.categories))
+        if len(names) > 1:
+            seen = np.unique(np.column_stack([self.encoded[name] for name in names]), axis=0)
+            self.cells[names] = tuple(map(tuple, seen.tolist()))
+
+    def _margin(self, term: Interaction) -> Margin:
+        keys = sorted((self.has_levels(each), (each.column, each.function)) for each in term.variables)
+        return Margin(tuple(key for levels, key in keys if not levels), tuple(key for levels, key in keys if levels))
+
+    def _choices(self, variable: Variable, by_contrasts: bool) -> tuple[dict[str, Factor], bool]:
+        """The factors that a variable may contribute to a term, and whether they are all the levels of a category."""
+        is_logical = self.has_levels(variable) and not self.is_category(variable)
+        if not self.has_levels(variable) or (is_logical and by_contrasts):  # a logical column is its own contrast
             return {variable.name: self._factor(variable)}, False
-        levels = {f"{variable.name}[{level}]": factor for level, factor in self._levels(variable).items()}
+        levels = self._levels(variable)
         if len(levels) == 1:
             raise variable.place.error(f"{quoted(variable.column)} has only one level, so it has no effect to learn.")
-        rest = Interaction(term.variables[:j] + term.variables[j + 1 :], term.place)
-        if rest.key in present:
-            return dict(list(levels.items())[1:]), False
-        return levels, True
-
-
-def check_independent(columns: Mapping[str, np.ndarray], intercept: bool) -> None:
-    """Refuse a column that is a linear combination of those before it, and name them."""
-    names = list(columns)
-    if not names:
-        return
-    raw = np.column_stack(list(columns.values()))
-    X = raw - raw[0] if intercept else raw  # so that a constant column is exactly 0
-    X = X - X.mean(axis=0) if intercept else X
-    sizes = np.linalg.norm(X, axis=0)
-    for name, size, first in zip(names, sizes, raw[0]):
-        if size == 0:
-            cause = "is constant, and so collinear with 'Intercept'" if first else "is 0 in every row"
-            raise InputError(f"The column of the coefficient {quoted(name)} {cause}. Drop it, or give it a prior.")
-    R = np.asarray(np.linalg.qr(X / sizes, mode="r"))
-    dependent = np.flatnonzero(np.abs(np.diagonal(R)) < 1e-7)  # the tolerance of R's lm
-    if not len(dependent) and len(R) >= len(names):
-        return
-    j = int(dependent[0]) if len(dependent) else len(R)
-    weights = np.linalg.solve(R[:j, :j], R[:j, j])
-    others = [name for name, weight in zip(names, weights) if abs(weight) > 1e-6]
-    constant = raw[:, j].mean() - raw[:, :j].mean(axis=0) @ (weights * sizes[j] / sizes[:j])
-    if intercept and abs(constant) > 1e-6 * sizes[j] / np.sqrt(len(X)):
-        others.insert(0, "Intercept")
-    raise InputError(
-        f"The column of the coefficient {quoted(names[j])} is collinear with {listed(others)}, so the data cannot "
-        "tell their effects apart. Drop one of them, or give it a prior."
-    )
+        names = ["False", "True"] if is_logical else levels
+        choices = [(f"{variable.name}[{name}]", factor) for name, factor in zip(names, levels.values())]
+        return dict(choices[by_contrasts:]), not by_contrasts

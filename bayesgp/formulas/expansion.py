@@ -1,6 +1,8 @@
 """From a formula's tree to its list of parts, by R's algebra of terms. Chambers & Hastie (1992), chapter 2."""
 
 import dataclasses
+import functools
+from collections import Counter
 from typing import NamedTuple
 
 from bayesgp.formulas import calls
@@ -121,24 +123,30 @@ def _interactions(node: Node) -> list[Interaction]:
 
 
 def _multiplied(node: Node) -> list[Interaction]:
-    """a:b is the product alone, a*b is a + b + a:b, and a/b is a + a:b."""
+    """a:b is the product alone, a*b is a + b + a:b, and a/b is a + a:b.
+
+    A variable counts once in a product, so that (a + b):(a + b) has no square. Only one that stands bare on both sides
+    of a colon, as in x:x, is a power.
+    """
     left = _interactions(node.children[0])
+    is_literal = len(left) == 1
     for operator, child in zip(node.operators[1:], node.children[1:]):
         right = _interactions(child)
         _check_count(len(left) * len(right), node)
         outer = [each.variables for each in left]
         if operator == "/":
-            outer = [tuple(dict.fromkeys(variable for variables in outer for variable in variables))]
-        products = [_product(variables, each, operator, node.place) for variables in outer for each in right]
+            outer = [functools.reduce(_union, outer)]
+        is_literal = is_literal and operator == ":" and len(right) == 1
+        pairs = [(variables, each.variables) for variables in outer for each in right]
+        products = [Interaction(a + b if is_literal else _union(a, b), node.place) for a, b in pairs]
         kept = {":": [], "*": left + right, "/": left}[operator]
         left = _distinct(kept + products, node)
     return sorted(left, key=lambda each: len(each.variables))
 
 
-def _product(first: tuple[Variable, ...], second: Interaction, operator: str, place: Place) -> Interaction:
-    """Only : repeats a variable, so that x:x is a square while (a + b)*(a + b) has none."""
-    variables = first + second.variables
-    return Interaction(variables if operator == ":" else tuple(dict.fromkeys(variables)), place)
+def _union(first: tuple[Variable, ...], second: tuple[Variable, ...]) -> tuple[Variable, ...]:
+    """Each variable to the higher of its two powers."""
+    return first + tuple((Counter(second) - Counter(first)).elements())
 
 
 def _grouped(node: Node) -> list[Part]:

@@ -27,7 +27,7 @@ def summands(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel
     """The kernels that a GP term is the sum of. `name` begins the names of its hyperparameters."""
     if part.by is None:
         found = _curve(part, name, coder, given)
-    elif coder.is_category(part.by) or coder.table[part.by.column].dtype.kind == "b":
+    elif coder.has_levels(part.by):
         levels = coder.indicators(part.by)
         if len(levels) > MAX_CURVES:
             raise part.by.place.error(
@@ -87,6 +87,8 @@ def _leaf(cls: type[Leaf], part: Smooth, name: str, columns: list[str], coder: C
         values["ard"] = part.options.get("scale") == "ard" and len(columns) > 1
     elif part.options.keys() & {"lengthscale", "scale"}:
         raise part.place.error(f"the kernel {cls.__name__} has no length-scale.")
+    if cls is Periodic:
+        columns = [coder.clock(variable) for variable in part.variables]
     return cls(**values, columns=columns, name=name)  # type: ignore[abstract]
 
 
@@ -113,7 +115,7 @@ def _season(part: Smooth, name: str, column: str, coder: Coder, given: Given) ->
         period = PERIODS[period]
     written = part.options | {"period": period}
     values = {key: given.take(f"{name}_{key}", written.get(key)) for key in ("lengthscale", "period", "amplitude")}
-    season = Periodic(**values, columns=column, name=name)
+    season = Periodic(**values, columns=coder.clock(part.variables[0]), name=name)
     decay = part.options.get("decay", False)
     if decay is False:
         return season

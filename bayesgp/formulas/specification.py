@@ -213,9 +213,12 @@ def settle_again(model: Model, inputs: Inputs, X: np.ndarray) -> Model:
     """A formula's model on the encoded training rows of a saved fit."""
     table = pd.DataFrame(index=range(len(X)))
     for j, column in enumerate(inputs.columns):
-        is_coded = column.kind == "category"
-        codes = X[:, j].astype(int)
-        table[column.name] = pd.Categorical.from_codes(codes, column.levels) if is_coded else inputs.axis(j, X[:, j])
+        if column.kind == "category":
+            table[column.name] = pd.Categorical.from_codes(X[:, j].astype(int), column.levels)
+        elif column.kind == "date":
+            table[column.name] = column.clock.cells(X[:, j])
+        else:
+            table[column.name] = X[:, j] == 1 if column.logical else X[:, j]
     return settle(model, table if inputs.columns else table.assign(row=0))[0]
 
 
@@ -243,7 +246,7 @@ def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
     if output:
         second = predictors[1] if written.second else _default_second(predictors[0], coder)
         built.append(Builder(coder, given, graphs, f"{output}: ").build(second))
-    kernels = [kernel for kernel, _ in built]
+    kernels = [each.kernel for each in built]
     options = model.options | columns
     options |= {"kernel": kernels, "mean": [0.0, 0.0]} if output else {"kernel": kernels[0], "mean": 0.0}
 
@@ -255,5 +258,6 @@ def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
             if value is not None:
                 options[name] = value
     given.check_all_taken()
-    terms = tuple(names for _, names in built)
-    return Model(model.program, **options).with_formula(dataclasses.replace(written, terms=terms)), coder.design()
+    dropped = tuple(name for each in built for name in each.dropped)
+    written = dataclasses.replace(written, terms=tuple(each.terms for each in built), dropped=dropped)
+    return Model(model.program, **options).with_formula(written), coder.design()

@@ -14,8 +14,19 @@ import numpyro.distributions as dist
 from bayesgp.arguments import Checked
 from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
-from bayesgp.priors import NONNEGATIVE, Hyper, around, column_indices, hyperparameter, settled, spread_of
+from bayesgp.priors import (
+    NONNEGATIVE,
+    Hyper,
+    around,
+    column_indices,
+    current_record,
+    hyperparameter,
+    settled,
+    spread_of,
+)
 from bayesgp.runtime import compiled, float64
+
+UNIT_DIAGONAL = "unit diagonal"  # among the defaults of a saved fit that needs `UnitDiagonal`
 
 
 class Context(NamedTuple):
@@ -38,6 +49,8 @@ class Kernel(eqx.Module, metaclass=Checked):
         rows, others = (None if A is None else np.array(A, dtype=float).reshape(len(A), -1) for A in (X, Z))
         if any(leaf.has_users_code for leaf in self.leaves):  # compiled code would keep the globals of its first call
             return np.asarray(float64(_evaluate)(as_arrays(self), rows, others))
+        # Compiled code sees no values, so they are checked in a run on shapes alone.
+        float64(jax.eval_shape)(lambda X: _evaluate(as_arrays(self), X, None), rows)
         return _compiled_evaluate(as_arrays(self), rows, others)
 
     def __add__(self, other: "Kernel") -> "Kernel":
@@ -152,8 +165,10 @@ class Leaf(Kernel):
         raise NotImplementedError
 
     def own(self, X: Array) -> Array:
-        """The diagonal of `formula(X, X)`."""
-        return jnp.ones(len(X))
+        """The diagonal of `formula(X, X)`. It is 1 for each built-in kernel that gives no other."""
+        if not self.has_users_code:
+            return jnp.ones(len(X))
+        return jax.vmap(lambda row: self.formula(row[None], row[None])[0, 0])(X)
 
     def changed(self, **values: Any) -> Self:
         """A copy with these fields set."""
@@ -199,7 +214,8 @@ class Leaf(Kernel):
             amplitude = hyperparameter(prefix + "amplitude", kernel.amplitude, default, NONNEGATIVE)
         if jnp.ndim(amplitude):
             raise InputError(f"{prefix}amplitude must be one number, and has shape {jnp.shape(amplitude)}.")
-        return kernel.changed(amplitude=amplitude, columns=columns)
+        kernel = kernel.changed(amplitude=amplitude, columns=columns)
+        return UnitDiagonal(kernel) if UNIT_DIAGONAL in current_record().defaults and _lacks_own(kernel) else kernel
 
     def select(self, X: Array) -> Array:
         """This kernel's columns of X."""
@@ -218,6 +234,26 @@ class Leaf(Kernel):
         given = [(field.name, getattr(self, field.name), field.default) for field in dataclasses.fields(self)]
         shown = [f"{name}={show(value)}" for name, value, default in given if str(value) != str(default)]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _lacks_own(leaf: Leaf) -> bool:
+    return leaf.has_users_code and type(leaf).own is Leaf.own
+
+
+class UnitDiagonal(Kernel):
+    """A user's kernel as a fit saved in format 1 or 2 has it: with a² on the diagonal, whatever its formula gives."""
+
+    leaf: Leaf
+
+    @property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return (self.leaf,)
+
+    def cross(self, X: Array, Z: Array) -> Array:
+        return self.leaf.cross(X, Z)
+
+    def diagonal(self, X: Array) -> Array:
+        return jnp.full(len(X), self.leaf.amplitude**2)
 
 
 def is_hyper(field: dataclasses.Field) -> bool:

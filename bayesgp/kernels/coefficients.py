@@ -19,21 +19,36 @@ from bayesgp.priors import NONNEGATIVE, REAL, Hyper, column_indices, current_rec
 SPREADS = 2.5  # of y for each sd of its column: the default prior sd of a coefficient
 
 
-class Weights(Inner):
-    """(x - centre)ᵀβ with independent β ~ N(location, scale²): coefficients, once their priors have values.
+def mixed(X: Array, mixing: Array | None) -> Array:
+    """X M, where None is the identity."""
+    return X if mixing is None else X @ mixing
 
-    With no columns x is 1. `level` marks the coefficients that carry the level of t, as an intercept does.
+
+class Weights(Inner):
+    """(Mᵀx - centre)ᵀγ with independent γ ~ N(location, scale²): coefficients, once their priors have values.
+
+    With no columns x is 1. `level` marks the coefficients that carry the level of t, as an intercept does. The first
+    columns are those of its `labels`. Any others are of lower-order terms, whose part in it the `mixing` M takes out.
     """
 
     location: Array = eqx.field(metadata=DATA)
     scale: Array = eqx.field(metadata=DATA)
     centre: Array = eqx.field(metadata=DATA)
     labels: tuple[str, ...] = eqx.field(static=True)
+    mixing: Array = eqx.field(default=None, metadata=DATA)  # (columns, labels); None is the identity
     level: bool = eqx.field(default=False, static=True)
     amplitude: Hyper = 1.0
 
+    @property
+    def own_columns(self) -> tuple[int, ...]:
+        return self.columns[: len(self.labels)]
+
+    @property
+    def lower_columns(self) -> tuple[int, ...]:
+        return self.columns[len(self.labels) :]
+
     def select(self, X: Array) -> Array:
-        return super().select(X) if self.columns else jnp.ones((len(X), 1))
+        return mixed(super().select(X), self.mixing) if self.columns else jnp.ones((len(X), 1))
 
     def basis(self, X: Array) -> Array:
         return (X - self.centre) * self.scale
@@ -102,10 +117,12 @@ class Coefficients(Leaf):
 
     def _default(self, X: Array, context: Context, key: str, prefix: str) -> tuple[Scalar, Scalar, Scalar]:
         """The mean and sd of a coefficient that has no prior of its own, and the columns' centre."""
+        widen = current_record().widen
         if self.amplitude is not None:
-            return 0.0, hyperparameter(prefix + "amplitude", self.amplitude, None, NONNEGATIVE), 0.0
+            amplitude = hyperparameter(prefix + "amplitude", self.amplitude, None, NONNEGATIVE)
+            return 0.0, amplitude if isinstance(self.amplitude, dist.Distribution) else widen * amplitude, 0.0
         columns = Columns.of(X, key)
-        size = 1.0 if context.spread is None else SPREADS * context.spread
+        size = 1.0 if context.spread is None else widen * SPREADS * context.spread
         return 0.0, size / columns.spread, columns.centre
 
     def resolve(self, context: Context) -> Weights:
@@ -129,7 +146,7 @@ def _normal(label: str, prior: Hyper) -> tuple[Scalar, Scalar]:
     if shape:
         raise InputError(f"The prior of {label} must be of one number, and has shape {shape}.")
     if isinstance(prior, dist.Normal):
-        return prior.loc, prior.scale
+        return prior.loc, current_record().widen * prior.scale
     return hyperparameter(label, prior, None, REAL), 0.0
 
 
@@ -137,11 +154,16 @@ class Regression(Coefficients):
     """The coefficients of one term of a formula, on columns that are already coded.
 
     With `level` they carry the level of t: an intercept, which has no columns, or one for each level of a category.
-    Their default prior is then centred where y is, less `shift`, the mean of the offsets.
+    Their default prior is then centred where y is, less `shift`, the mean of the offsets. With `through_origin` no
+    term carries it, so the coefficients must also reach from 0 to there. The columns go on with those of lower-order
+    terms, `mixing` is as for `Weights`, and `spreads` stand in for the sds of the columns that it gives.
     """
 
     _: dataclasses.KW_ONLY
     labels: tuple[str, ...] = eqx.field(static=True)
+    mixing: Array = eqx.field(default=None, metadata=DATA)
+    spreads: Array = eqx.field(default=None, metadata=DATA)
+    through_origin: bool = eqx.field(default=False, static=True)
     centred: bool = eqx.field(default=False, static=True)
     level: bool = eqx.field(default=False, static=True)
     shift: Scalar = eqx.field(default=0.0, metadata=DATA)
@@ -151,15 +173,18 @@ class Regression(Coefficients):
 
     def _default(self, X: Array, context: Context, key: str, prefix: str) -> tuple[Scalar, Scalar, Scalar]:
         assert context.spread is not None  # a formula puts these in no product
+        typical, factor = context.centre - self.shift, SPREADS * current_record().widen
         if self.level and self.amplitude is not None:
             return 0.0, self.amplitude, 0.0
         if self.level:
-            return context.centre - self.shift, SPREADS * context.spread, 0.0
-        location, scale, centre = super()._default(X, context, key, prefix)
-        return location, scale, centre if self.centred else 0.0
+            return typical, factor * context.spread, 0.0
+        columns = Columns.of(mixed(X, self.mixing), key)
+        size = jnp.hypot(context.spread, typical) if self.through_origin else context.spread
+        spreads = columns.spread if self.spreads is None else self.spreads
+        return 0.0, factor * size / spreads, columns.centre if self.centred else 0.0
 
     def resolve(self, context: Context) -> Weights:
-        return super().resolve(context).changed(level=self.level)
+        return super().resolve(context).changed(level=self.level, mixing=self.mixing)
 
 
 class Offset(Inner):

@@ -1,20 +1,22 @@
 """The covariance of one group's intercept and slopes. Times a `Group` kernel, it is a mixed model's (1 + x | g)."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import betaln
 from numpyro.distributions import constraints
 
 from bayesgp.arrays import Array
 from bayesgp.kernels.base import Columns, Context, Kernel
-from bayesgp.kernels.coefficients import SPREADS
+from bayesgp.kernels.coefficients import SPREADS, mixed
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.priors import NONNEGATIVE, Hyper, Range, column_indices, hyperparameter
 
@@ -76,8 +78,10 @@ class LKJ(dist.Distribution):
 class Effects(Inner):
     """k = zᵀ Σ z', where z is 1 for an intercept and then the columns, in the user's units and origin.
 
-    Σ has a half-t prior on each sd, scaled as a coefficient's prior is, and an LKJ prior on the correlations. Each sd
-    and each correlation is a site of its own, named in `sites`, and `priors` replaces the prior of any of them.
+    Σ = M S Mᵀ, where the `mixing` M takes lower-order terms out of the columns. So S is the covariance of the effects
+    at the columns' means, and those that this has `moved` are named so. S has a half-t prior on each sd, scaled as a
+    coefficient's prior is, and an LKJ prior on the correlations. Each sd and each correlation is a site of its own, and
+    `priors` replaces the prior of any of them. Those of Σ that differ are deterministic sites.
     """
 
     _: dataclasses.KW_ONLY
@@ -85,24 +89,33 @@ class Effects(Inner):
     intercept: bool = eqx.field(static=True)
     correlated: bool = eqx.field(static=True)
     priors: Mapping[str, Hyper] | None = eqx.field(default=None, metadata=DATA)
-    root: Array = eqx.field(default=None, metadata=DATA)  # L in Σ = LLᵀ, once the sites have values
+    mixing: Array = eqx.field(default=None, metadata=DATA)  # None is the identity
+    spreads: Array = eqx.field(default=None, metadata=DATA)  # that stand in for the sds of the columns
+    moved: tuple[bool, ...] = eqx.field(default=(), static=True)
+    root: Array = eqx.field(default=None, metadata=DATA)  # L in S = LLᵀ, once the sites have values
     amplitude: Hyper = None
 
-    @property
-    def sd_sites(self) -> list[str]:
-        if self.intercept and len(self.labels) == 1:
-            return [f"{self.name}_sd"]
-        return [f"{self.name}_sd[{label}]" for label in self.labels]
+    def _sites(self, labels: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        if self.intercept and len(labels) == 1:
+            return {f"{self.name}_sd": (0,)}
+        pairs = itertools.combinations(range(len(labels)), 2) if self.correlated else ()
+        sds: dict[str, tuple[int, ...]] = {f"{self.name}_sd[{label}]": (j,) for j, label in enumerate(labels)}
+        return sds | {f"{self.name}_cor[{labels[i]},{labels[j]}]": (i, j) for i, j in pairs}
 
     @property
-    def correlation_sites(self) -> dict[tuple[int, int], str]:
-        """By the positions i < j of the two effects, in the order in which they are drawn."""
-        pairs = zip(*np.triu_indices(len(self.labels) if self.correlated else 0, 1))
-        return {(int(i), int(j)): f"{self.name}_cor[{self.labels[i]},{self.labels[j]}]" for i, j in pairs}
+    def sites(self) -> dict[str, tuple[int, ...]]:
+        """The sds and then the correlations of S, in the order in which they are drawn, each with its effects."""
+        pairs = itertools.zip_longest(self.labels, self.moved)
+        return self._sites([f"{label} at mean" if moved else label for label, moved in pairs])
+
+    @property
+    def reported_sites(self) -> dict[str, tuple[int, ...]]:
+        """The same for Σ."""
+        return self._sites(self.labels)
 
     def select(self, X: Array) -> Array:
         slopes = X[:, np.array(self.columns, dtype=int)]
-        return jnp.column_stack([jnp.ones(len(X)), slopes]) if self.intercept else slopes
+        return mixed(jnp.column_stack([jnp.ones(len(X)), slopes]) if self.intercept else slopes, self.mixing)
 
     def basis(self, X: Array) -> Array:
         return X @ self.root
@@ -113,20 +126,31 @@ class Effects(Inner):
             return self
         kernel = self.changed(columns=column_indices(self.columns, context.X.shape[1]))
         assert context.spread is not None  # this is the first factor of its product
-        scales = SPREADS * context.spread / Columns.of(kernel.select(context.X), key).spread
+        spreads = Columns.of(kernel.select(context.X), key).spread if self.spreads is None else self.spreads
         given = self.priors or {}
         sds = [
-            hyperparameter(site, given.get(site), HalfStudentT(scales[j]), NONNEGATIVE)
-            for j, site in enumerate(self.sd_sites)
+            hyperparameter(site, given.get(site), HalfStudentT(SPREADS * context.spread / spreads[j]), NONNEGATIVE)
+            for j, site in enumerate(list(self.sites)[: len(self.labels)])
         ]
-        return kernel.changed(root=jnp.stack(sds)[:, None] * self._correlation_root(), amplitude=1.0)
+        root = jnp.stack(sds)[:, None] * self._correlation_root()
+        if self.mixing is not None:
+            self._report(self.mixing @ root)
+        return kernel.changed(root=root, amplitude=1.0)
+
+    def _report(self, root: Array) -> None:
+        """Record the sds and correlations of Σ = root rootᵀ that are no sites of their own."""
+        sds = jnp.linalg.norm(root, axis=1)
+        correlations = root @ root.T / jnp.outer(sds, sds)
+        for site, effects in self.reported_sites.items():
+            if site not in self.sites:
+                numpyro.deterministic(site, (sds if len(effects) == 1 else correlations)[effects])
 
     def _correlation_root(self) -> Array:
         """The Cholesky factor of the correlation matrix, filled one column after another."""
         size = len(self.labels)
         given = self.priors or {}
         root = jnp.eye(size)  # a row's diagonal entry holds what is left of its unit length
-        for (i, j), site in self.correlation_sites.items():
+        for site, (i, j) in list(self.sites.items())[size:]:
             centre = root[i, :i] @ root[j, :i]
             width = root[i, i] * root[j, j]
             value = hyperparameter(site, given.get(site), LKJ(centre, width, size - i + 1), Range(-1.0, 1.0))

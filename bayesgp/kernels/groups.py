@@ -1,10 +1,10 @@
 """Kernels of columns that say which rows belong together. Such a column holds one code a row, never indicators."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -58,6 +58,17 @@ def edge_labels(edges: Any) -> tuple[tuple[str, str], ...]:
         if first == second:
             raise InputError(f"An edge joins {quoted(first)} to itself. A level is not its own neighbour.")
     return pairs
+
+
+@functools.lru_cache(maxsize=4)
+def _spectrum(count: int, edges: tuple[tuple[int, int], ...], by_degree: bool) -> tuple[np.ndarray, np.ndarray]:
+    """λ and V with (D - ρW)⁻¹ = V diag(1 / (1 - ρλ)) Vᵀ, so that no value of ρ needs a factorisation."""
+    first, second = np.transpose(edges)
+    adjacency = np.zeros((count, count))
+    adjacency[first, second] = adjacency[second, first] = 1.0
+    scale = adjacency.sum(axis=1, keepdims=True) ** -0.5 if by_degree else np.ones((count, 1))
+    values, vectors = np.linalg.eigh(scale * adjacency * scale.T)
+    return np.minimum(values, 1.0) if by_degree else values, scale * vectors
 
 
 class _Edges(eqx.Module):
@@ -117,14 +128,10 @@ class Graph(Leaf, _Edges):
         if X.shape[1] != 1:
             raise InputError(f"Graph works on one column of levels, and has {X.shape[1]}. Name it in columns=.")
         nodes, edges = self._nodes()
-        adjacency = np.zeros((len(nodes), len(nodes)))
-        adjacency[edges[:, 0], edges[:, 1]] = 1.0
-        adjacency[edges[:, 1], edges[:, 0]] = 1.0
-        degree = adjacency.sum(axis=1) if self.by_degree else np.ones(len(nodes))
-        limit = 1.0 if self.by_degree else 1 / np.linalg.eigvalsh(adjacency)[-1]
+        values, vectors = _spectrum(len(nodes), tuple(map(tuple, edges.tolist())), self.by_degree)
+        limit = 1.0 if self.by_degree else 1 / values[-1]
         rho = hyperparameter(prefix + "rho", self.rho, dist.Uniform(0.0, limit), Range(0.0, limit, closed=True))
-        factor = jax.scipy.linalg.cho_factor(jnp.diag(degree) - rho * adjacency, lower=True)
-        return self.changed(rho=rho, node_covariance=jax.scipy.linalg.cho_solve(factor, jnp.eye(len(nodes))))
+        return self.changed(rho=rho, node_covariance=jnp.asarray(vectors) / (1 - rho * values) @ vectors.T)
 
     def _find(self, X: Array) -> tuple[Array, Array]:
         """Each row's position among the nodes, and whether it is one of them."""

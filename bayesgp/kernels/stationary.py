@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from bayesgp.arrays import Array, Scalar
 from bayesgp.errors import InputError
 from bayesgp.kernels.base import Columns, Leaf
-from bayesgp.priors import Hyper, around, current_record, hyperparameter, period_prior
+from bayesgp.priors import Hyper, around, current_record, empty_space, hyperparameter, length_prior, period_prior
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
 
@@ -37,16 +37,19 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
     width = X.shape[1]
     if isinstance(given, ByColumn):
         medians = math.sqrt(width) * Columns.of(X, key).spread
-        parts = zip(given.labels, given.given, medians)
-        return jnp.stack([hyperparameter(f"{name}[{label}]", each, around(median)) for label, each, median in parts])
+        empty = jnp.broadcast_to(empty_space(X, key), width)
+        parts = zip(given.labels, given.given, map(length_prior, medians, empty))
+        return jnp.stack([hyperparameter(f"{name}[{label}]", each, default) for label, each, default in parts])
     if given is not None:
         return per_column(name, hyperparameter(name, given, None, shape=(width,) if ard else ()), width)
     columns = Columns.of(X, key)
-    typical = jnp.sqrt(columns.varying)
-    if ard or width == 1:
-        return hyperparameter(name, None, around(typical * (columns.spread if ard else columns.spread[0])))
+    typical, empty = jnp.sqrt(columns.varying), empty_space(X, key)
+    if ard:
+        return hyperparameter(name, None, length_prior(typical * columns.spread, empty))
+    if width == 1:
+        return hyperparameter(name, None, length_prior(typical * columns.spread[0], empty.mean()))
     current_record().relative[name] = columns.spread
-    return hyperparameter(name, None, around(typical)) * columns.spread
+    return hyperparameter(name, None, length_prior(typical, empty.mean())) * columns.spread
 
 
 def squared_distance(X: Array, Z: Array, lengthscale: Array) -> Array:
@@ -274,7 +277,7 @@ class Periodic(Stationary):
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         name, width = prefix + "lengthscale", X.shape[1]
         lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
-        if self.period is None and width == 1 and not current_record().format_1_rules:
+        if self.period is None and width == 1 and current_record().first_format > 1:
             period = hyperparameter(prefix + "period", None, period_prior(X[:, 0], Columns.of(X, key).spread[0], key))
         else:
             period = draw_length(prefix + "period", self.period, False, X, key)

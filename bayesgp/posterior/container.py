@@ -12,7 +12,7 @@ from bayesgp import __version__
 from bayesgp.errors import InputError
 from bayesgp.outputs import atomic
 
-FORMAT = 2
+FORMAT = 3
 GROUP = "bayesgp"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # HDF5 leaves parts of a file unchecked, and can hang on them. So a SHA-256 digest follows its last byte, where it does

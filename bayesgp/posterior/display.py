@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 
+from bayesgp.encoding import Target
 from bayesgp.kernels.effects import Effects
-from bayesgp.posterior import effects, summary
+from bayesgp.messages import listed, quoted
+from bayesgp.posterior import coefficient_priors, effects, summary
 from bayesgp.posterior.state import FitState
 from bayesgp.posterior.terms import Terms
 
@@ -27,11 +29,23 @@ def in_words(coefficients: pd.DataFrame) -> pd.DataFrame:
     return coefficients.apply(row, axis=1)
 
 
+def modelled_class(target: Target) -> str:
+    """A sentence that says which way t points, for two classes and for ordered ones."""
+    if target.kind in ("binary", "signs"):
+        first, second = map(quoted, target.labels)
+        return f"A larger t makes {target.name} more likely to be {second}, and less likely {first}."
+    return f"A larger t moves {target.name} along {listed(target.labels)}." if target.kind == "ordinal" else ""
+
+
 def sections(state: FitState, table: pd.DataFrame, coefficients: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
     """The summary `table` and the coefficients, by heading and in the user's units. A lone table has no heading."""
     found = {}
     if coefficients is not None and len(coefficients):
-        found["Coefficients"] = in_words(coefficients)
+        others = (
+            table["prior"].rename({"mean": "Intercept"}) if state.program.layout.integrates_mean else table["prior"]
+        )
+        priors = pd.Series(coefficient_priors.in_words(state, Terms(state.mixture), others))
+        found["Coefficients"] = in_words(coefficients).assign(prior=priors)
     if state.program.model.formula is None:
         return found | {"Hyperparameters" if found else "": table}
 
@@ -58,7 +72,7 @@ def _headings(state: FitState, terms: Terms, rows: pd.Index) -> dict[str, str]:
             leaf = term.leaves[0]
             own = [f"{leaf.name}_amplitude", f"{leaf.name}_rho"]
             if isinstance(leaf, Effects):
-                own = [*leaf.sd_sites, *leaf.correlation_sites.values()]
+                own = [*leaf.sites, *leaf.reported_sites]
             groups |= dict.fromkeys(own, heading)
         else:
             prefixes = tuple(f"{leaf.name}_" for leaf in term.leaves if leaf.name)

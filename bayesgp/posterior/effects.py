@@ -13,6 +13,7 @@ from bayesgp.kernels.coefficients import Weights
 from bayesgp.kernels.effects import Effects
 from bayesgp.messages import listed, nearest_names, quoted
 from bayesgp.posterior.latent import Latent
+from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.pages import Part
 from bayesgp.posterior.query import Query
 from bayesgp.posterior.state import FitState
@@ -54,13 +55,10 @@ def coefficient_rows(state: FitState, terms: Terms) -> list[Rows]:
         if not any(term.weights is not None for term in linear):
             continue
         terms.check_separable()
-        origin = terms.origin(c)[0]
-        columns = [j for term in linear if term.weights is not None for j in term.weights.columns]
-        centre = origin.copy()
-        centre[columns] = terms.X[:, columns].mean(axis=0)
+        origin, centre = terms.origin(c)[0], terms.means(c)[0]
         names, points, steps, slopes = [], [], [], []
         for term in linear:
-            own = () if term.weights is None else term.weights.columns
+            own = () if term.weights is None else term.weights.own_columns
             for label, j in zip(term.weights.labels if term.weights else [term.name], own or [None]):
                 step = 1.0 if term.is_level else terms.X[:, j].std() or 1.0
                 point = (origin if term.is_level else centre).copy()
@@ -158,6 +156,15 @@ def summarise(latent: Latent) -> np.ndarray:
     return np.stack([latent.mean, latent.sd, *latent.quantile(LEVELS)], axis=-1)
 
 
+def _from_theta(state: FitState, query: Query) -> np.ndarray | None:
+    """The variance that the error of an estimated θ adds to each row, shape (m, outputs)."""
+    if state.outcome.curvature is None or (curvature := state.outcome.curvature.value).latent is None:
+        return None
+    near = Mixture(state.program, curvature.theta, np.ones(len(curvature.theta)), curvature.latent)
+    means = [Latent.of([Part(1.0, near.alone(s), query)]).mean for s in range(len(near))]
+    return curvature.variance(np.reshape(means, (len(near), len(query), -1)))
+
+
 def table(states: Weighted, rows: Sequence[Sequence[Rows]], outputs: Sequence[str]) -> pd.DataFrame:
     """The posterior of the rows that all fits have. `rows` holds each fit's, kernel by kernel."""
     frames = []
@@ -170,9 +177,8 @@ def table(states: Weighted, rows: Sequence[Sequence[Rows]], outputs: Sequence[st
         parts = []
         for (weight, state), (index, query) in zip(states, each):
             own = query if len(each) == 1 else query.take(index.get_indexer(shared))
-            parts.append(
-                Part(weight, state.summarising.affordable().mixture, dataclasses.replace(own, outputs=query.outputs))
-            )
+            own = dataclasses.replace(own, outputs=query.outputs)
+            parts.append(Part(weight, state.summarising.affordable().mixture, own, added=_from_theta(state, own)))
         values = summarise(Latent.of(parts))
         if not outputs:
             frames.append(pd.DataFrame(values, shared, COLUMNS))

@@ -243,12 +243,12 @@ class Expected(Marginals):
 
         return self._by_block(block)[0]
 
-    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+    def sample(self, count: int, seed: int | None = None) -> np.ndarray:
         """Draws of E[y | t] that are joint over the rows.
 
         Args:
             count: the number of draws.
-            seed: the same seed gives the same draws.
+            seed: the same seed gives the same draws. Left out, they go on from a stream that the fit's seed starts.
 
         Returns:
             Shape (count, m), or (count, m, C).

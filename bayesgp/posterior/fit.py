@@ -2,11 +2,12 @@
 
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesgp.posterior import derived, display, effects, export, named_draws, panels, relevance, storage, summary, views
@@ -37,6 +38,9 @@ class Fit(Readable):
     settings: dict[str, Any]  # its arguments
     seed: int
     state: FitState  # for bayesgp's own modules; it may change in any release
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "state", replace(self.state, stream=np.random.default_rng([self.seed, 8])))
 
     @property
     def model(self) -> Model:
@@ -72,8 +76,8 @@ class Fit(Readable):
         has its draws. One that depends on t is averaged over draws of t, which printing a fit does not make.
 
         Returns:
-            A data frame with `estimate`, or else `mean`, `sd`, `5%`, `50%` and `95%`; for chains also `ess_bulk`,
-            `ess_tail` and `r_hat`; and `prior`, in words.
+            A data frame with `estimate` and, except under MAP, its `sd`; or else `mean`, `sd`, `5%`, `50%` and `95%`;
+            for chains also `ess_bulk`, `ess_tail` and `r_hat`; and `prior`, in words.
 
         Example:
             >>> import bayesgp as bg
@@ -188,8 +192,8 @@ class Fit(Readable):
             {'chain': 1, 'draw': 100, 'row': 6}
         """
         tree = export.to_tree(self.state.outcome, self.state.target, self.seed, predictive, draws, prior=prior)
-        tree = named_draws.add_to(tree, self.state, self.seed, draws)
-        return export.with_context(tree, self.state.outcome, log_prior=predictive)
+        tree = export.with_context(tree, self.state.outcome, log_prior=predictive)
+        return named_draws.add_to(tree, self.state, self.seed, draws, log_prior=predictive)
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file, with the training data, which `bayesgp.load` reads and ArviZ opens as it is.
@@ -216,6 +220,9 @@ class Fit(Readable):
         hyper = f" (hyper={self.settings['hyper']!r})" if "hyper" in self.settings else ""
         title = f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
         notes = [title, getattr(self.model.program, "caveat", "")]
+        notes.append(display.modelled_class(self.state.target))
+        if self.model.formula is not None and (dropped := self.model.formula.dropped):
+            notes.append(f"Dropped, since other columns make them redundant: {', '.join(dropped)}.")
         if "modes" in self.info:
             notes.append(f"The hyperparameters have {self.info['modes']} modes, and a mean may lie between them.")
         chosen = [words for words in self.info.get("representation", {}).values() if words != "dense"]

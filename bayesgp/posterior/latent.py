@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -98,16 +98,20 @@ class Latent(Marginals):
     def of(cls, parts: Sequence[Part]) -> "Latent":
         return cls(Pages(parts, Target("real")))
 
-    def _components(self, pages: list[Page]) -> tuple[np.ndarray, np.ndarray]:
+    def _components(self, pages: list[Page], rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """The means and variances, shapes (components, padded rows, outputs)."""
         matrices = [_combination(part) for part in self.pages.parts]
         means = [page.t @ A for page, A in zip(pages, matrices)]
         variances = [np.sum(page.covariance @ A * A, axis=2) for page, A in zip(pages, matrices)]
+        for part, page, variance in zip(self.pages.parts, pages, variances):
+            if part.added is not None:
+                variance += page.pad(part.added[rows])
         return np.concatenate(means), np.maximum(np.concatenate(variances), 0.0)
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        return self.pages.map(lambda pages, _: self.pages.moments(*self._components(pages)), 1).reshape(2, *self._shape)
+        found = self.pages.map(lambda pages, rows: self.pages.moments(*self._components(pages, rows)), 1)
+        return found.reshape(2, *self._shape)
 
     @property
     def mean(self) -> np.ndarray:
@@ -139,13 +143,13 @@ class Latent(Marginals):
             [ 1.  -0.9]
         """
 
-        def page(pages: list[Page], levels: list[float]) -> np.ndarray:
-            components = self._components(pages)
+        def page(levels: list[float], pages: list[Page], rows: slice) -> np.ndarray:
+            components = self._components(pages, rows)
             mean, sd = self.pages.moments(*components)
             cdf = quantiles.normal_cdf(self.pages.weights, *components)
             return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
 
-        return at_levels(q, lambda levels: self.pages.map(lambda p, _: page(p, levels), 1).reshape(-1, *self._shape))
+        return at_levels(q, lambda levels: self.pages.map(partial(page, levels), 1).reshape(-1, *self._shape))
 
     def cdf(self, x: Any) -> np.ndarray:
         """The probability that each value is at most `x`.
@@ -169,7 +173,7 @@ class Latent(Marginals):
         values = by_element(x, self._shape)
 
         def page(pages: list[Page], rows: slice) -> np.ndarray:
-            mean, variance = self._components(pages)
+            mean, variance = self._components(pages, rows)
             at = pages[0].pad(values[rows])
             mean = np.where((variance == 0) & (mean == at), -np.inf, mean)  # a point mass is at most itself
             return np.clip(quantiles.normal_cdf(self.pages.weights, mean, variance)(at), 0.0, 1.0)
@@ -202,16 +206,16 @@ class Latent(Marginals):
 
         def page(pages: list[Page], rows: slice) -> np.ndarray:
             padded = pages[0].pad(values.reshape(len(values), -1)[rows])
-            return self.pages.log_mean([normal_log_density(padded, *self._components(pages))])
+            return self.pages.log_mean([normal_log_density(padded, *self._components(pages, rows))])
 
         return self.pages.map(page).reshape(self._shape)
 
-    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+    def sample(self, count: int, seed: int | None = None) -> np.ndarray:
         """Draws of t that are joint over the rows.
 
         Args:
             count: the number of draws.
-            seed: the same seed gives the same draws.
+            seed: the same seed gives the same draws. Left out, they go on from a stream that the fit's seed starts.
 
         Returns:
             Shape (count, m), or (count, m, C).

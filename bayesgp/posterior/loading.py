@@ -13,7 +13,8 @@ from bayesgp.covariance import Sites
 from bayesgp.encoding import Target
 from bayesgp.encoding.design import Design
 from bayesgp.errors import ConvergenceWarning, Doubt, InputError
-from bayesgp.posterior import container
+from bayesgp.posterior import container, migration
+from bayesgp.posterior.curvature import Curvature, Deferred
 from bayesgp.posterior.expansion import Expansion
 from bayesgp.posterior.fingerprint import differences, fingerprint
 from bayesgp.posterior.fit import Fit
@@ -21,11 +22,10 @@ from bayesgp.posterior.mixture import Conjugate, LatentDraw, LatentPosterior, Mi
 from bayesgp.posterior.recipes import rebuild
 from bayesgp.posterior.results import Diagnostics, Evidence, Outcome
 from bayesgp.posterior.state import FitState
-from bayesgp.posterior.storage import CHECK, Arrays
+from bayesgp.posterior.storage import CHECK, NEAR, Arrays
 from bayesgp.priors import Record
 from bayesgp.program import Model, Program
 from bayesgp.program.binding import rebind
-from bayesgp.program.contract import audit
 from bayesgp.runtime import float64
 
 
@@ -55,7 +55,7 @@ def load(path: str | Path, program: Callable[..., Any] | None = None) -> Fit:
     """
     try:
         saved, arrays, stats = container.read(Path(path))
-        return _assemble(_migrated(saved), arrays, stats, program)
+        return _assemble(migration.description(saved), arrays, stats, program)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
     except (LookupError, TypeError, ValueError, AttributeError, AssertionError, RecursionError) as error:
@@ -72,52 +72,33 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     inputs, target = Design.from_dict(saved["inputs"]), Target.from_dict(saved["target"])
     if isinstance(given, Model) and given.formula is not None and "formula" in saved["model"]:
         given = formulas.settle_again(given, inputs, arrays["X"])
+        given = migration.with_plain_columns(given) if saved["first_format"] < 3 else given
     model = _model(saved["model"], arrays, given)
     defaults = {name: np.asarray(value) for name, value in each("defaults").items()}
     settled = {"keep": arrays["counted"], "centre": arrays["centre"], "scale": arrays["scale"], "defaults": defaults}
     settled |= {"widen": np.array(saved["prior_widening"]), "approx": tuple(rebuild(saved["covariances"], arrays))}
     X = arrays["X"][:, 0] if inputs.flat else arrays["X"]
-    record = Record(inputs.names, inputs.owners, saved["format_1_rules"])
+    record = Record(inputs.names, inputs.owners, saved["first_format"])
     program = rebind(model, record, X, arrays["y"], saved["sites"], settled)
+    if saved["first_format"] < 3 and program.snapshot.has_code:
+        program = migration.with_its_diagonal(program, lambda each: _differences(each, arrays))
     _check_program(program, arrays, given is not None)
     if saved["form"]["kind"] == "conjugate" and not program.likelihood.conjugate:
-        program = _as_conjugate(program, arrays["theta"])
+        program = migration.as_conjugate(program, arrays["theta"])
 
     mixture = Mixture(program, arrays["theta"], arrays["weight"], _form(saved["form"], arrays, program))
     evidence = None if saved["evidence"] is None else Evidence(**_with_doubts(each("evidence")))
     diagnostics = Diagnostics(**_with_doubts(each("diagnostics")))
     outcome = Outcome(mixture, diagnostics, evidence, saved["chains"], stats, each("info"), rule=saved["rule"])
+    if "theta_covariance" in arrays:
+        outcome = dataclasses.replace(outcome, curvature=_curvature(saved["form"], arrays, program))
     return Fit(saved["method"], each("settings"), saved["seed"], FitState(outcome, inputs, target))
 
 
-def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
-    """The description with the keys that format 1 lacks."""
-    if "rule" in saved:
-        return saved
-    rule = "chains" if saved["chains"] else "particles" if saved["method"] == "SMC" else "point"
-    if saved["evidence"] and " with " in saved["evidence"]["method"]:
-        rule = saved["evidence"]["method"].rpartition(" with ")[2]
-    return saved | {"rule": rule, "format_1_rules": True}
-
-
 def _with_doubts(fields: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 holds only the message of a doubt."""
-    records = fields.pop("doubt_records", [["unknown", {}]] * len(fields["doubts"]))
+    records = fields.pop("doubt_records")
     doubts = (Doubt(kind, message, **figures) for message, (kind, figures) in zip(fields["doubts"], records))
     return fields | {"doubts": tuple(doubts)}
-
-
-def _as_conjugate(program: Program, theta: np.ndarray) -> Program:
-    """A program that format 1 took for normal noise without a proof. The fit opens as it was, and warns if wrong."""
-    program = program.replace(likelihood=dataclasses.replace(program.likelihood, location=True, conjugate=True))
-    rng = np.random.default_rng(0)
-    around = theta[-1] + rng.standard_normal((8, program.size))  # a misread site stays where the shortcut holds
-    try:
-        audit(program, around, rng.standard_normal((8, *program.shape)))
-    except InputError:
-        message = f"The release that made this fit took {program.model.name} for plain normal noise, which it is not."
-        warnings.warn(f"{message} Fit again.", ConvergenceWarning, stacklevel=5)
-    return program
 
 
 def _model(saved: dict[str, Any], arrays: Arrays, given: Callable[..., Any] | None) -> Model:
@@ -141,9 +122,13 @@ def _model(saved: dict[str, Any], arrays: Arrays, given: Callable[..., Any] | No
         raise InputError(f"This is not the program of the fit, {name!r}: {error}") from None
 
 
-def _check_program(program: Program, arrays: Arrays, is_given: bool) -> None:
+def _differences(program: Program, arrays: Arrays) -> list[str]:
     saved = {name.removeprefix(CHECK): value for name, value in arrays.items() if name.startswith(CHECK)}
-    changed = differences(fingerprint(program, arrays["theta"][0]), saved)
+    return differences(fingerprint(program, arrays["theta"][0]), saved)
+
+
+def _check_program(program: Program, arrays: Arrays, is_given: bool) -> None:
+    changed = _differences(program, arrays)
     if changed == ["prior"] and not is_given:
         message = "The default priors have changed since this fit was saved. Its predictions stand; for its evidence, "
         warnings.warn(message + "fit again.", ConvergenceWarning, stacklevel=5)
@@ -152,8 +137,14 @@ def _check_program(program: Program, arrays: Arrays, is_given: bool) -> None:
         raise InputError(f"{cause}: {program.model.name} gives another {' and '.join(changed)} than was saved.")
 
 
+def _curvature(form: dict[str, Any], arrays: Arrays, program: Program) -> Deferred:
+    near = {name.removeprefix(NEAR): value for name, value in arrays.items() if name.startswith(NEAR)}
+    latent = _form(form, near, program) if program.layout.has_effects else None
+    return Deferred(Curvature, arrays["theta_covariance"], near["theta"], latent)
+
+
 def _form(saved: dict[str, Any], arrays: Arrays, program: Program) -> LatentPosterior:
-    (n, C), S = program.shape, len(arrays["weight"])
+    (n, C), S = program.shape, len(arrays["theta"])
     shapes = {"theta": (S, program.size), "weight": (S,), "u": (S, C, program.rank)}
     shapes |= {"site_shift": (S, n, C), "site_precision": (S, n, C, C), "alpha": (S, n, C)}
     for name in shapes.keys() & arrays.keys():

@@ -124,6 +124,10 @@ class Mixture(eqx.Module):
         """θ and q(t) of one component, or of several."""
         return jax.tree.map(lambda leaf: leaf[index], (self.theta, self.latent))
 
+    def alone(self, index: int) -> "Mixture":
+        """One component, as a mixture of its own."""
+        return Mixture.single(self.program, *self.take(index))
+
     def stratified(self, count: int) -> np.ndarray:
         """The numbers of `count` equally weighted components that stand for all, in order."""
         return np.minimum(np.searchsorted(np.cumsum(self.weights), (np.arange(count) + 0.5) / count), len(self) - 1)

@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.posterior import draws, effects, export
+from bayesgp.posterior import coefficient_priors, draws, effects, export
 from bayesgp.posterior.query import Query
 from bayesgp.posterior.state import FitState
 from bayesgp.posterior.terms import Terms
 
 
-def add_to(tree: Any, state: FitState, seed: int, count: int) -> Any:
+def add_to(tree: Any, state: FitState, seed: int, count: int, log_prior: bool = False) -> Any:
     """The tree of `export.to_tree`, with `coefficients` and a variable such as `Subject_effects` for each grouping.
 
-    Each draw is joint with that draw of the hyperparameters.
+    Each draw is joint with that draw of the hyperparameters. With `log_prior`, chains also get the log density of each
+    coefficient's normal prior, in the group of that name.
     """
     import xarray
 
@@ -26,6 +27,8 @@ def add_to(tree: Any, state: FitState, seed: int, count: int) -> Any:
     queries = [rows.query for each in variables.values() for rows in each]
     if not queries:
         return tree
+    priors = coefficient_priors.priors(state, terms) if log_prior and state.outcome.chains else []
+    queries += [prior.rows.query for prior in priors]
     chosen, each = export.components(state.outcome, seed, count)
     joined = Query.joined(queries).take(slice(None))
     values = draws.of_components(state.mixture, joined, chosen, each, np.random.default_rng([seed, 7]))
@@ -54,7 +57,22 @@ def add_to(tree: Any, state: FitState, seed: int, count: int) -> Any:
         shape = (*array.shape[:2], *map(len, coordinates.values()))
         posterior[name] = xarray.DataArray(array.reshape(shape), coordinates, ["chain", "draw", *coordinates])
     tree["posterior"] = posterior
+
+    if any(prior.scale.any() for prior in priors):
+        theta = state.mixture.theta[np.repeat(chosen, each)]
+        logs = [coefficient_priors.log_densities(state.program, prior, theta, next(blocks)) for prior in priors]
+        _add_log_prior(tree, pd.concat(logs, axis=1))
     return tree
+
+
+def _add_log_prior(tree: Any, logs: pd.DataFrame) -> None:
+    import xarray
+
+    posterior = tree["posterior"]
+    axes = {"chain": posterior["chain"], "draw": posterior["draw"], "coefficient": list(logs.columns)}
+    array = xarray.DataArray(logs.to_numpy().reshape([len(axis) for axis in axes.values()]), axes, list(axes))
+    group = tree["log_prior"].to_dataset() if "log_prior" in tree.children else xarray.Dataset()
+    tree["log_prior"] = group.assign({"coefficients_" if "coefficients" in group else "coefficients": array})
 
 
 def _frame(rows: effects.Rows, values: np.ndarray, outputs: list[str]) -> pd.DataFrame:

@@ -24,6 +24,8 @@ class Part(NamedTuple):
     mixture: Mixture
     query: Query
     whole: Mixture | None = None  # if `mixture` is a subset that stands for it in summaries
+    added: np.ndarray | None = None  # to the variance of each row of a table, (m, outputs)
+    stream: np.random.Generator | None = None  # the fit's, for draws without a seed
 
     @property
     def X(self) -> np.ndarray:
@@ -93,10 +95,12 @@ class Pages:
 
         return self.map(page, 1)
 
-    def sample(self, count: int, seed: int, draw: Callable[[Part, int, np.random.Generator], np.ndarray]) -> np.ndarray:
+    def sample(
+        self, count: int, seed: int | None, draw: Callable[[Part, int, np.random.Generator], np.ndarray]
+    ) -> np.ndarray:
         """`count` of `draw(part, size, rng)`, from each model in proportion to its weight."""
         check_count("The number of draws", count)
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(self.parts[0].stream if seed is None else seed)
         sizes = rng.multinomial(count, [part.weight for part in self.parts])
         found = [draw(part, size, rng) for part, size in zip(self.whole_parts, sizes) if size]
         return found[0] if len(found) == 1 else rng.permutation(np.concatenate(found))

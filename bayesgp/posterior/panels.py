@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.encoding.design import Design
+from bayesgp.encoding.design import Design, Factor
 from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import Constant, Periodic, White
 from bayesgp.kernels.coefficients import Offset
@@ -115,7 +115,7 @@ class _View:
             raise UnsupportedError(f"The plot of {self.term.name} leaves the domain of the approximation.")
         centred = not self.term.grouping and not self.multipliers and not self.term.is_level
         prediction = Query.at(rows.reshape(len(rows), *self.state.program.X.shape[1:]))
-        query = self.terms.share(prediction, [self.term.name], centred)
+        query = self.terms.summands(prediction, self.term.name, centred)
         if centred:
             query = dataclasses.replace(query, reference=self.terms.few_reference_rows(self.term))
         return self._posterior(query)
@@ -176,9 +176,16 @@ class _View:
         names, rows, _ = self._cases(None)
         return self._forest(self.term.name, self._named(names), self._bands(self._at(rows)).reshape(3, -1), self._unit)
 
+    def _is_along(self, leaf: Periodic, j: int) -> bool:
+        """Whether a season is along column j alone, or along its clock."""
+        own = [Factor(self.inputs.owners[j], function) for function in ("", "clock")]
+        if not isinstance(self.inputs, Design) or len(leaf.columns) > 1:
+            return leaf.columns == (j,)
+        return all(factor in own for factor in self.inputs.sources(leaf.columns[0]))
+
     def _period(self, j: int) -> float | None:
         """That of a season along column j, if all of the term is one."""
-        seasons = [leaf for leaf in self.term.leaves if isinstance(leaf, Periodic) and leaf.columns == (j,)]
+        seasons = [leaf for leaf in self.term.leaves if isinstance(leaf, Periodic) and self._is_along(leaf, j)]
         if not seasons or len(seasons) < len(self.term.summands):
             return None
         return max(float(np.ravel(leaf.period)[0]) for leaf in seasons)
@@ -189,9 +196,13 @@ class _View:
         period = self._period(j)
         if period is not None and period <= np.ptp(seen):
             phase = A_MONDAY if self._is_date(j) and period == 7 else 0.0
+            clock = next(column.clock for column in self.inputs.columns if column.name == self.inputs.owners[j])
+            ahead = clock.shown(seen)[seen.argmax()] - seen.max()  # of the clock, in the last cycle
+            phase -= ahead
             start = phase + period * (np.floor((seen.max() - phase) / period) - 1)
             start = start if start >= seen.min() else seen.min()
-            return np.linspace(start, start + period, CURVE), start + (seen - start) % period, period
+            marks = start + (clock.shown(seen) - ahead - start) % period
+            return np.linspace(start, start + period, CURVE), marks, period
         own = [leaf for leaf in self.term.leaves if leaf.columns == (j,)]
         wiggly = any(np.min(getattr(leaf, "lengthscale", np.inf)) < np.ptp(seen) / 30 for leaf in own)
         return np.linspace(seen.min(), seen.max(), FINE if wiggly and not self.categories else CURVE), seen, None

@@ -300,12 +300,12 @@ class Prediction(Marginals):
         check_lengths(self.pages.parts[0].X, values)
         return joint.log_prob(self.pages.whole_parts, values, self._target)
 
-    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+    def sample(self, count: int, seed: int | None = None) -> np.ndarray:
         """Draws of y that are joint over the rows.
 
         Args:
             count: the number of draws.
-            seed: the same seed gives the same draws.
+            seed: the same seed gives the same draws. Left out, they go on from a stream that the fit's seed starts.
 
         Returns:
             Shape (count, m). A classifier gives labels.

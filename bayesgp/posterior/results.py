@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesgp.errors import Doubt
+from bayesgp.posterior.curvature import Deferred
 from bayesgp.posterior.mixture import Mixture
 
 MAX_RHAT, MIN_ESS = 1.01, 400  # Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021)
@@ -62,6 +63,7 @@ class Diagnostics:
         min_ess_bulk, min_ess_tail: the smallest effective sample sizes.
         divergences: the number of transitions that diverged.
         doubts: a `Doubt` for each warning that the fit gave.
+        discarded_draws, discarded_divergences: those of runs that diverged, and were begun again with shorter steps.
 
     Example:
         >>> import bayesgp as bg
@@ -77,6 +79,8 @@ class Diagnostics:
     min_ess_tail: float | None = None
     divergences: int = 0
     doubts: tuple[Doubt, ...] = ()
+    discarded_draws: int = 0
+    discarded_divergences: int = 0
 
     @classmethod
     def of(cls, doubts: Sequence[Doubt]) -> "Diagnostics":
@@ -91,6 +95,8 @@ class Diagnostics:
             rhat = f"R-hat ≤ {self.max_rhat:.3f}, " if self.max_rhat and math.isfinite(self.max_rhat) else ""
             line += f": {rhat}bulk ESS ≥ {self.min_ess_bulk:.0f}, tail ESS ≥ {self.min_ess_tail:.0f}"
             line += f", {self.divergences} divergences"
+        if self.discarded_draws:
+            line += f" (after discarding {self.discarded_draws:,} draws with {self.discarded_divergences} divergences)"
         return line
 
     def __repr__(self) -> str:
@@ -110,3 +116,4 @@ class Outcome:
     latent: np.ndarray | None = None  # each component's f at the training rows, (S, n, C), if that is at hand
     fitted: np.ndarray | None = None  # the mean of f under the heaviest component, if that is at hand
     rule: Rule = "point"  # how the components stand for the posterior of θ
+    curvature: Deferred | None = None  # around an estimate of θ, for the methods whose tables allow for its error

@@ -107,5 +107,11 @@ def query(state: FitState, X: np.ndarray, column: str | int, names: Sequence[str
     step = 2.0 ** np.round(np.log2(step))  # so that x + step is exact
     shift = step[:, None] * np.nan_to_num(direction, posinf=0.0, neginf=0.0)
     kept = kept if state.mixture.separates_terms else chosen
-    found = terms.query([X + shift, X - shift], [(term, (0.5 / step, -0.5 / step)) for term in kept])
-    return found if names is None else dataclasses.replace(found, outputs=terms.outputs(chosen[0].kernel))
+    ends = (0.5 / step, -0.5 / step)
+    if names is None:
+        return terms.query([X + shift, X - shift], [(term, ends) for term in kept])
+    carriers, columns = terms.carriers(chosen)  # coefficients move in their own columns alone
+    weighted = [(term, (*ends, 0.0, 0.0)) for term in kept if term.weights is None or not terms.sees_X]
+    weighted += [(term, (0.0, 0.0, *ends)) for term in carriers]
+    found = terms.query([X + shift, X - shift, X + shift * columns, X - shift * columns], weighted)
+    return dataclasses.replace(found, outputs=terms.outputs(chosen[0].kernel))

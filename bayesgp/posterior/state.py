@@ -32,6 +32,7 @@ class FitState:
     outcome: Outcome
     inputs: Inputs
     target: Target
+    stream: np.random.Generator | None = None  # of the draws that are asked for without a seed
 
     @property
     def mixture(self) -> Mixture:
@@ -70,7 +71,7 @@ class FitState:
             return matrix
         for column in inputs.columns:
             j = inputs.owners.index(column.name)
-            table[column.name] = inputs.axis(j, matrix[:, j])
+            table[column.name] = column.clock.cells(matrix[:, j]) if column.kind == "date" else matrix[:, j]
             if column.kind == "category":
                 table[column.name] = self.labels(column.name, matrix)
         return pd.DataFrame(table or {"row": np.arange(len(matrix))})
@@ -108,7 +109,7 @@ class FitState:
                 f"New {row_numbers(outside)} lie outside the domain that {program.representation!r} fixed at the fit. "
                 "Fit again with a larger boundary."
             )
-        return Part(weight, self.summarising.mixture, Query.at(X), self.mixture)
+        return Part(weight, self.summarising.mixture, Query.at(X), self.mixture, stream=self.stream)
 
     def predict(self, encoded: np.ndarray) -> Prediction:
         """The predictive distribution at encoded rows."""

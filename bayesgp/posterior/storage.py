@@ -22,7 +22,7 @@ LATENT_NUMBERS = 2_000_000  # beyond this many, that group leaves t out
 
 Arrays = dict[str, Any]
 _FORMS = {Conjugate: "conjugate", LatentDraw: "points", SiteGaussian: "gaussians", Expansion: "expansion"}
-CHECK = "check_"
+CHECK, NEAR = "check_", "near_"
 
 
 @float64
@@ -42,12 +42,16 @@ def save(path: str | Path, method: str, settings: dict[str, Any], seed: int, sta
         "weight": mixture.weights,
         **_form_arrays(mixture.latent),
     }
+    if outcome.curvature is not None:
+        covariance, theta, latent = outcome.curvature.value
+        arrays |= {"theta_covariance": covariance, NEAR + "theta": theta}
+        arrays |= {NEAR + name: value for name, value in _form_arrays(latent).items()}
     arrays |= {CHECK + name: value for name, value in fingerprint(program, mixture.theta[0]).items()}
 
     count = outcome.stats["diverging"].size if outcome.chains else 1 if mixture.latent.plug_in else DRAWS
-    latent = count * math.prod(program.shape) <= LATENT_NUMBERS
-    tree = export.to_tree(outcome, state.target, seed, predictive=False, count=DRAWS, latent=latent)
-    if latent:
+    with_t = count * math.prod(program.shape) <= LATENT_NUMBERS
+    tree = export.to_tree(outcome, state.target, seed, predictive=False, count=DRAWS, latent=with_t)
+    if with_t:
         tree = named_draws.add_to(tree, state, seed, DRAWS)
     container.write(path, tree, description, arrays)
 
@@ -79,7 +83,7 @@ def _describe(state: FitState, arrays: Arrays) -> dict[str, Any]:
             "plug_in": form.plug_in,
             "mean_field": getattr(form, "mean_field", False),
         },
-        "format_1_rules": program.layout.format_1_rules,
+        "first_format": program.layout.first_format,
         "rule": outcome.rule,
         "chains": int(outcome.chains),
         "info": _each(outcome.facts, arrays),
@@ -107,7 +111,7 @@ def _sites(program: Program) -> list[list[Any]]:
     return [[name, list(shape)] for name, shape in program.layout.hypers]
 
 
-def _form_arrays(form: LatentPosterior) -> dict[str, Any]:
+def _form_arrays(form: LatentPosterior | None) -> dict[str, Any]:
     if isinstance(form, SiteGaussian):
         return {"site_precision": form.sites.precision, "site_shift": form.sites.shift}
     if isinstance(form, Expansion):

@@ -169,30 +169,67 @@ class Terms:
         terms = self.of_kernel(c) if self.sees_X else []
         return [term for term in terms if term.weights is not None or term.is_level]
 
+    def _own_columns(self, terms: Sequence[Term]) -> list[int]:
+        return [j for term in terms if term.weights is not None for j in term.weights.own_columns]
+
     def origin(self, c: int) -> np.ndarray:
         """A training row with 0 in every column that has a coefficient, shape (1, d)."""
         row = self.X[:1].copy()
-        for term in self.coefficient_terms(c):
-            if term.weights is not None:
-                row[:, list(term.weights.columns)] = 0.0
+        row[:, self._own_columns(self.coefficient_terms(c))] = 0.0
         return row
 
-    def share(self, prediction: Query, names: Sequence[str], centred: bool) -> Query:
-        """The share that some terms have of a prediction.
+    def means(self, c: int) -> np.ndarray:
+        """The same with the means of those columns."""
+        row, columns = self.X[:1].copy(), self._own_columns(self.coefficient_terms(c))
+        row[:, columns] = self.X[:, columns].mean(axis=0)
+        return row
 
-        A coefficient's summand is β (x - x̄). Its value at x = 0 is moved to the intercept, which leaves β x.
+    def steps(self, columns: Sequence[int]) -> np.ndarray:
+        """A step along each of some columns that is of its own size."""
+        spreads = self.X[:, list(columns)].std(axis=0)
+        return np.where(spreads > 0, spreads, 1.0)
+
+    def carriers(self, chosen: Sequence[Term]) -> tuple[list[Term], np.ndarray]:
+        """The terms whose summands hold the chosen terms' coefficients, and which columns those multiply, shape (d,).
+
+        A summand of higher order holds a part of each lower-order coefficient.
         """
-        chosen = self.named(names)
-        c = chosen[0].kernel
-        X = np.reshape(prediction.X, (len(prediction), -1))
+        columns = self._own_columns(chosen) if self.sees_X else []
+        names = {term.name for term in chosen}
+        linear = self.coefficient_terms(chosen[0].kernel)
+        found = [t for t in linear if t.weights and (t.name in names or set(t.weights.lower_columns) & set(columns))]
+        return found, np.isin(np.arange(self.X.shape[1]), columns)
+
+    def _rows(self, prediction: Query, chosen: Sequence[Term]) -> np.ndarray:
         if left_out := [term.name for term in chosen if not _counts(prediction, term)]:
             raise InputError(f"This prediction was made without the term {listed(left_out)}.")
-        weighted: list[tuple[Term, Sequence[object]]] = [(term, (1.0, 0.0)) for term in chosen]
+        return np.reshape(prediction.X, (len(prediction), -1))
+
+    def summands(self, prediction: Query, name: str, centred: bool) -> Query:
+        """A term's summands at the rows of a prediction. Unlike its `share`, they depend on no column's origin."""
+        (term,) = self.named([name])
+        query = self.query([self._rows(prediction, [term])], [(term, (1.0,))])
+        reference = self.reference if centred else None
+        return dataclasses.replace(query, reference=reference, outputs=self.outputs(term.kernel))
+
+    def share(self, prediction: Query, names: Sequence[str], centred: bool) -> Query:
+        """The share that some terms have of a prediction. That of a term of coefficients is β x.
+
+        The summands G of the coefficients are linear, so β x is G at x in its own columns and 0 in the others, less
+        G(0), which belongs to the intercept. Centred, the columns' means stand for 0.
+        """
+        chosen = self.named(names)
+        c, X = chosen[0].kernel, self._rows(prediction, chosen)
+        carriers, columns = self.carriers(chosen)
+        base = self.means(c) if centred else self.origin(c)
         linear = self.coefficient_terms(c)
-        if not centred and any(term.is_level for term in linear):
-            to_level = any(term.is_level for term in chosen)
-            weighted += [(term, (0.0, to_level - (term.name in names))) for term in linear if not term.is_level]
-        query = self.query([X, np.broadcast_to(self.origin(c), X.shape)], weighted)
+        weighted: list[tuple[Term, Sequence[object]]] = [(term, (0.0, 1.0, -1.0)) for term in carriers]
+        weighted += [(term, (1.0, 0.0, 0.0)) for term in chosen if term.weights is None or not self.sees_X]
+        if not centred and any(term.is_level for term in chosen):
+            weighted += [(term, (0.0, 0.0, 1.0)) for term in linear if term.weights is not None]
+        elif not centred and not any(term.is_level for term in linear):
+            weighted += [(term, (0.0, 0.0, 1.0)) for term in carriers]
+        query = self.query([X, np.where(columns, X, base), np.broadcast_to(base, X.shape)], weighted)
         return dataclasses.replace(query, reference=self.reference if centred else None, outputs=self.outputs(c))
 
     @property

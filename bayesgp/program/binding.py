@@ -13,7 +13,7 @@ from bayesgp.covariance import Approx, Dense
 from bayesgp.encoding import Inputs, Target
 from bayesgp.encoding.targets import as_column
 from bayesgp.errors import InputError
-from bayesgp.priors import Record
+from bayesgp.priors import UNITS_OF_T, Record, Units
 from bayesgp.program.contract import Findings, examine
 from bayesgp.program.handlers import Site, placeholder, run
 from bayesgp.program.layout import Layout, target_kind
@@ -91,8 +91,10 @@ def _survey(program: Program, y: Array | None, keys: Array, scores: Array) -> tu
     return record.defaults, jax.vmap(functools.partial(unconstrained_draw, program, y, record))(keys, scores)
 
 
-def _with_defaults(program: Program, informed: bool) -> Program:
+def _with_defaults(program: Program, informed: bool, units: np.ndarray) -> Program:
     """The program with its default priors settled, and θ centred and scaled by its prior."""
+    if program.layout.unit_scale:
+        program = program.replace(defaults={UNITS_OF_T: units})
     rng, grid = np.random.default_rng(0), ndtri((np.arange(PRIOR_DRAWS) + 0.5) / PRIOR_DRAWS)
     scores = rng.permuted(np.tile(grid, (program.size, 1)), axis=1).T
     keys = rng.integers(2**32, size=(PRIOR_DRAWS, 2), dtype=np.uint32)
@@ -113,8 +115,12 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     `whole` says that the covariance of all rows will be factorised, so that it must fit in memory. If the fit is to
     choose its representation, that is checked then.
     """
-    program = _with_defaults(_proved(model, X, y, Record(inputs.names, inputs.owners)), informed)
+    proved = _proved(model, X, y, Record(inputs.names, inputs.owners))
+    program = _with_defaults(proved, informed, np.array(Units()))
     findings = examine(program, informed)
+    if informed and program.layout.unit_scale and findings.units is not None:
+        program = _with_defaults(proved, informed, findings.units)
+        findings = examine(program, informed)
     approx = (findings.approx or Dense()).adapted(findings.kernels, findings.inputs, findings.likelihood.conjugate)
     if whole and approx.low_rank:  # settling a high rank is itself dear
         check_memory(_examined(program, findings, (approx,) * len(findings.kernels)))

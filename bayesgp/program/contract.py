@@ -10,7 +10,7 @@ import numpyro
 
 from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Approx
-from bayesgp.errors import Doubt, InputError
+from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
 from bayesgp.messages import row_numbers
 from bayesgp.program.handlers import log_density, running
@@ -21,7 +21,8 @@ from bayesgp.program.response import check_response
 from bayesgp.runtime import seldom_called
 
 PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
-FAR = 20.0  # a ratio of y's size to the prior's that lies three sds out under the default prior of an amplitude
+FEW_ROWS = 0.45  # the share of the rows that an entry reaches is a third for three groups, and 1 for a coefficient
+MANY_ENTRIES = 10  # in a plate, beyond which they are taken for the weights of a basis, and not for coefficients
 _NOT_BY_ROW = "what it does with a row depends on the other rows of X, or on y; compute that before the fit"
 
 
@@ -32,6 +33,7 @@ class Findings(NamedTuple):
     kernels: tuple[Kernel, ...]
     inputs: np.ndarray
     approx: Approx | None
+    units: np.ndarray | None  # the centre and spread of y about its location, if that has a kernel to itself
 
 
 def _as_written(program: Program, values: dict[str, Array]) -> Array:
@@ -67,6 +69,7 @@ def _run(program: Program, thetas: Array, latents: Array, new_t: bool, new_y: bo
     centre = program.trace(jnp.zeros(program.size))
     gp, seen = centre.gp, jnp.asarray(centre.sites[layout.observed]["value"])
     found = {"gp": (gp.kernels, gp.X, gp.loc, gp.variance, gp.approx), "seen": seen, "censoring": None}
+    found["centre"] = location_and_scale(centre)
     if (censoring := centre.observation.censoring) is not None:
         found["censoring"] = censoring.at(program.y)
     return jax.vmap(at)(thetas, latents) | found
@@ -156,19 +159,48 @@ def examine(program: Program, informed: bool) -> Findings:
         no_new_y = "" if _same(new, found["log_lik"][:, some_rows(n)], 1e-8) else _NOT_BY_ROW
     likelihood = dataclasses.replace(claimed, noise_free=noise_free, no_new_t=no_new_t, no_new_y=no_new_t or no_new_y)
     kernels, inputs, _, _, approx = found["gp"]
-    return Findings(likelihood, kernels, inputs, approx)
+    units = None
+    if likelihood.location and len(kernels) == C:
+        is_free = layout.integrates_mean or program.model.formula is not None or np.ptp(offset.mean(axis=1)) > 0
+        units = _units(program.y - found["centre"]["loc"], bool(is_free))
+    if program.snapshot.has_code and likelihood.factorises:
+        likelihood = dataclasses.replace(likelihood, latent_sites=_latent_sites(program, thetas, latents))
+    return Findings(likelihood, kernels, inputs, approx, units)
 
 
-def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> list[Doubt]:
-    """Run the program as written at some points of the posterior, and raise unless it is the model that was fitted.
+def _units(residuals: np.ndarray, level_is_free: bool) -> np.ndarray | None:
+    """What is left for the GP to explain. That includes the level of y, unless the program learns that."""
+    centre = residuals.mean() if level_is_free else 0.0
+    spread = np.sqrt(np.mean((residuals - centre) ** 2))
+    return np.array([centre, spread]) if spread > 0 else None
 
-    Returns a doubt if y is far from the scale of a default prior that could not follow it.
+
+def _latent_sites(program: Program, thetas: np.ndarray, latents: np.ndarray) -> tuple[str, ...]:
+    """The real vectors that are effects and no hyperparameters: each entry is for a few of the rows, or they are many.
+
+    Each of some entries is moved alone, to see which rows it reaches.
     """
+    layout, found = program.layout, []
+    thetas, latents = (np.repeat(each[:1], len(each), axis=0) for each in (thetas, latents))
+    for name in layout.real_vectors:
+        entries = np.arange(layout.size)[layout.slices[name]]
+        moved = np.array(thetas)
+        moved[np.arange(1, len(moved)), entries[np.linspace(0, len(entries) - 1, len(moved) - 1).astype(int)]] += 1.0
+        log_lik = _evaluate(program, moved, latents)["log_lik"]
+        reach = np.mean(~np.isclose(log_lik[1:], log_lik[0], rtol=1e-12, atol=0.0, equal_nan=True))
+        if reach > 0 and (reach < FEW_ROWS or (len(entries) > MANY_ENTRIES and name in layout.in_plates)):
+            found.append(name)
+    return tuple(found)
+
+
+def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
+    """Run the program as written at some points of the posterior, and raise unless it is the model that was fitted."""
     likelihood, points = program.likelihood, np.arange(len(_halves(len(program.X)))) % len(thetas)
     thetas, latents = thetas[points], latents[points]
     found = _evaluate(program, thetas, latents)
-    used, at_mean = found["log_lik"], _evaluate(program, thetas, 0 * latents) if likelihood.location else found
+    used = found["log_lik"]
     if likelihood.conjugate and not likelihood.noise_free:
+        at_mean = _evaluate(program, thetas, 0 * latents)
         scores = (program.y - (at_mean["loc"] + latents[..., 0])) / at_mean["scale"]
         used = -0.5 * scores**2 - np.log(np.sqrt(2 * np.pi) * at_mean["scale"])
     used = used.reshape(len(thetas), -1).sum(axis=1) + found["log_prior"]
@@ -184,16 +216,3 @@ def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> list[Dou
             f"{program.model.name} was misread: in the posterior, though not in the prior, a row of "
             f"{program.layout.observed!r} depends on other rows of {program.layout.latent!r}."
         )
-    if not (likelihood.location and program.layout.unit_scale):
-        return []
-    return _scale_doubts(np.sqrt(np.mean((program.y - at_mean["loc"]) ** 2)), np.sqrt(np.mean(found["gp"][3])))
-
-
-def _scale_doubts(size: float, prior_sd: float) -> list[Doubt]:
-    if prior_sd / FAR < size < prior_sd * FAR:
-        return []
-    message = (
-        f"y is far from the prior's scale: it lies about {size:.3g} from the GP's mean, and the default prior expects "
-        f"about {prior_sd:.3g}. Write bg.GaussianProcess(kernel, X, mean=None, units=bg.Units.of(y))."
-    )
-    return [Doubt("prior_scale", message, size=size, prior_sd=prior_sd)]

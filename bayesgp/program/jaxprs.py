@@ -2,11 +2,15 @@
 
 import enum
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cloudpickle
+import jax
 import numpy as np
+import numpyro
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 
@@ -53,6 +57,13 @@ def dependence(jaxpr: Jaxpr, arguments: Sequence[Dependence]) -> list[Dependence
     return [of(atom) for atom in jaxpr.outvars]
 
 
+# Parameters that follow from the rest of an equation, or that say nothing of its values on one CPU.
+_PLAIN_PARAMETERS = {"UnspecifiedValue", "Mesh", "ShapedArray", "FTTuple", "_FlatCallback"}
+_LIBRARIES = [f"{Path(file).parent}{os.sep}" for file in (jax.__file__, numpyro.__file__, Path(__file__).parent)]
+_WRAPPERS = ("custom_derivatives", "control_flow")  # JAX's modules whose rules call code that they were given
+_OPAQUE = b"not understood"
+
+
 def _tokens(item: Any) -> Iterator[bytes]:
     """A jaxpr or a parameter, spelt out with every constant in full, and without names or addresses."""
     if isinstance(item, Jaxpr):
@@ -73,12 +84,32 @@ def _tokens(item: Any) -> Iterator[bytes]:
         yield b"%d(" % len(item)
         for part in item:
             yield from _tokens(part)
-    elif isinstance(item, int | float | str | np.dtype | enum.Enum):
+    elif item is None or isinstance(item, int | float | str | np.dtype | enum.Enum):
         yield f"{item},".encode()
     elif hasattr(item, "__array__") and isinstance(item.dtype, np.dtype):
         yield np.asarray(item).tobytes()
+    elif type(item).__name__ in _PLAIN_PARAMETERS:
+        yield type(item).__name__.encode()
+    else:
+        yield _library_code(item).encode() or _OPAQUE
 
 
-def digest(closed: ClosedJaxpr, settings: str) -> str:
-    """A hash that is the same for two traces just if they compute the same thing in the same way, with one setting."""
-    return hashlib.sha256(b"".join(_tokens([closed, settings]))).hexdigest()
+def _library_code(item: Any) -> str:
+    """Where a function or a rule of differentiation was written, if that is in a library and says all that it does."""
+    code = getattr(item, "__code__", None) if getattr(item, "__closure__", None) is None else None
+    source = code.co_filename if code else getattr(getattr(item, "debug_info", None), "func_src_info", None) or ""
+    is_ours = any(folder in source for folder in _LIBRARIES)
+    return source if is_ours and not any(name in source for name in _WRAPPERS) else ""
+
+
+class Digest(NamedTuple):
+    """A hash of a trace. Two traces that compute the same thing in the same way have the same `text`."""
+
+    text: str
+    is_whole: bool  # whether every part of the trace went into it, so that the converse holds too
+
+
+def digest(closed: ClosedJaxpr, settings: str) -> Digest:
+    """That of a trace with one setting."""
+    tokens = list(_tokens([closed, settings]))
+    return Digest(hashlib.sha256(b"".join(tokens)).hexdigest(), _OPAQUE not in tokens)

@@ -26,15 +26,19 @@ class Layout:
 
     names: tuple[str, ...]  # of the columns of X
     owners: tuple[str, ...]  # the user's column behind each
-    format_1_rules: bool  # as in `Record`
+    first_format: int  # as in `Record`
     latent: str
     observed: str
     hypers: tuple[tuple[str, tuple[int, ...]], ...]  # each site's name and unconstrained shape
     derived: tuple[str, ...]  # deterministic sites
     improper: tuple[str, ...]  # sites whose priors have no normalised density
+    real_vectors: tuple[str, ...]  # sites of several numbers without bounds
+    in_plates: tuple[str, ...]
     latent_shape: tuple[int, ...]  # of one row of t: () or (C,)
     row_data: tuple[tuple[int, str], ...]  # the columns of X that the noise model reads, each with its role
     unit_scale: bool  # as in `Record`
+    has_effects: bool  # as in `Record`
+    integrates_mean: bool  # whether the GP's mean is left out, and so has a normal prior
 
     @classmethod
     def of(cls, sites: list[Site], record: Record) -> "Layout":
@@ -51,15 +55,19 @@ class Layout:
         return cls(
             record.names,
             record.owners,
-            record.format_1_rules,
+            record.first_format,
             latent["name"],
             observed["name"],
             hypers=tuple((site["name"], _unconstrained_shape(site["fn"])) for site in priors),
             derived=tuple(site["name"] for site in others if site["type"] == "deterministic"),
             improper=tuple(site["name"] for site in priors if is_improper(site["fn"])),
+            real_vectors=tuple(site["name"] for site in priors if _is_real_vector(site["fn"])),
+            in_plates=tuple(site["name"] for site in priors if site["cond_indep_stack"]),
             latent_shape=latent["fn"].event_shape[1:],
             row_data=tuple(sorted(record.row_data.items())),
             unit_scale=record.unit_scale,
+            has_effects=record.has_effects,
+            integrates_mean=bool(record.integrated),
         )
 
     def column_of(self, role: str) -> int | None:
@@ -101,6 +109,11 @@ class Layout:
 
 def _unconstrained_shape(fn: dist.Distribution) -> tuple[int, ...]:
     return tuple(dist.biject_to(fn.support).inverse_shape(fn.shape()))
+
+
+def _is_real_vector(fn: dist.Distribution) -> bool:
+    support = getattr(fn.support, "base_constraint", fn.support)
+    return math.prod(fn.shape()) > 1 and isinstance(support, type(dist.constraints.real))
 
 
 def _the_one(sites: list[Site], what: str, remedy: str) -> Site:

@@ -36,6 +36,8 @@ class Likelihood:
     has_moments: bool = True
     no_new_t: str = ""  # why the GP cannot be built on other rows, if so
     no_new_y: str = ""  # the same for the distribution of y
+    weighted: bool = False  # the observed site is under the `scale` or the `mask` handler
+    latent_sites: tuple[str, ...] = ()  # vectors of effects beside the GP, which no method may maximise over
 
     def without_location(self) -> "Likelihood":
         """This likelihood without the shortcuts that rest on its location."""

@@ -21,6 +21,7 @@ class Formula(eqx.Module):
     priors: dict[str, Any]
     graphs: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = eqx.field(static=True)  # each column's edges
     terms: tuple[tuple[str, ...], ...] = eqx.field(default=(), static=True)  # the term of each kernel's summands
+    dropped: tuple[str, ...] = eqx.field(default=(), static=True)  # coefficients that other columns made redundant
 
     def __str__(self) -> str:
         return self.text if self.second is None else f"{self.text}, {self.second[0]} {self.second[1]}"

@@ -95,7 +95,7 @@ def _traced(program: Program) -> tuple[Any, dict[str, Any], dict[str, Any]]:
 
 def _digest(program: Program) -> str:
     closed, _, facts = _traced(program)
-    return jaxprs.digest(closed, facts["approx"])
+    return jaxprs.digest(closed, facts["approx"]).text
 
 
 def prove(program: Program) -> Likelihood:
@@ -131,6 +131,7 @@ def prove(program: Program) -> Likelihood:
         conjugate=normal and fixed_scale,
         piecewise_linear=fixed_scale and facts["class"] in PIECEWISE_LINEAR and not facts["censored"],
         censored=facts["censored"],
+        weighted=not facts["plain"],
         support=facts["support"],
         has_cdf=not facts["no_cdf"],
         has_moments=not facts["no_moments"],

@@ -54,7 +54,7 @@ class Program(eqx.Module):
     defaults: dict[str, Array]
     centre: Array  # the unconstrained hyperparameters are centre + scale * θ
     scale: Array
-    widen: Array  # stretches the prior of θ about 0
+    widen: Array  # stretches the prior of θ about 0, and those of the coefficients about their means
     layout: Layout = eqx.field(static=True)
     likelihood: Likelihood = eqx.field(static=True, default=Likelihood())
     approx: tuple[Approx, ...] = ()  # one for each kernel, all of one class
@@ -134,7 +134,8 @@ class Program(eqx.Module):
         return part.replace(approx=dense, rank=len(rows), chooses_approx=False)
 
     def record(self) -> Record:
-        return Record(self.layout.names, self.layout.owners, self.layout.format_1_rules, dict(self.defaults))
+        layout = self.layout
+        return Record(layout.names, layout.owners, layout.first_format, dict(self.defaults), self.widen)
 
     def _hyperparameter(self, theta: Theta, site: Site) -> tuple[Array, Array]:
         """A site's value at θ, and the log Jacobian of that map."""
@@ -198,6 +199,11 @@ class Program(eqx.Module):
         terms = self.trace(theta, f).observation.log_lik(self.y)
         return jnp.where(self.keep > 0, terms, 0.0) if self.likelihood.factorises else terms.ravel()
 
+    def row_weights(self, theta: Theta) -> ByRow:
+        """The factor that NumPyro's `scale` and `mask` handlers put on each row's log density."""
+        observation = self.trace(theta).observation
+        return jnp.broadcast_to(jnp.where(observation.mask, observation.weight, 0.0), self.shape[:1])
+
     def derivatives(self, theta: Theta, f: Latents) -> tuple[Latents, RowMatrices]:
         """The gradient of the log likelihood in f, and minus its Hessian by row."""
         gradient, hessian = jax.linearize(jax.grad(lambda f: jnp.sum(self.log_lik(theta, f))), f)
@@ -242,6 +248,14 @@ def _expecting(approx: Approx, sites: Sites) -> Approx:
 @seldom_called
 def _natural_sites(program: Program, theta: Theta) -> Sites:
     return program.exact_sites(theta).natural()
+
+
+_row_weights = seldom_called(Program.row_weights)
+
+
+def row_weights(program: Program, theta: Theta) -> np.ndarray:
+    """On the host: `Program.row_weights`."""
+    return np.asarray(_row_weights(program, theta)) if program.likelihood.weighted else np.ones(program.shape[0])
 
 
 @seldom_called

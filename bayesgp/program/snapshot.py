@@ -1,8 +1,10 @@
 """A model as it was when its fit began: a copy of the user's code with the globals, closures and arrays that it reads.
 
 Compiled code is shared between snapshots whose traced programs are the same, whatever their functions' identities.
+Where a part of a user's trace is not understood, nothing is shared.
 """
 
+import builtins
 import copy
 import dataclasses
 import enum
@@ -22,6 +24,7 @@ import numpyro
 import pandas as pd
 
 from bayesgp.errors import InputError
+from bayesgp.program.jaxprs import Digest
 from bayesgp.program.model import Model
 from bayesgp.program.stand_ins import ModuleStandIn, can_stand_in, class_stand_in
 from bayesgp.runtime import TraceGuard
@@ -38,14 +41,16 @@ class Snapshot(TraceGuard):
         self.original = model
         self.callables = 0  # of the user's, in the model
         self.digest = ""
+        self.is_shared = False  # whether an equal digest proves an equal program
         self.retrace: Callable[[], str] | None = None
         freezer = _Freezer(self)
         self.model: Model = freezer.freeze(model, keyed=True)
         self.has_code = bool(self.callables) or freezer.met_class
 
-    def seal(self, digest: str, retrace: Callable[[], str]) -> None:
+    def seal(self, digest: Digest, retrace: Callable[[], str]) -> None:
         """Record the digest of the model's trace, and how to compute it again."""
-        self.digest, self.retrace = digest, retrace
+        self.digest, self.retrace = digest.text, retrace
+        self.is_shared = digest.is_whole or not self.has_code
 
     def check(self) -> None:
         """Refuse to compile a program that has changed through state which could not be copied."""
@@ -56,7 +61,7 @@ class Snapshot(TraceGuard):
             )
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Snapshot) and self.digest == other.digest != "")
+        return self is other or (isinstance(other, Snapshot) and self.is_shared and self.digest == other.digest)
 
     def __hash__(self) -> int:
         return 0  # the digest comes later, and a hash may not change
@@ -170,6 +175,7 @@ class _Freezer:
     def _function(self, function: types.FunctionType) -> types.FunctionType:
         names, cells = _names(function.__code__), [types.CellType() for _ in function.__closure__ or ()]
         scope = {name: function.__globals__.get(name) for name in ("__name__", "__package__")}
+        scope["__builtins__"] = vars(builtins)  # NumPy's C code imports through the globals of its caller
         frozen = self._keep(function, types.FunctionType(function.__code__, scope, None, None, tuple(cells)))
         for name in sorted(names & function.__globals__.keys()):
             scope[name] = self._namespace(function.__globals__[name], names)

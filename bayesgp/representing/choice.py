@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesgp.approximate import features
 from bayesgp.approximate.laplace import LaplaceSolver
 from bayesgp.approximate.modes import Basin, basins
-from bayesgp.approximate.objective import Objective, site_precision
+from bayesgp.approximate.objective import Objective, site_precision, slopes_and_curvatures
 from bayesgp.approximate.search import Search
 from bayesgp.approximate.subset import clustered_rows
-from bayesgp.checks import slopes_and_curvatures
 from bayesgp.covariance import Nystrom
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
@@ -93,6 +93,24 @@ def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
     return Choice(trial, is_coarse=True) if slack and error(trial, region, region.thetas[0]) <= slack * n else None
 
 
+def _local_feature(program: Program, basis: Program, limits: Limits) -> Region | None:
+    """Around a better mode, at a length that the residuals propose. A basis cannot see it, so another prior looks."""
+    assert basis.representation.starts is not None
+    smooth = _objective(basis)
+    mode = smooth.at(basis.representation.starts[0])
+    if not (starts := list(features.short_lengths(smooth, mode))):
+        return None
+    if np.prod(program.shape) > limits.dense_size:
+        region = Region(np.array(starts), site_precision(basis, mode))
+        if not program.likelihood.conjugate or not (neighbours := nearest_neighbours(program, region)):
+            return None
+        program = program.represented([neighbours])
+    objective = _objective(program)
+    found = [Search(objective, tolerance=0.1).maximise(objective.at(theta), [mode]) for theta in starts]
+    best = max(found, key=lambda point: point.merit)
+    return _region(program, basins(objective, [best]), LIMITS.reach) if best.merit > (True, mode.value + 1) else None
+
+
 def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Program:
     """The full matrix if it can be afforded, and else an approximation that is settled for the region."""
     n, C = program.shape
@@ -121,7 +139,11 @@ def _choice(program: Program, limits: Limits) -> Choice:
     if n * C <= limits.dense_size and not (in_state_space(program, centre) or _may_compress(program, centre, most)):
         return Choice(None)
     region = _from_subset(program)
-    if refined := _refined(program, region, limits):
+    refined = _refined(program, region, limits)
+    if refined and refined.program and (rival := _local_feature(program, refined.program, limits)):
+        region = rival
+        refined = _refined(program, region, limits)
+    if refined:
         return refined
     found = last_resort(program, region, limits)
     return Choice(None if found is program else found)

@@ -6,7 +6,8 @@ import dataclasses
 import numpy as np
 
 from bayesgp.approximate import Method
-from bayesgp.checks import checked, posterior_points, slopes_and_curvatures
+from bayesgp.approximate.objective import slopes_and_curvatures
+from bayesgp.checks import checked, posterior_points
 from bayesgp.errors import Doubt
 from bayesgp.posterior import Mixture, Outcome
 from bayesgp.posterior.terms import Terms

@@ -1,5 +1,6 @@
 """The samplers, as users name them."""
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -73,6 +74,8 @@ class Markov(Sampler):
             records, diagnostics, thinning = self._draw(chains)
         stats = records.pop("stats")
         facts |= chains.discarded
+        lost = {name: chains.discarded[name] for name in ("discarded_draws", "discarded_divergences")}
+        diagnostics = dataclasses.replace(diagnostics, **lost)
         if thinning > 1:
             facts["thinning"] = thinning
         if not start.proposal.is_single:

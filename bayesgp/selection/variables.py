@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayesgp.encoding.cells import are_dates, check_present, days, numbers
+from bayesgp.encoding.cells import are_dates, check_present, numbers
+from bayesgp.encoding.clocks import days
 
 MOST_LEVELS = 12  # of a category that gets a coefficient for each; more levels are drawn from one population
 MOST_GROUPS = 150  # in the screen's sample, where each costs a column of the basis

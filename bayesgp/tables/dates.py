@@ -1,22 +1,24 @@
 """A file's column of dates: the order of day, month and year, the century, and the zone."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesgp.encoding.spelling import ALL_DIGITS, DAY_MONTH, MONTH_DAY, correction, is_absent, is_date, where
 from bayesgp.messages import quoted, refuse, warn
-from bayesgp.tables.spelling import ALL_DIGITS, DAY_MONTH, MONTH_DAY, correction, is_absent, is_date, where
 
 FIRST_YEAR = 1950  # two-digit years run for a century from here, as in RFC 5280
 _DISPUTED = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
 _ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}  # places of year, month and day
 _OFFSET = re.compile(r" ?\(?(?:GMT|UTC?) ?([+-]) ?(\d\d?)(?::?(\d\d))?\)?(?: \(.*\))?$", re.IGNORECASE)
+_ZONED = re.compile(r"[T ]\d[\d:.]*(?: ?[ap]\.?m\.?)? ?(?:[+-]\d\d(?::?\d\d)?|z|utc|gmt)$", re.IGNORECASE)
 _ZONE_NAME = re.compile(r":\d\d(?:\.\d+)?(?: ?[ap]\.?m\.?)? ?(?![ap]\.?m\b|(?:z|utc|gmt)$)[a-z]", re.IGNORECASE)
 
 
-def read_dates(cells: pd.Series, order: str | None) -> np.ndarray:
-    """Datetime64 with NaT for missing cells. Times with a zone are taken in UTC."""
+def read_dates(cells: pd.Series, order: str | None) -> Any:
+    """An array of times, with NaT for missing cells. Times keep their zones or offsets, which a season follows."""
     present = ~where(cells, is_absent)
     refuse(cells, present & ~where(cells, is_date), "should hold dates but has something else", correction(cells))
     advice = "Such names are ambiguous. Write the offset, as in +02:00."
@@ -24,7 +26,13 @@ def read_dates(cells: pd.Series, order: str | None) -> np.ndarray:
     times = _times(cells, order or "day-first")
     refuse(cells, present & times.isna(), "has impossible dates", correction(cells) + " See also --dates.")
     _warn_of_century(cells, order or "day-first", times)
-    return times.to_numpy()
+    zoned = present & where(cells, lambda cell: _ZONED.search(_with_offset(cell)))
+    if not zoned.any():
+        return times.to_numpy()
+    mixed = present & (zoned != zoned[present][0])
+    refuse(cells, mixed, "mixes times that have a zone with times that have none", "Give each its offset, or none.")
+    spelled = (_unambiguous(cell, order or "day-first") if isinstance(cell, str) else cell for cell in cells)
+    return pd.Series([pd.Timestamp(cell) if has else pd.NaT for cell, has in zip(spelled, present)]).array
 
 
 def find_order(cells: pd.Series, usual: str | None) -> str | None:

@@ -13,10 +13,10 @@ from pathlib import Path
 import pandas as pd
 
 from bayesgp.encoding.cells import text
+from bayesgp.encoding.spelling import is_number, key, tidy
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, nearest_names, warn
 from bayesgp.tables.options import ReadOptions, check_size
-from bayesgp.tables.spelling import is_number, key, tidy
 
 Rows = dict[int, list[object]]  # by row number, without the empty rows
 

@@ -8,11 +8,11 @@ from itertools import islice
 import pandas as pd
 
 from bayesgp.encoding.cells import text
+from bayesgp.encoding.spelling import is_date, is_number, key
 from bayesgp.errors import InputError
 from bayesgp.messages import listed, quoted, warn
 from bayesgp.tables.files import Rows
 from bayesgp.tables.options import check_size
-from bayesgp.tables.spelling import is_date, is_number, key
 from bayesgp.tables.totals import find_totals
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?")

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.encoding.cells import text
-from bayesgp.errors import InputError
-from bayesgp.messages import bad_rows, listed, quoted, refuse, warn
-from bayesgp.tables.options import ReadOptions
-from bayesgp.tables.spelling import (
+from bayesgp.encoding.matching import Levels
+from bayesgp.encoding.spelling import (
     MISSING,
     PERHAPS_MISSING,
     TRUTH,
@@ -22,9 +20,11 @@ from bayesgp.tables.spelling import (
     is_number,
     key,
     number,
-    tidy,
     where,
 )
+from bayesgp.errors import InputError
+from bayesgp.messages import bad_rows, listed, quoted, refuse, warn
+from bayesgp.tables.options import ReadOptions
 
 
 def find_kind(cells: pd.Series) -> str:
@@ -106,7 +106,9 @@ def read_categories(
     if known is None:
         spelling = _own_levels(cells, counts, options)
     else:
-        spelling = _known_levels(cells, counts, options, known, takes_new)
+        present = cells[[word in counts for word in words]]
+        matched = Levels(known, options.fold_case).match(present, takes_new, "Give --fold-case to ignore case.")
+        spelling = dict(zip(map(text, present), matched))
     return pd.Categorical([spelling.get(word) for word in words], sorted(set(spelling.values())))
 
 
@@ -122,24 +124,3 @@ def _own_levels(cells: pd.Series, counts: Counter[str], options: ReadOptions) ->
     if doubtful := [word for word in counts if word.lower() in PERHAPS_MISSING and word not in options.not_missing]:
         warn(f"Column {quoted(cells.name)}: {listed(doubtful)} is read as a category. If it is missing, empty it.")
     return spelling
-
-
-def _known_levels(
-    cells: pd.Series, counts: Counter[str], options: ReadOptions, known: Sequence[str], takes_new: bool
-) -> dict[str, str]:
-    def loose(word: str) -> object:  # a spreadsheet rewrites 01 and 1.0 as 1, and True as TRUE
-        value = number(word, ".")
-        return value if value is not None else key(word) if options.fold_case or key(word) in TRUTH else tidy(word)
-
-    times = Counter(map(loose, known))
-    by_loose = {loose(level): level for level in known if times[loose(level)] == 1}
-    exact = set(known)
-    spelling = {word: word if word in exact else by_loose.get(loose(word)) for word in counts}
-    if takes_new:  # but not a known level in another case, which is more likely a slip than a new member
-        taken = set(map(key, known))
-        spelling = {word: level or (None if key(word) in taken else word) for word, level in spelling.items()}
-    if unseen := {word for word, level in spelling.items() if level is None}:
-        advice = " Give --fold-case to ignore case." if set(map(key, unseen)) & set(map(key, known)) else ""
-        bad = where(cells, lambda cell: text(cell) in unseen)
-        refuse(cells, bad, "has a category that the fit did not see", f"It saw {listed(known)}.{advice}")
-    return {word: level for word, level in spelling.items() if level is not None}

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesgp.encoding.cells import text
 from bayesgp.encoding.design import Codes
 from bayesgp.encoding.inputs import MAX_CATEGORIES, Inputs
+from bayesgp.encoding.spelling import key
 from bayesgp.encoding.targets import MAX_CLASSES, Target
 from bayesgp.errors import InputError
 from bayesgp.messages import bad_rows, listed, nearest_names, quoted, refuse, warn
@@ -22,7 +23,6 @@ from bayesgp.tables.files import read_rows
 from bayesgp.tables.layout import find_table
 from bayesgp.tables.options import ReadOptions
 from bayesgp.tables.parsing import find_kind, read_categories, read_numbers
-from bayesgp.tables.spelling import key
 
 
 def read_table(

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.encoding.spelling import is_absent, is_number, number
 from bayesgp.tables.files import Rows
 from bayesgp.tables.parsing import decimal_mark
-from bayesgp.tables.spelling import is_absent, is_number, number
 
 CERTAIN = 1e-3  # below this chance a row is left out
 SUSPECT = 1e-2  # and below this one it is worth a warning

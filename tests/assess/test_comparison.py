@@ -8,7 +8,6 @@ from scipy import optimize, stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.assess.comparison import fit_all
 from tests import oracle
 from tests.assess.test_marginal import fitted
 
@@ -20,6 +19,10 @@ LENGTHS = {"short": 0.45, "<b>long</b>": 1.1, "flat": 30.0}
 
 def fixed(lengthscale, noise=0.3):
     return bg.Model(models.gaussian, kernel=kernels.RBF(lengthscale, 1.0), noise=noise, mean=0.0)
+
+
+def fit_all(models, *arguments):
+    return {name: bg.fit(model, *arguments) for name, model in models.items()}
 
 
 @pytest.fixture(scope="module")
@@ -127,13 +130,11 @@ def test_refusals(fits):
 
 
 @pytest.mark.slow
-def test_fits_on_dask_are_those_in_threads(fits):
+def test_ranks_on_dask_are_those_in_threads():
     distributed = pytest.importorskip("dask.distributed")
     options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with distributed.Client(**options), joblib.parallel_config(backend="dask"):
-        found = fit_all({name: fixed(length) for name, length in LENGTHS.items()}, X, Y, bg.Exact())
         ranks = bg.calibrate(fixed(1.0), X, bg.Exact(), simulations=10).ranks
-    assert bg.compare(found).weights == pytest.approx(bg.compare(fits).weights, rel=1e-10)
     pd.testing.assert_frame_equal(ranks, bg.calibrate(fixed(1.0), X, bg.Exact(), simulations=10).ranks)
 
 

@@ -1,4 +1,4 @@
-"""Records what a release promises: its signatures, and a saved fit for each form of posterior and each covariance.
+"""Records what a release promises: the signatures in its user docs, and a saved fit for each of `cases.py`.
 
 Run it with the release on the path, and commit what it writes:
 
@@ -10,44 +10,37 @@ import functools
 import importlib
 import inspect
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
 
 import click
-import numpy as np
-import numpyro
-import numpyro.distributions as dist
-import pandas as pd
 
 import bayesgp as bg
-from bayesgp import kernels, models
 
 MODULES = ["bayesgp", *(f"bayesgp.{name}" for name in ("kernels", "models", "machines", "criteria", "estimators"))]
 DOCUMENTED = [
     "bayesgp.datasets.load",
     "bayesgp.reporting.analyse",
-    "bayesgp.reporting.Report",
     "bayesgp.process.Whiten",
     "bayesgp.kernels.base.Leaf",
     "bayesgp.kernels.stationary.Stationary",
-    "bayesgp.priors.hyperparameter",
-    "bayesgp.assess.comparison.fit_all",
-    "bayesgp.data.read_table",
-    "bayesgp.data.DataWarning",
 ]
-RESULTS = [  # classes that users read, and never construct
-    "bayesgp.Fit",
-    "bayesgp.Prediction",
-    "bayesgp.reporting.Report",
-    "bayesgp.posterior.prediction.Latent",
-    "bayesgp.posterior.Diagnostics",
-    "bayesgp.posterior.Evidence",
-    "bayesgp.assess.contrasting.Contrast",
-    "bayesgp.assess.comparison.Comparison",
-    "bayesgp.assess.comparison.Average",
-    "bayesgp.assess.calibration.Calibration",
-]
+RESULTS = {  # classes that users read and never import, so only their names and members are promised
+    "Fit": "bayesgp",
+    "Prediction": "bayesgp",
+    "Report": "bayesgp.reporting",
+    "Latent": "bayesgp.posterior.latent",
+    "Expected": "bayesgp.posterior.expected",
+    "Diagnostics": "bayesgp.posterior",
+    "Evidence": "bayesgp.posterior",
+    "Contrast": "bayesgp.assess.contrasting",
+    "Comparison": "bayesgp.assess.comparison",
+    "Average": "bayesgp.assess.comparison",
+    "Calibration": "bayesgp.assess.calibration",
+}
+INTERNAL = {"state", "pages"}
 
 
 def look_up(path):
@@ -58,7 +51,8 @@ def look_up(path):
 def parameters(function):
     """Each parameter's name, kind and default."""
     found = inspect.signature(function.__init__ if inspect.isclass(function) else function).parameters.values()
-    return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in found if p.name != "self"]
+    defaults = {p.name: re.sub(r" at 0x\w+", "", repr(p.default)) for p in found if p.default is not p.empty}
+    return [[p.name, p.kind.name, defaults.get(p.name)] for p in found if p.name != "self"]
 
 
 def members(kind):
@@ -69,7 +63,7 @@ def members(kind):
             found[name] = None
         elif inspect.isfunction(member):
             found[name] = parameters(member)
-    return {name: member for name, member in found.items() if not name.startswith("_")}
+    return {name: member for name, member in found.items() if not name.startswith("_") and name not in INTERNAL}
 
 
 def signatures():
@@ -77,79 +71,31 @@ def signatures():
     from bayesgp.cli.commands import bayesgp as group
 
     paths = [f"{module}.{name}" for module in MODULES for name in importlib.import_module(module).__all__]
-    calls = [path for path in paths + DOCUMENTED if callable(look_up(path)) and path not in RESULTS]
+    calls = [path for path in paths + DOCUMENTED if callable(look_up(path)) and path.split(".")[-1] not in RESULTS]
     flags = {
         name: sorted(flag for each in command.params if isinstance(each, click.Option) for flag in each.opts)
         for name, command in group.commands.items()
     }
     return {
         "calls": {path: parameters(look_up(path)) for path in calls},
-        "members": {path: members(look_up(path)) for path in RESULTS},
+        "members": {name: members(look_up(f"{module}.{name}")) for name, module in RESULTS.items()},
         "flags": flags,
     }
 
 
-rng = np.random.default_rng(0)
-X, NEW = np.sort(rng.uniform(-3, 3, 20)), np.linspace(-2.5, 2.5, 7)
-REAL = np.sin(X) + 0.2 * rng.standard_normal(20)
-COUNTS = rng.poisson(np.exp(1 + np.sin(X)))
-THREE = np.array(["low", "middle", "high"])[np.digitize(REAL, [-0.4, 0.4])]
-FRAME = pd.DataFrame({"site": np.resize(["north", "south", "west"], 20), "x": X})
-SHORT = {"chains": 2, "warmup": 20, "draws": 20}
-
-
-def own(X, y=None):
-    t = numpyro.sample("t", bg.GaussianProcess(kernels.Matern32(), X))
-    numpyro.sample("y", dist.Normal(t, numpyro.sample("noise", dist.HalfNormal(1.0))), obs=y)
-
-
-def cases():
-    """By name: the model, X, y and the method."""
-    gaussian, poisson = functools.partial(bg.Model, models.gaussian), functools.partial(bg.Model, models.poisson)
-    return {
-        "conjugate-dense": (gaussian(), X, REAL, bg.Exact()),
-        "conjugate-dense-nuts": (gaussian(), X, REAL, bg.NUTS(**SHORT)),
-        "conjugate-dense-map": (gaussian(), X, REAL, bg.MAP()),
-        "conjugate-dense-noise-free": (gaussian(noise=0.0, kernel=kernels.Matern32()), X, np.sin(X), bg.Exact()),
-        "conjugate-dense-own-program": (own, X, REAL, bg.Exact()),
-        "conjugate-dense-positions": (gaussian(kernel=kernels.RBF(columns=3)), FRAME, REAL, bg.Exact()),
-        "conjugate-nystrom": (gaussian(approx=bg.Nystrom(8)), X, REAL, bg.Exact()),
-        "conjugate-hilbert": (gaussian(approx=bg.Hilbert(12)), X, REAL, bg.Exact()),
-        "conjugate-vecchia": (gaussian(approx=bg.Vecchia(4)), X, REAL, bg.Exact()),
-        "gaussians-dense-grid": (poisson(kernel=kernels.RBF(1.0)), X, COUNTS, bg.EP("integrate")),
-        "gaussians-dense-mean-field": (poisson(), X, COUNTS, bg.Variational(mean_field=True)),
-        "gaussians-dense-dual": (bg.Model(models.laplacian), X, REAL, bg.MAP()),
-        "gaussians-dense-softmax": (bg.Model(models.softmax), X, THREE, bg.Laplace()),
-        "gaussians-nystrom": (poisson(approx=bg.Nystrom(8)), X, COUNTS, bg.Laplace()),
-        "gaussians-hilbert": (poisson(approx=bg.Hilbert(12)), X, COUNTS, bg.Laplace()),
-        "points-dense": (poisson(), X, COUNTS, bg.NUTS(**SHORT)),
-        "points-dense-smc": (poisson(), X, COUNTS, bg.SMC(particles=100)),
-        "points-dense-two-kernels": (bg.Model(models.heteroscedastic), X, REAL, bg.Gibbs(**SHORT)),
-        "points-nystrom": (poisson(approx=bg.Nystrom(8)), X, COUNTS, bg.NUTS(**SHORT)),
-        "points-hilbert": (poisson(approx=bg.Hilbert(12)), X, COUNTS, bg.NUTS(**SHORT)),
-        "expansion-dense": (gaussian(), X, REAL, bg.Exact(solver="cg", rank=10)),
-        "expansion-dense-map": (poisson(), X, COUNTS, bg.MAP(solver="cg")),
-    }
-
-
-def answers(fit, name):
-    """What a fit says, as plain values."""
-    new = FRAME.head(7).assign(x=NEW) if name.endswith("positions") else NEW
-    prediction = fit.predict(new)
-    numbers = {"mean": prediction.mean, "latent_mean": prediction.latent.mean, "latent_sd": prediction.latent.sd}
-    numbers["hyperparameters"] = fit.summary().iloc[:, 0].dropna().to_numpy()
-    if fit.method not in ("NUTS", "Gibbs") and fit.settings.get("solver") != "cg":
-        numbers["evidence"] = np.array(bg.evidence(fit).value)
-    words = {"method": fit.method, "settings": fit.settings, "info": fit.info, "doubts": list(fit.diagnostics.doubts)}
-    return {"numbers": {key: value.tolist() for key, value in numbers.items()}, "words": words}
-
-
 if __name__ == "__main__":
+    import cases
+
+    from bayesgp.posterior import storage
+
+    storage.DRAWS = 4  # `bg.load` does not read ArviZ's draws, which would be most of each file
     folder, found = Path(sys.argv[1]), {}
+    folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", bg.ConvergenceWarning)
     (folder / "signatures.json").write_text(json.dumps(signatures()) + "\n")
-    for name, case in cases().items():
-        fit = bg.fit(*case)
-        fit.save(folder / f"{name}.nc")
-        found[name] = answers(fit, name)
+    for name, case in cases.CASES.items():
+        if case.recorded_in == folder.name:
+            fit = bg.fit(case.model, case.X, case.y, case.method)
+            fit.save(folder / f"{name}.nc")
+            found[name] = cases.answers(fit, case)
     (folder / "answers.json").write_text(json.dumps(found) + "\n")

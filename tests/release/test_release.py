@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import bayesgp as bg
-from tests.release import record
+from bayesgp import inference
+from tests.release import cases, record
 
 RELEASES = sorted(Path(__file__).parent.glob("format-*"))
 FILES = [path for folder in RELEASES for path in sorted(folder.glob("*.nc"))]
+IN_THE_CHANGELOG = {f"{name}.sample": ["seed has another default"] for name in ("Prediction", "Latent", "Expected")}
 
 
 def broken(released, now):
@@ -47,23 +49,38 @@ def test_released_calls_members_and_flags_remain(folder):
             faults[f"{path}.{name}"] = broken(each or [], now["members"][path][name] or [])
     for command, flags in released["flags"].items():
         faults[command] = sorted(set(flags) - set(now["flags"][command]))
-    assert {name: found for name, found in faults.items() if found} == {}
+    assert {name: found for name, found in faults.items() if found and found != IN_THE_CHANGELOG.get(name)} == {}
 
 
-@pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_a_released_file_opens_whole(path):
-    fit = bg.load(path, record.own if path.stem.endswith("own-program") else None)
-    saved, found = json.loads((path.parent / "answers.json").read_text())[path.stem], record.answers(fit, path.stem)
+def check_answers(path, released):
+    case = cases.CASES[released.stem]
+    found = cases.answers(bg.load(path, case.model if case.is_code else None), case)
+    saved = json.loads((released.parent / "answers.json").read_text())[released.stem]
     assert found["words"] == saved["words"]
     for name, values in saved["numbers"].items():
         np.testing.assert_allclose(found["numbers"][name], values, rtol=1e-6, atol=1e-7, err_msg=name)
 
 
-def test_a_format_1_file_saved_again_predicts_the_same(tmp_path):
-    """Its integer `columns=` counts encoded columns, which the new file must remember."""
-    folder, name = Path(__file__).parent / "format-1", "conjugate-dense-positions"
-    bg.load(folder / f"{name}.nc").save(tmp_path / "again.nc")
-    found = record.answers(bg.load(tmp_path / "again.nc"), name)
-    for key, values in json.loads((folder / "answers.json").read_text())[name]["numbers"].items():
-        np.testing.assert_allclose(found["numbers"][key], values, rtol=1e-6, atol=1e-7, err_msg=key)
+@pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning", "error:The default priors have changed")
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_file_opens_whole(path):
+    check_answers(path, path)
+
+
+@pytest.mark.parametrize("name", ["conjugate-dense-positions", "prior-as-code"])
+def test_a_released_file_saved_again_says_the_same(name, tmp_path):
+    """The new file must remember what an integer in `columns=` counted, and which priors a formula stood for."""
+    case = cases.CASES[name]
+    released = Path(__file__).parent / case.recorded_in / f"{name}.nc"
+    bg.load(released, case.model if case.is_code else None).save(tmp_path / "again.nc")
+    check_answers(tmp_path / "again.nc", released)
+
+
+def test_a_released_laplace_fit_stays_uncorrected_when_it_is_refitted():
+    fit = bg.load(Path(__file__).parent / "format-2" / "categorical-y.nc")
+    assert inference.method_of(fit).corrected is False
+
+
+def test_a_file_with_a_wrong_diagonal_says_so():
+    with pytest.warns(bg.ConvergenceWarning, match="diagonal.*Fit again"):
+        bg.load(Path(__file__).parent / "format-2" / "own-kernel.nc", cases.CASES["own-kernel"].model)

@@ -8,7 +8,7 @@ from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import DataWarning, InputError
 from bayesgp.tables import options, read_like, read_table
 
-pytestmark = pytest.mark.filterwarnings("error::bayesgp.data.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::bayesgp.DataWarning")
 TABLE = {"size": [1.5, 1200.25, -3.0], "site": ["Orléans", "Ulm", "Ulm"], "y": [0, 1, 1]}
 
 
