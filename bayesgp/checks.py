@@ -100,7 +100,7 @@ def checked(outcome: Outcome, judges_rank: bool = True) -> Outcome:
     if program.likelihood.noise_free:
         _check_interpolation(program, thetas[0], latents[0])
     audit(program, thetas, latents)
-    doubts = list(outcome.diagnostics.doubts)
+    doubts: list[Doubt] = []
     if program.likelihood.factorises and not program.likelihood.noise_free:
         slopes, curvatures = slopes_and_curvatures(program, thetas[0], latents[0])
         if program.representation.low_rank:
@@ -108,5 +108,4 @@ def checked(outcome: Outcome, judges_rank: bool = True) -> Outcome:
             facts = facts | {"missed_variance": missed}
             doubts += found if judges_rank else []
         doubts += _residual_doubts(program, slopes, curvatures)
-    diagnostics = dataclasses.replace(outcome.diagnostics, doubts=tuple(doubts))
-    return dataclasses.replace(outcome, diagnostics=diagnostics, facts=facts)
+    return dataclasses.replace(outcome.doubting(doubts), facts=facts)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp import formulas, representing
+from bayesgp import estimates, formulas, representing
 from bayesgp.approximate import EP, MAP, Exact, Laplace, Method, Variational
 from bayesgp.arguments import check_count
 from bayesgp.encoding import Inputs, Target, check_lengths
@@ -18,7 +18,7 @@ from bayesgp.program.limits import check_memory
 from bayesgp.program.response import naming
 from bayesgp.program.row_data import with_needs
 from bayesgp.program.simulation import prior_draws
-from bayesgp.runtime import float64
+from bayesgp.runtime import float64, one_blas_thread
 from bayesgp.sampling import NUTS, SMC, Gibbs
 
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
@@ -94,6 +94,8 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 def run(method: Method, program: Program, inputs: Inputs, target: Target, seed: int) -> Fit:
     """Fit a bound program, and keep quiet about doubts."""
     outcome = representing.run(method, program, seed)
+    with one_blas_thread():
+        outcome = outcome.doubting(estimates.doubts(method, FitState(outcome, inputs, target)))
     return Fit(type(method).__name__, method.settings, int(seed), FitState(outcome, inputs, target))
 
 

@@ -46,6 +46,10 @@ GROUPINGS = {
     "30 by 8 crossed": Grouping(" + (1 | g) + (1 | h)", {"g": (30, 1.0), "h": (8, 0.6)}),
     "16 by 15 crossed": Grouping(" + (1 | g) + (1 | h)", {"g": (16, 0.8), "h": (15, 0.8)}),
 }
+HARD = {  # where a Gaussian at an estimate is expected to fall short
+    "120 groups of 2, sd 2.5": Grouping(" + (1 | g)", {"g": (120, 2.5)}),
+    "6 groups of 40": Grouping(" + (1 | g)", {"g": (6, 0.8)}),
+}
 
 
 def _times(rng: np.random.Generator, t: np.ndarray, end: float) -> dict[str, np.ndarray]:
@@ -67,8 +71,8 @@ NOISES: dict[str, tuple[Callable[..., None], Observe]] = {
 
 def simulated(noise: str, grouping: str, seed: int) -> Problem:
     """A slope within groups, and a treatment that each level of the first grouping shares."""
-    rng = np.random.default_rng([seed, list(NOISES).index(noise), list(GROUPINGS).index(grouping)])
-    (program, observe), (terms, columns) = NOISES[noise], GROUPINGS[grouping]
+    rng = np.random.default_rng([seed, list(NOISES).index(noise), list(GROUPINGS | HARD).index(grouping)])
+    (program, observe), (terms, columns) = NOISES[noise], (GROUPINGS | HARD)[grouping]
     table, rows = pd.DataFrame({"x": rng.normal(size=ROWS)}), np.arange(ROWS)
     t = 0.7 * table["x"].to_numpy()
     for name, (levels, sd) in columns.items():
@@ -78,6 +82,24 @@ def simulated(noise: str, grouping: str, seed: int) -> Problem:
     table = table.assign(**observe(rng, t + 0.5 * table["treated"].to_numpy()))
     options = {"event": "event"} if "event" in table else {}
     return Problem(bg.formula(f"y ~ x + treated{terms}", program, **options), table)
+
+
+def _sparse(seed: int) -> Iterator[tuple[str, Problem]]:
+    """Tables that say little about a coefficient, or say it on one side only."""
+    rng = np.random.default_rng([seed, 99])
+    table = pd.DataFrame({"x": rng.normal(size=ROWS), "treated": np.arange(ROWS) % 2})
+    x, treated = table["x"].to_numpy(), table["treated"].to_numpy()
+    outcomes = {
+        "separable classes": (models.logistic, {"y": x > 0}),
+        "nearly separable classes": (models.logistic, {"y": rng.random(ROWS) < expit(6 * x)}),
+        "no case in one arm": (models.logistic, {"y": (rng.random(ROWS) < expit(x - 2)) & (treated == 0)}),
+        "a dozen cases": (models.logistic, {"y": rng.random(ROWS) < expit(0.5 * x - 3)}),
+        "no count in one arm": (models.poisson, {"y": rng.poisson(np.exp(0.5 * x - 1)) * (1 - treated)}),
+        "a few failures": (models.weibull, _times(rng, 0.3 * x, 0.08)),
+    }
+    for name, (program, columns) in outcomes.items():
+        model = bg.formula("y ~ x + treated", program, **{"event": "event"} if "event" in columns else {})
+        yield f"{name}, seed {seed}", Problem(model, table.assign(**columns))
 
 
 def _real(shared: Path) -> Iterator[tuple[str, Problem]]:
@@ -103,17 +125,18 @@ def _real(shared: Path) -> Iterator[tuple[str, Problem]]:
 
 def problems(seeds: range, shared: Path) -> dict[str, Problem]:
     """By name."""
-    cases = itertools.product(NOISES, GROUPINGS, seeds)
+    cases = [*itertools.product(NOISES, GROUPINGS, seeds), *itertools.product(NOISES, HARD, seeds[:1])]
     found = {f"{noise}, {grouping}, seed {seed}": simulated(noise, grouping, seed) for noise, grouping, seed in cases}
-    return found | dict(_real(shared))
+    return found | dict(_sparse(seeds[0])) | dict(_real(shared))
 
 
 def reference(name: str, problem: Problem) -> pd.DataFrame:
-    """NUTS's mean and sd of each coefficient."""
+    """NUTS's mean and sd of each coefficient, from all its draws."""
     kept = json.loads(REFERENCES.read_text()) if REFERENCES.exists() else {}
     if name not in kept:
         fit = bg.fit(*problem)
-        kept[name] = fit.coefficients()[["mean", "sd"]].map(lambda value: float(f"{value:.5g}")).T.to_dict("list")
+        draws = fit.to_arviz(predictive=False).posterior["coefficients"].to_series().groupby("coefficient", sort=False)
+        kept[name] = {label: [float(f"{each.mean():.5g}"), float(f"{each.std():.5g}")] for label, each in draws}
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in kept.items())
         REFERENCES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
         print(f"{name}: NUTS {fit.diagnostics.status}", flush=True)

@@ -40,3 +40,12 @@ def test_bad_input(tmp_path):
     for arguments in ({"megabytes": 0}, {"megabytes": "1"}, {"folder": 3}, {"folder": tmp_path / "file"}):
         with pytest.raises(bg.InputError):
             bg.cache(**arguments)
+
+
+def test_a_torn_entry_is_cleared(tmp_path):
+    code = f"import bayesgp as bg; bg.cache({str(tmp_path)!r}); import jax; jax.jit(lambda x: x * 3)(1.0)"
+    run(code)
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(torn := entry.read_bytes()[:100])
+    run(f"import warnings; warnings.simplefilter('error', UserWarning); {code}")
+    assert len(entry.read_bytes()) > len(torn)

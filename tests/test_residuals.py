@@ -52,3 +52,20 @@ def test_births_under_too_few_sines_warn(shared):
     kernel = kernels.RBF(columns="day") + kernels.Matern52(columns="day") + kernels.Linear(columns="weekday")
     with pytest.warns(bg.ConvergenceWarning, match="size is too low"):
         bg.fit(bg.Model(models.gaussian, kernel=kernel, approx=bg.Hilbert(30)), X, np.log(days.births), bg.Exact())
+
+
+@pytest.mark.parametrize("term", ["offset(log(e))", "1"])
+def test_the_exposure_is_no_candidate_for_a_term(term):
+    """The counts grow as the square of the exposure, so their residuals follow it."""
+    table = pd.DataFrame({"x": X[:, 0], "e": 1 + X[:, 1], "y": np.random.default_rng(0).poisson((1 + X[:, 1]) ** 2)})
+    model = bg.formula(f"y ~ x + {term}", models.poisson, exposure="e" if term == "1" else None)
+    assert not bg.fit(model, table, bg.MAP()).diagnostics.doubts
+
+
+def test_a_run_of_one_sign_is_found_and_outliers_are_not():
+    x, scores = np.linspace(0, 10, 1000)[:, None], np.random.default_rng(0).normal(size=(1000, 1))
+    scores[[100, 101, 700]] += 15
+    assert residuals.clearest_run(x, scores).p_value > residuals.LEVEL
+    scores[400:406] -= 5
+    run = residuals.clearest_run(x, scores)
+    assert run.p_value < 1e-6 and 400 <= run.row < 406 and run.radius < 0.06

@@ -70,4 +70,5 @@ class LaplaceSolver:
         value = log_lik - found.point.penalty - posterior.half_log_det
         firm = jnp.min(jnp.sum(marginals * sites.precision, axis=(1, 2))) > -self.max_inflation
         value = with_gradient(value, through_noise + through_kernel)
-        return Solution(value, sites, f, found.converged & firm, skew=push)
+        skewness = jnp.sqrt(jnp.mean(response**2 / (jnp.diagonal(marginals, axis1=1, axis2=2) + 1e-300)))
+        return Solution(value, sites, f, found.converged & firm, skew=push, skewness=skewness)

@@ -23,6 +23,7 @@ from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentPosterior, Mixture, Outcome, SiteGaussian
 from bayesgp.posterior.curvature import Curvature, Deferred
 from bayesgp.program import Program
+from bayesgp.runtime import in_threads
 
 NO_CURVATURE = "its log likelihood has no curvature"
 MOST_INTEGRATED = 10  # hyperparameters, up to which an integral over them can stand for that over a few effects
@@ -133,11 +134,13 @@ class Approximation(Method):
         return None
 
     def _curvature(self, objective: Objective, mode: Evaluation) -> Curvature:
-        points = objective.around(mode)
+        thetas = Curvature.nodes(mode.theta, objective.covariance(mode))
+        points = in_threads(lambda theta: objective.at(theta, mode), thetas)
+        heights = np.array([point.value - mode.value if point.converged else -np.inf for point in points])
         latent = None
         if objective.program.layout.has_effects:
             latent = _stacked([self.component(objective.program, point)[0] for point in points])
-        return Curvature(objective.covariance(mode, points), np.array([point.theta for point in points]), latent)
+        return Curvature(thetas, Curvature.weights_at(heights), latent)
 
     def _estimate(self, search: Search, modes: list[Evaluation], rng: np.random.Generator) -> _Estimate:
         mode, program = search.polish(modes[0]), search.objective.program
@@ -150,9 +153,20 @@ class Approximation(Method):
         return _Estimate(mode, doubts, Deferred(self._curvature, search.objective, mode), {})
 
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
-        objective, name = self.objective(program), self.evidence_name(program)
-        search = Search(objective, self.starts, PRECISE[self.hyper])
-        modes, facts, curvature = search.modes(rng), dict[str, Any](), None
+        search = Search(self.objective(program), self.starts, PRECISE[self.hyper])
+        return self._outcome(search, search.modes(rng), rng)
+
+    def near(self, program: Program, theta: np.ndarray) -> Outcome | None:
+        """The outcome at the mode that a rough climb from θ reaches, unless the method fails there."""
+        search = Search(self.objective(program), tolerance=0.05)
+        start = search.objective.at(theta)
+        if start.value == -np.inf:
+            return None
+        return self._outcome(search, [search.maximise(start, []) if program.size else start], np.random.default_rng(0))
+
+    def _outcome(self, search: Search, modes: list[Evaluation], rng: np.random.Generator) -> Outcome:
+        objective, program = search.objective, search.objective.program
+        name, facts, curvature = self.evidence_name(program), dict[str, Any](), None
         if self.hyper == "integrate" and program.size:
             found = integrate.over_hyperparameters(objective, modes, rng)
             name, integrates = f"{name} with {found.rule}", "t and hyperparameters"

@@ -29,7 +29,8 @@ class Evaluation(NamedTuple):
     sites: Sites
     mean: Any
     converged: bool
-    skew: Any = None  # as in `Solution`
+    skew: Any = None  # these two are as in `Solution`
+    skewness: float = 0.0
 
     @property
     def merit(self) -> tuple[bool, float]:
@@ -44,8 +45,8 @@ def _evaluate(solver: Solver, program: Program, theta: Any, start: Sites, prior_
         return solution.log_evidence + solution.trace_term + prior_weight * program.log_prior(theta), solution
 
     (value, solution), gradient = jax.value_and_grad(log_density, has_aux=True)(theta)
-    found = (solution.log_evidence, solution.sites, solution.mean, solution.converged, solution.skew)
-    return Evaluation(theta, value, gradient, *found)
+    found = (solution.log_evidence, solution.sites, solution.mean, solution.converged)
+    return Evaluation(theta, value, gradient, *found, solution.skew, solution.skewness)
 
 
 @compiled
@@ -133,7 +134,7 @@ class Objective:
             units[period.place] = np.clip(ends[1] - ends[0], 1e-8, 1.0)
         return units
 
-    def around(self, mode: Evaluation) -> list[Evaluation]:
+    def _around(self, mode: Evaluation) -> list[Evaluation]:
         """The points a step behind a mode along each coordinate, and then those a step ahead.
 
         A step is a tenth of a unit, or less if the value is not yet quadratic there, as at a narrow peak.
@@ -151,9 +152,9 @@ class Objective:
         pairs = in_threads(pair, 0.1 * np.diag(self.units(mode.theta)))
         return [each[side] for side in (0, 1) for each in pairs]
 
-    def covariance(self, mode: Evaluation, around: list[Evaluation] | None = None) -> np.ndarray:
-        """The inverse Hessian at a mode, from the gradients `around` it; no axis is wider than 2 prior sds."""
-        units, d, around = self.units(mode.theta), len(mode.theta), around or self.around(mode)
+    def covariance(self, mode: Evaluation) -> np.ndarray:
+        """The inverse Hessian at a mode, from the gradients around it; no axis is wider than 2 prior sds."""
+        units, d, around = self.units(mode.theta), len(mode.theta), self._around(mode)
         behind, ahead = np.reshape([point.gradient for point in around], (2, d, d))
         widths = np.array([around[d + j].theta[j] - around[j].theta[j] for j in range(d)])
         hessian = (behind - ahead) * np.outer(units / widths, units)  # in those units

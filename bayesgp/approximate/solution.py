@@ -17,6 +17,7 @@ class Solution(NamedTuple):
     converged: Flag
     trace_term: Scalar = 0.0  # which counts in learning θ, and is no part of the evidence at a given θ
     skew: Latents | None = None  # added to the sites' shift, it moves a mode to the mean, to first order
+    skewness: Scalar = 0.0  # the root mean square of that move, in sds of t
 
 
 Solver = Callable[[Program, Theta, Sites], Solution]  # from a program, θ, and sites to start from

@@ -40,22 +40,42 @@ def lines(surrogate: Surrogate, best: np.ndarray) -> Iterator[Line]:
     yield from _swaps(coordinates, best)
 
 
-def _length_line(lengths: list[Coordinate], X: np.ndarray, best: np.ndarray) -> Line:
-    """A term's length-scales together on a log grid, from the usual gap between neighbours to the range."""
-    centre = np.zeros(len(best))
+def _extent(lengths: list[Coordinate], X: np.ndarray) -> tuple[float, float] | None:
+    """The logs of the usual gap between neighbours and of the range, in a term's length-scales at θ = 0."""
     columns = [j for each in lengths for j in each.columns]
     logs = np.concatenate([each.logs[np.argmin(np.abs(each.thetas))] for each in lengths])
     points = np.unique((X[:, columns] - X[0, columns]) / np.exp(logs), axis=0)
     if len(points) < 2:
-        return []
+        return None
     gap = np.median(KDTree(points).query(points[:: 1 + len(points) // 200], 2)[0][:, 1])
-    span, line = np.log(np.linalg.norm(np.ptp(points, axis=0)) / gap), []
-    for shift in np.log(gap) + np.linspace(0, span, int(np.clip(span / np.log(RATIO), 1, 20)) + 2):
-        theta = best
-        for each in lengths:
-            theta = each.set(theta, each.log_value(centre) + shift)
-        line.append(theta)
-    return line
+    return np.log(gap), np.log(np.linalg.norm(np.ptp(points, axis=0)))
+
+
+def _with_lengths(lengths: list[Coordinate], theta: np.ndarray, shift: float) -> np.ndarray:
+    """θ with these length-scales at exp(shift) times their values at 0."""
+    for each in lengths:
+        theta = each.set(theta, each.log_value(0 * theta) + shift)
+    return theta
+
+
+def _length_line(lengths: list[Coordinate], X: np.ndarray, best: np.ndarray) -> Line:
+    """A term's length-scales together on a log grid, from the usual gap between neighbours to the range."""
+    if (extent := _extent(lengths, X)) is None:
+        return []
+    count = int(np.clip((extent[1] - extent[0]) / np.log(RATIO), 1, 20)) + 2
+    return [_with_lengths(lengths, best, shift) for shift in np.linspace(*extent, count)]
+
+
+def through_every_row(coordinates: list[Coordinate], X: np.ndarray, best: np.ndarray) -> Iterator[np.ndarray]:
+    """For each term, values of θ at which it is as short as the gaps between rows, and takes the place of the noise."""
+    for noise in (each for each in coordinates if each.role == "noise"):
+        for amplitude in (each for each in coordinates if each.role == "amplitude" and each.kernel == 0):
+            own = [each for each in coordinates if (each.kernel, each.term) == (0, amplitude.term)]
+            lengths = [each for each in own if each.role == "lengthscale"]
+            if lengths and (extent := _extent(lengths, X)) is not None:
+                theta = amplitude.set(best, np.logaddexp(2 * amplitude.log_value(best), 2 * noise.log_value(best)) / 2)
+                theta = noise.set(theta, noise.log_value(best) - np.log(3))
+                yield from (_with_lengths(lengths, theta, extent[0] + np.log(share)) for share in (0.35, 0.7))
 
 
 def _relevance_lines(lengths: list[Coordinate], X: np.ndarray, values: np.ndarray, best: np.ndarray) -> Iterator[Line]:

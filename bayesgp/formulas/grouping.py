@@ -1,4 +1,4 @@
-"""Grouping columns: a graph's edges in a column's codes, and the inputs of a kernel that has `Group` or `Graph`."""
+"""The inputs of a kernel that was written by hand: codes for `Group` and `Graph`, and clocks for `Periodic`."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ import pandas as pd
 
 from bayesgp.encoding import Column, Inputs
 from bayesgp.encoding.cells import as_frame, has_names, text
-from bayesgp.encoding.design import Codes, Design, labels
+from bayesgp.encoding.design import Codes, Derived, Design, Factor, labels
 from bayesgp.encoding.frames import to_pandas
 from bayesgp.errors import InputError
-from bayesgp.kernels import Graph
+from bayesgp.kernels import Graph, Periodic
 from bayesgp.kernels.base import Leaf
 from bayesgp.messages import listed, quoted
 from bayesgp.program import Model
@@ -46,8 +46,10 @@ def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
     frame = frame.set_axis([str(name) if named else f"x{j}" for j, name in enumerate(frame.columns)], axis=1)
     names = list(frame.columns)
     roles = asked_for(model, names, len(frame))
+    has_seasons = any(isinstance(leaf, Periodic) for leaf in leaves)
     if not any(leaf.groups_rows for leaf in leaves):
-        return model, Inputs.learn(X, roles)
+        plain = Inputs.learn(X, roles)
+        return _on_clocks(model, plain, set()) if has_seasons else (model, plain)
 
     def named_by(leaf: Leaf) -> list[str]:
         """Columns that the table lacks are left for the kernel to refuse."""
@@ -64,6 +66,8 @@ def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
         nodes = sorted({node for graph in graphs for edge in graph.edges for node in edge})
         coded = name in grouping and cells.infer_objects().dtype.kind == "O"
         columns[name] = Codes.of(cells, nodes) if coded else Column.learn(cells, roles.get(name, ""))
+        if any(leaf.groups_rows and name in named_by(leaf) for leaf in leaves):
+            columns[name] = columns[name].grouping(cells)
     inputs = Design.like(X if isinstance(X, pd.DataFrame) else frame, columns.values(), flat=flat, named=named)
     inputs.encode(X)
 
@@ -73,4 +77,25 @@ def learn_inputs(model: Model, X: Any) -> tuple[Model, Inputs]:
         column = columns[named_by(leaf)[0]]
         return leaf.changed(codes=coded_edges(leaf.edges, column, column.encode(frame[column.name])[:, 0]))
 
-    return Model(model, **jax.tree.map(recoded, model.options, is_leaf=_is_leaf)), inputs
+    model = Model(model, **jax.tree.map(recoded, model.options, is_leaf=_is_leaf))
+    grouping = {name for leaf in leaves if leaf.groups_rows for name in named_by(leaf)}
+    return _on_clocks(model, inputs, grouping) if has_seasons else (model, inputs)
+
+
+def _on_clocks(model: Model, inputs: Inputs, grouping: set[str]) -> tuple[Model, Inputs]:
+    """Each `Periodic` kernel on what the clock of a zoned column shows, and the others on the user's own columns."""
+    clocks = {column.name: f"{column.name} (clock)" for column in inputs.columns if column.clock.is_zoned}
+    if not clocks:
+        return model, inputs
+    names = [column.name for column in inputs.columns]
+    usable = [column.name for column in inputs.columns if not column.role and column.name not in grouping]
+
+    def moved(leaf: Any) -> Any:
+        if not _is_leaf(leaf):
+            return leaf
+        own = [names[each] if each in range(-len(names), len(names)) else each for each in leaf.columns or usable]
+        return leaf.changed(columns=[clocks.get(name, name) for name in own] if isinstance(leaf, Periodic) else own)
+
+    derived = tuple(Derived(clock, (Factor(name, "clock"),)) for name, clock in clocks.items())
+    design = Design(inputs.columns, False, inputs.named, inputs.decimal, inputs.dates, derived)
+    return Model(model, **jax.tree.map(moved, model.options, is_leaf=_is_leaf)), design

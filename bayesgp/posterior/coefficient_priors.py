@@ -1,4 +1,4 @@
-"""The normal priors of a fit's coefficients: in words, as log densities, and how far they move the estimates.
+"""The normal priors of a fit's coefficients: in words, as log densities, and as units for the posterior.
 
 Each is on one weight γ of a `Weights` summand. That is the reported coefficient, unless a term of higher order has
 been freed of it. It is then the coefficient at the columns' means.
@@ -23,8 +23,6 @@ from bayesgp.posterior.state import FitState
 from bayesgp.posterior.terms import Terms
 from bayesgp.program import Program
 from bayesgp.runtime import in_batches, seldom_called
-
-INFORMED = 1e-8  # the data's precision over the prior's, below which the data say nothing that rounding does not
 
 
 class Priors(NamedTuple):
@@ -96,21 +94,18 @@ def log_densities(program: Program, prior: Priors, theta: np.ndarray, draws: np.
     return pd.DataFrame(logs.sum(axis=2), columns=prior.rows.index[free])
 
 
-def pulls(state: FitState, gaussian: Mixture) -> dict[str, float]:
-    """By how many standard errors each normal prior moves its estimate, under a Gaussian posterior at one θ.
+def standardised(state: FitState, gaussian: Mixture) -> pd.DataFrame:
+    """The posterior `mean` and `sd` of each γ that has a normal prior, in units in which that prior is standard.
 
-    A prior N(m, s²) and a posterior N(μ, v) leave the data a precision of 1/v - 1/s². Their own estimate lies
-    (μ - m) / s² over that precision beyond μ, and their standard error is its inverse root.
+    The posterior is one Gaussian. Where outputs share a kernel, each name has a row for each output.
     """
-    terms, found = Terms(gaussian), dict[str, float]()
-    for each in priors(state, terms):
+    frames = []
+    for each in priors(state, Terms(gaussian)):
         latent, outputs = Latent.of([Part(1.0, gaussian, each.rows.query)]), each.rows.query.outputs
-        mean, sd = (np.reshape(moment, (len(each.scale), -1)).T for moment in (latent.mean, latent.sd))
+        means, sds = (np.reshape(moment, (len(each.scale), -1)).T for moment in (latent.mean, latent.sd))
         is_contrast = outputs is not None and outputs.ndim == 2
         location = 0.0 if is_contrast else each.location
-        scale = each.scale * (np.sqrt(1 - 1 / len(mean)) if is_contrast else 1.0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            information = (scale / sd) ** 2 - 1
-            distance = np.abs(mean - location) / scale / np.sqrt(information)
-        found |= zip(each.rows.index, np.where((scale > 0) & (information > INFORMED), distance, 0.0).max(axis=0))
-    return found
+        scale = np.where(each.scale > 0, each.scale, np.nan) * (np.sqrt(1 - 1 / len(means)) if is_contrast else 1.0)
+        for mean, sd in zip(means, sds):
+            frames.append(pd.DataFrame({"mean": (mean - location) / scale, "sd": sd / scale}, each.rows.index))
+    return pd.concat(frames) if frames else pd.DataFrame(columns=["mean", "sd"], dtype=float)

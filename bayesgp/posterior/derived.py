@@ -52,7 +52,7 @@ def _figures(
             weights = mixture.weights if f is None else np.full(len(f), 1 / len(f))
             columns = summary.statistics(draws, weights, outcome.chains)
         elif curvature is not None:
-            columns["sd"] = np.sqrt(curvature.variance(near))
+            columns["sd"] = curvature.sd(near, draws[0])
         found[name] = pd.DataFrame(columns, index=labels)
     return found
 

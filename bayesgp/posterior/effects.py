@@ -156,13 +156,33 @@ def summarise(latent: Latent) -> np.ndarray:
     return np.stack([latent.mean, latent.sd, *latent.quantile(LEVELS)], axis=-1)
 
 
-def _from_theta(state: FitState, query: Query) -> np.ndarray | None:
-    """The variance that the error of an estimated θ adds to each row, shape (m, outputs)."""
-    if state.outcome.curvature is None or (curvature := state.outcome.curvature.value).latent is None:
+class FromTheta(NamedTuple):
+    """How averaging over an estimated θ changes the moments of a query. Shapes are (m, outputs)."""
+
+    own: np.ndarray  # the variance at the estimate
+    shift: np.ndarray  # of the mean
+    of_means: np.ndarray  # their variance over θ, which is J Σ Jᵀ to first order
+    of_variances: np.ndarray  # their mean over θ, less `own`
+
+
+def from_theta(state: FitState, query: Query) -> FromTheta:
+    """For a fit that has a `curvature`."""
+    assert state.outcome.curvature is not None
+    curvature = state.outcome.curvature.value
+    assert curvature.latent is not None
+    near = Mixture(state.program, curvature.theta, curvature.weights, curvature.latent)
+    latents = (Latent.of([Part(1.0, each, query)]) for each in (state.mixture, *map(near.alone, range(len(near)))))
+    moments = np.reshape([(each.mean, each.sd**2) for each in latents], (1 + len(near), 2, len(query), -1))
+    shift, of_variances = curvature.mean_change(moments[1:] - moments[0])
+    return FromTheta(moments[0, 1], shift, curvature.sd(moments[1:, 0], moments[0, 0]) ** 2, of_variances)
+
+
+def _added_variance(state: FitState, query: Query) -> np.ndarray | None:
+    """What the error of an estimated θ adds to a table. Under normal noise that is J Σ Jᵀ alone, which keeps lme4's."""
+    if state.outcome.curvature is None or not state.program.layout.has_effects:
         return None
-    near = Mixture(state.program, curvature.theta, np.ones(len(curvature.theta)), curvature.latent)
-    means = [Latent.of([Part(1.0, near.alone(s), query)]).mean for s in range(len(near))]
-    return curvature.variance(np.reshape(means, (len(near), len(query), -1)))
+    change = from_theta(state, query)
+    return change.of_means + (0.0 if state.program.likelihood.conjugate else np.maximum(change.of_variances, 0.0))
 
 
 def table(states: Weighted, rows: Sequence[Sequence[Rows]], outputs: Sequence[str]) -> pd.DataFrame:
@@ -178,7 +198,7 @@ def table(states: Weighted, rows: Sequence[Sequence[Rows]], outputs: Sequence[st
         for (weight, state), (index, query) in zip(states, each):
             own = query if len(each) == 1 else query.take(index.get_indexer(shared))
             own = dataclasses.replace(own, outputs=query.outputs)
-            parts.append(Part(weight, state.summarising.affordable().mixture, own, added=_from_theta(state, own)))
+            parts.append(Part(weight, state.summarising.affordable().mixture, own, added=_added_variance(state, own)))
         values = summarise(Latent.of(parts))
         if not outputs:
             frames.append(pd.DataFrame(values, shared, COLUMNS))

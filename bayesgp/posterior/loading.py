@@ -90,7 +90,7 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     evidence = None if saved["evidence"] is None else Evidence(**_with_doubts(each("evidence")))
     diagnostics = Diagnostics(**_with_doubts(each("diagnostics")))
     outcome = Outcome(mixture, diagnostics, evidence, saved["chains"], stats, each("info"), rule=saved["rule"])
-    if "theta_covariance" in arrays:
+    if NEAR + "theta" in arrays:
         outcome = dataclasses.replace(outcome, curvature=_curvature(saved["form"], arrays, program))
     return Fit(saved["method"], each("settings"), saved["seed"], FitState(outcome, inputs, target))
 
@@ -140,7 +140,7 @@ def _check_program(program: Program, arrays: Arrays, is_given: bool) -> None:
 def _curvature(form: dict[str, Any], arrays: Arrays, program: Program) -> Deferred:
     near = {name.removeprefix(NEAR): value for name, value in arrays.items() if name.startswith(NEAR)}
     latent = _form(form, near, program) if program.layout.has_effects else None
-    return Deferred(Curvature, arrays["theta_covariance"], near["theta"], latent)
+    return Deferred(Curvature, near["theta"], near["weight"], latent)
 
 
 def _form(saved: dict[str, Any], arrays: Arrays, program: Program) -> LatentPosterior:

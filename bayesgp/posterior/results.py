@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -117,3 +117,7 @@ class Outcome:
     fitted: np.ndarray | None = None  # the mean of f under the heaviest component, if that is at hand
     rule: Rule = "point"  # how the components stand for the posterior of θ
     curvature: Deferred | None = None  # around an estimate of θ, for the methods whose tables allow for its error
+
+    def doubting(self, doubts: Sequence[Doubt]) -> "Outcome":
+        """The same outcome, with further doubts among its diagnostics."""
+        return replace(self, diagnostics=replace(self.diagnostics, doubts=(*self.diagnostics.doubts, *doubts)))

@@ -43,8 +43,8 @@ def save(path: str | Path, method: str, settings: dict[str, Any], seed: int, sta
         **_form_arrays(mixture.latent),
     }
     if outcome.curvature is not None:
-        covariance, theta, latent = outcome.curvature.value
-        arrays |= {"theta_covariance": covariance, NEAR + "theta": theta}
+        theta, weights, latent = outcome.curvature.value
+        arrays |= {NEAR + "theta": theta, NEAR + "weight": weights}
         arrays |= {NEAR + name: value for name, value in _form_arrays(latent).items()}
     arrays |= {CHECK + name: value for name, value in fingerprint(program, mixture.theta[0]).items()}
 

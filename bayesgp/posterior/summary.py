@@ -131,7 +131,7 @@ def table(outcome: Outcome) -> pd.DataFrame:
     columns = statistics(values.to_numpy(dtype=float), mixture.weights, outcome.chains)
     if outcome.curvature is not None:
         near = flat_values(mixture.program, outcome.curvature.value.theta)
-        columns["sd"] = np.sqrt(outcome.curvature.value.variance(near.to_numpy(dtype=float)))
+        columns["sd"] = outcome.curvature.value.sd(near.to_numpy(dtype=float), columns["estimate"])
     words = priors(mixture.program)
     frame = pd.DataFrame(columns, index=values.columns).reindex(list(words))
     for name, value in _settled(mixture.program)["fixed"].items():

@@ -187,6 +187,8 @@ def narrowed(program: Program) -> Program | None:
     ):
         return None
     start = pilot(program)
+    if start.has_arms:  # which no basis around the modes would hold
+        return None
     found = interpolated(program, Region.around(start.proposal.components, start.precision, LIMITS.reach), most)
     if found is None or found.move_work > LIMITS.saving * program.move_work:
         return None

@@ -101,6 +101,5 @@ def run(method: Method, program: Program, seed: int) -> Outcome:
             outcome, doubts = _with_error_of_basis(outcome)
     with one_blas_thread():
         outcome = checked(outcome, judges_rank=not doubts)
-    diagnostics = dataclasses.replace(outcome.diagnostics, doubts=(*outcome.diagnostics.doubts, *doubts))
     facts = outcome.facts | {"representation": _by_term(outcome.mixture)}
-    return dataclasses.replace(outcome, diagnostics=diagnostics, facts=facts)
+    return dataclasses.replace(outcome.doubting(doubts), facts=facts)

@@ -6,9 +6,10 @@ import numpy as np
 
 from bayesgp.approximate.ep import POSITIVE, EPSolver
 from bayesgp.approximate.modes import basins, proposal
-from bayesgp.approximate.objective import Objective, site_precision
+from bayesgp.approximate.objective import Evaluation, Objective, site_precision
 from bayesgp.approximate.search import Search
 from bayesgp.approximate.solution import exact
+from bayesgp.approximate.starts import through_every_row
 from bayesgp.approximate.student import StudentMixture, StudentT
 from bayesgp.approximate.variational import VariationalSolver
 from bayesgp.covariance import AxisSites
@@ -26,11 +27,12 @@ class Pilot(NamedTuple):
     proposal: StudentMixture
     modes: list[tuple[int, np.ndarray]]  # the basin and θ of each mode, the heaviest basin's first
     precision: np.ndarray  # of the sites at that mode, (n, C)
+    has_arms: bool  # whether the posterior of θ may reach far from its modes
 
     def target(self, program: Program) -> WhitenedPosterior:
         """The density that the samplers draw from."""
         (n, C), likelihood = program.shape, program.likelihood
-        few = n <= PLAN.few_rows and likelihood.factorises and not likelihood.conjugate
+        few = self.has_arms and likelihood.factorises and not likelihood.conjugate
         swept = few and C == 1 and likelihood.continuous and likelihood.support == "real"
         cheap = few or (program.representation.has_fixed_columns and n * program.width**2 <= PLAN.cheap_gram)
         nested = cheap and likelihood.normal_location and len(program.approx) > 1
@@ -66,7 +68,7 @@ def stand_in(program: Program) -> Pilot:
     d, likelihood = program.size, program.likelihood
     fields = () if likelihood.conjugate else (SiteField.flat(program, active=int(likelihood.factorises)),)
     prior = StudentMixture.of([StudentT.of(np.zeros(d), np.eye(d))], np.ones(1))
-    return Pilot(fields, prior, [(0, np.zeros(d))], np.zeros(program.shape))
+    return Pilot(fields, prior, [(0, np.zeros(d))], np.zeros(program.shape), program.shape[0] <= PLAN.few_rows)
 
 
 def pilot_objective(program: Program) -> Objective:
@@ -82,4 +84,14 @@ def _search(program: Program) -> Pilot:
     found = basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
     fields = [] if program.likelihood.conjugate else [SiteField.around(objective, basin, found[0]) for basin in found]
     modes = [(k, mode.theta) for k, basin in enumerate(found) for mode in basin.modes]
-    return Pilot(tuple(fields), proposal(found), modes, site_precision(program, found[0].modes[0]))
+    best = found[0].modes[0]
+    return Pilot(tuple(fields), proposal(found), modes, site_precision(program, best), _has_arms(objective, best))
+
+
+def _has_arms(objective: Objective, mode: Evaluation) -> bool:
+    """With few rows it may have any. With more, it is looked for where the curve passes through every row."""
+    program = objective.program
+    if program.shape[0] <= PLAN.few_rows:
+        return True
+    thetas = through_every_row(*objective.roles, mode.theta) if program.representation.exact else ()
+    return any(objective.at(theta).value > mode.value - PLAN.arm_depth for theta in thetas)

@@ -11,6 +11,7 @@ class Plan:
     # noise. Chains then also propose from the prior, and under robust noise EP renews the sites at each θ. Nor do few
     # rows keep a noise scale that varies away from 0, so the sites of the signal follow it.
     few_rows: int = 50
+    arm_depth: float = 7.0  # nats below the mode, at which that arm holds mass among more rows, and is treated alike
     # From so many hyperparameters, a move of all is accepted only if it is short. A few can still be drawn afresh,
     # which also switches a length-scale between an input that matters and one that does not.
     many_hyperparameters: int = 10

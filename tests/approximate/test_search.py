@@ -19,7 +19,7 @@ from tests import oracle
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.ConvergenceWarning")
 QUICK = [("regular_period", "real"), ("irregular_period", "real"), ("clusters", "real"), ("far_rows", "real")]
-QUICK += [("few_relevant", "real"), ("clusters", "count")]
+QUICK += [("few_relevant", "real"), ("clusters", "count"), ("only_together", "real"), ("dip", "real"), ("peak", "real")]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ QUICK += [("few_relevant", "real"), ("clusters", "count")]
 )
 def test_a_default_fit_reaches_the_mode_of_a_search_from_the_truth(signal, noise):
     model, found, y = battery.problem(signal, noise, 0)
-    assert battery.shortfall(bg.fit(model, found.X, y, bg.Laplace()), found.truth, 0) < 0.01
+    assert battery.shortfall(bg.fit(model, found.X, y, bg.Laplace()), found, 0) < 0.01
 
 
 def campaigns():

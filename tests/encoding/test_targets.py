@@ -29,7 +29,7 @@ def test_numbers():
 def test_orders_and_absent_classes():
     y = pd.Categorical(["high", "low"], ["low", "mid", "high"], ordered=True)
     assert Target.learn(y, "ordinal").encode(y).tolist() == [2, 0]
-    assert Target.learn(y, "classes").classes.tolist() == ["high", "low"]
+    assert Target.learn(y, "classes").classes.tolist() == ["low", "high"]
     assert Target.learn([9, 3, 7], "classes").index([7.0, 9.0]).tolist() == [1, 2]
     assert Target.learn([0, 2], "classes", count=4).classes.tolist() == [0, 1, 2, 3]
 

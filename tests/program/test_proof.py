@@ -134,11 +134,6 @@ def test_the_audit_passes_a_prior_built_in_float32(prior):
     assert bg.evidence(fit).value == pytest.approx(regression(noise=fit.summary().iloc[0, 0])[0], abs=1e-6)
 
 
-def unit_scale(X, y=None, noise=dist.Normal):
-    t = numpyro.sample("t", bg.GaussianProcess(kernels.RBF(1.0), X))
-    numpyro.sample("y", noise(t, 30.0 if noise is dist.Normal else 0.3), obs=y)
-
-
 def remedied(X, y=None):
     t = numpyro.sample("t", bg.GaussianProcess(kernels.RBF(1.0), X, mean=None, units=bg.Units.of(y)))
     numpyro.sample("y", dist.Normal(t, 30.0), obs=y)
@@ -147,15 +142,20 @@ def remedied(X, y=None):
 HUNDREDS = 500 + 100 * Y
 
 
-@pytest.mark.slow
-def test_y_far_from_the_priors_scale_is_a_typed_doubt_that_is_saved_and_pickled(tmp_path):
-    with pytest.warns(bg.ConvergenceWarning, match=r"mean=None, units=bg\.Units\.of\(y\)"):
-        fit = bg.fit(unit_scale, X, HUNDREDS, bg.Exact())
+@pytest.mark.filterwarnings("error::bayesgp.ConvergenceWarning")
+@pytest.mark.parametrize(("mean", "size"), [(0.0, np.sqrt(np.mean(HUNDREDS**2))), (None, np.std(HUNDREDS))])
+def test_a_left_out_amplitude_follows_y_where_t_is_its_location(mean, size, tmp_path):
+    def own(X, y=None):
+        t = numpyro.sample("t", bg.GaussianProcess(kernels.RBF(1.0), X, mean))
+        numpyro.sample("y", dist.Normal(t, 30.0), obs=y)
+
+    fit = bg.fit(own, X, HUNDREDS, bg.Exact())
+    assert fit.summary().loc["amplitude", "prior"] == f"LogNormal({np.log(size):.3g}, 1)"
+    ours = bg.Model(models.gaussian, kernel=kernels.RBF(1.0, dist.LogNormal(np.log(size), 1.0)), mean=mean, noise=30.0)
+    expected = bg.fit(ours, X, HUNDREDS, bg.Exact()).predict(X).mean
     fit.save(tmp_path / "fit.nc")
-    for each in (fit, bg.load(tmp_path / "fit.nc", unit_scale), pickle.loads(pickle.dumps(fit))):
-        (doubt,) = [doubt for doubt in each.diagnostics.doubts if doubt.kind == "prior_scale"]
-        assert doubt.figures == pytest.approx({"size": np.sqrt(np.mean(HUNDREDS**2)), "prior_sd": 1.0}, rel=1e-6)
-        assert each.diagnostics.doubts == fit.diagnostics.doubts
+    for each in (fit, bg.load(tmp_path / "fit.nc", own), pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(each.predict(X).mean, expected, rtol=1e-5)
 
 
 @pytest.mark.slow

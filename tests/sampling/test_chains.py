@@ -96,6 +96,7 @@ def test_a_run_that_is_thrown_away_is_counted(monkeypatch):
     fit = bg.fit(MODEL, X, Y)
     assert fit.diagnostics.divergences == 0
     assert [fit.info[key] for key in ("restarts", "discarded_draws", "discarded_divergences")] == [1, 200, 3]
+    assert "0 divergences (after discarding 200 draws with 3 divergences)" in repr(fit)
 
 
 @pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")

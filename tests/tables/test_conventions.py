@@ -63,7 +63,8 @@ def test_between_commas_a_point_is_decimal(file, cells):
 
 
 def dates(path, **flags):
-    return read_table(path, **flags)["x"].dt.strftime("%Y-%m-%d %H:%M").str.removesuffix(" 00:00").tolist()
+    in_utc = pd.to_datetime(read_table(path, **flags)["x"], utc=True)
+    return in_utc.dt.strftime("%Y-%m-%d %H:%M").str.removesuffix(" 00:00").tolist()
 
 
 @pytest.mark.parametrize("mark", "-/.")

@@ -67,7 +67,8 @@ def test_the_named_flag_settles_it(file, content, message, flags, values):
     ["2024-03-14", "2024/3/14", "14.03.2024", "3/14/24 12:00 AM", "14-Mar-24", "March 14, 2024", "2024-03-14T01:00+01"],
 )
 def test_dates(file, cell):
-    assert read_table(file(f'x,y\n"{cell}",1\n'))["x"].tolist() == [datetime.datetime(2024, 3, 14)]
+    found = pd.to_datetime(read_table(file(f'x,y\n"{cell}",1\n'))["x"], utc=True)
+    assert found.tolist() == [datetime.datetime(2024, 3, 14, tzinfo=datetime.UTC)]
 
 
 def test_other_columns_prove_the_decimal_mark(file):

@@ -1,7 +1,11 @@
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 
 from bayesgp.errors import InputError
+from bayesgp.outputs import atomic
 from bayesgp.tables import atomic, write_csv
 
 
@@ -24,3 +28,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_a_missing_folder(tmp_path):
     with pytest.raises(InputError, match="no folder"), atomic(tmp_path / "none" / "out.txt"):
         pass
+
+
+def test_the_file_of_a_killed_write_goes_at_the_next_and_a_running_one_stays(tmp_path):
+    code = f"import os; from bayesgp.outputs import atomic\nwith atomic({str(tmp_path / 'a')!r}): os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    (orphan,) = tmp_path.iterdir()
+    with atomic(tmp_path / "b") as running, atomic(tmp_path / "c"):
+        assert running.exists() and not orphan.exists()
