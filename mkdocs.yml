@@ -60,4 +60,5 @@ nav:
   - Look up:
       - reference.md
       - architecture.md
+      - CHANGELOG.md
 not_in_nav: /notebooks/*

@@ -19,7 +19,7 @@ def _in_site(path: str) -> str:
 
 def on_files(files: Any, config: Any) -> Any:
     reports = [path for path in (ROOT / "reports").rglob("*") if path.suffix in (".md", ".html", ".png")]
-    for path in (ROOT / "README.md", ROOT / "notebooks/README.md", *reports):
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "notebooks/README.md", *reports):
         files.append(File.generated(config, _in_site(path.relative_to(ROOT).as_posix()), abs_src_path=str(path)))
     for path in sorted(ROOT.glob("notebooks/*.ipynb")):
         text, made = MarkdownExporter().from_filename(str(path), {"output_files_dir": path.stem})

@@ -49,7 +49,8 @@ class Levels:
         found = {word: [word] for word in words}
         if not (respelt := [word for word in found if word not in exact]):
             return found
-        by_meaning, by_single = defaultdict(list), defaultdict(list)
+        by_meaning = defaultdict(list)
+        by_single = defaultdict[float | None, list](list)
         for level in self.known:
             value = self._meaning(level)
             by_meaning[value].append(level)

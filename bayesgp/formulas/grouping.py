@@ -93,7 +93,8 @@ def _on_clocks(model: Model, inputs: Inputs, grouping: set[str]) -> tuple[Model,
     def moved(leaf: Any) -> Any:
         if not _is_leaf(leaf):
             return leaf
-        own = [names[each] if each in range(-len(names), len(names)) else each for each in leaf.columns or usable]
+        by_position: dict[Any, str] = {j: names[j] for j in range(-len(names), len(names))}
+        own = [by_position.get(each, each) for each in leaf.columns or usable]
         return leaf.changed(columns=[clocks.get(name, name) for name in own] if isinstance(leaf, Periodic) else own)
 
     derived = tuple(Derived(clock, (Factor(name, "clock"),)) for name, clock in clocks.items())

@@ -118,7 +118,7 @@ def coefficients(predictor: Predictor, coder: Coder, given: Given, prefix: str, 
 
     def kernel(name: str, margin: Margin) -> Kernel:
         own = [j for j, each in enumerate(matrix.margins) if each == margin]
-        lower = [j for j in np.flatnonzero(residuals.is_lower[:, own].any(axis=1)) if j >= intercept]
+        lower = [int(j) for j in np.flatnonzero(residuals.is_lower[:, own].any(axis=1)) if j >= intercept]
         columns = [] if name == INTERCEPT else own + lower  # centring stands for the column of ones
         return Regression(
             [matrix.names[j] for j in columns],
@@ -169,7 +169,7 @@ def group_effects(part: GroupEffects, coder: Coder, given: Given, prefix: str) -
         residuals = Residuals.of(matrix.values, matrix.margins, set(matrix.margins), level, aliased)
         residuals = residuals.sparing([any(j in reported[site] for site in priors) for j in range(count)])
         if residuals.is_lower.any():
-            moved = tuple(residuals.is_lower.any(axis=1).tolist())
+            moved = tuple(bool(row.any()) for row in residuals.is_lower)
             effects = effects.changed(mixing=residuals.mixing, spreads=residuals.spreads, moved=moved)
             priors |= given.take_all(site for site in effects.sites if site not in reported)
     _check_correlations(effects, priors)

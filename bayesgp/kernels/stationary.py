@@ -37,7 +37,7 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
     width = X.shape[1]
     if isinstance(given, ByColumn):
         medians = math.sqrt(width) * Columns.of(X, key).spread
-        empty = jnp.broadcast_to(empty_space(X, key), width)
+        empty: Array = jnp.broadcast_to(empty_space(X, key), width)
         parts = zip(given.labels, given.given, map(length_prior, medians, empty))
         return jnp.stack([hyperparameter(f"{name}[{label}]", each, default) for label, each, default in parts])
     if given is not None:

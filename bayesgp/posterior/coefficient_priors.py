@@ -45,7 +45,7 @@ def priors(state: FitState, terms: Terms) -> list[Priors]:
         base = terms.means(c)
         lower = {j for _, weights in linear for j in weights.lower_columns}
         is_centred = any(np.any(weights.centre) for _, weights in linear)
-        names, queries, at_means = [], [], []
+        names, queries, at_means = list[str](), [], []
         for term, weights in linear:
             columns = list(weights.own_columns)
             moved = np.repeat(base, len(weights.labels), axis=0)

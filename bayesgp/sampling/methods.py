@@ -74,7 +74,7 @@ class Markov(Sampler):
             records, diagnostics, thinning = self._draw(chains)
         stats = records.pop("stats")
         facts |= chains.discarded
-        lost = {name: chains.discarded[name] for name in ("discarded_draws", "discarded_divergences")}
+        lost: dict[str, Any] = {name: chains.discarded[name] for name in ("discarded_draws", "discarded_divergences")}
         diagnostics = dataclasses.replace(diagnostics, **lost)
         if thinning > 1:
             facts["thinning"] = thinning

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import bayesgp as bg
-from bayesgp import inference, kernels, models
+from bayesgp import inference, kernels, models, priors
 from bayesgp.program import binding, contract
 from tests.program.by_hand import NEW, X, Y, gp, laplace, likelihood, rbf, regression, slow
 
@@ -168,8 +168,11 @@ def test_the_remedy_gives_the_built_in_model():
 
 
 def test_the_scale_of_y_is_not_that_of_t_under_a_log_normal():
-    program = inference.prepare(bg.Model(unit_scale, noise=dist.LogNormal), X, np.exp(4 + Y))[0]
-    assert contract.audit(program, np.zeros((1, 1)), (4 + Y)[None, :, None]) == []
+    def own(X, y=None):
+        t = numpyro.sample("t", bg.GaussianProcess(kernels.RBF(1.0), X))
+        numpyro.sample("y", dist.LogNormal(t, 0.3), obs=y)
+
+    assert inference.prepare(own, X, np.exp(4 + Y))[0].defaults[priors.UNITS_OF_T].tolist() == [0.0, 1.0]
 
 
 def test_a_file_of_a_misread_program_opens_and_warns():

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from bayesgp.errors import InputError
-from bayesgp.outputs import atomic
 from bayesgp.tables import atomic, write_csv
 
 
