@@ -128,7 +128,8 @@ class Graph(Leaf, _Edges):
         if X.shape[1] != 1:
             raise InputError(f"Graph works on one column of levels, and has {X.shape[1]}. Name it in columns=.")
         nodes, edges = self._nodes()
-        values, vectors = _spectrum(len(nodes), tuple(map(tuple, edges.tolist())), self.by_degree)
+        spectrum = _spectrum(len(nodes), tuple(map(tuple, edges.tolist())), self.by_degree)
+        values, vectors = map(np.copy, spectrum)  # JAX remembers an array in the precision in which it first saw it
         limit = 1.0 if self.by_degree else 1 / values[-1]
         rho = hyperparameter(prefix + "rho", self.rho, dist.Uniform(0.0, limit), Range(0.0, limit, closed=True))
         return self.changed(rho=rho, node_covariance=jnp.asarray(vectors) / (1 - rho * values) @ vectors.T)

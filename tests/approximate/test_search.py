@@ -142,6 +142,15 @@ def test_the_default_prior_of_a_period_leaves_out_aliases_and_is_normalised():
     assert stats.kstest(np.log(draws), stats.truncnorm(np.log(2) - centre, np.inf, centre).cdf).pvalue > 0.001
 
 
+def test_the_default_prior_of_a_length_scale_covers_both_a_cluster_and_the_gaps_between_them():
+    x = campaigns()[0]
+    low, high = np.quantile(bg.simulate(models.gaussian, x, 2000)["lengthscale"], [0.025, 0.975])
+    assert low < np.std(x[:30]) and np.std(x) < high
+    even = np.linspace(0, 1100, 120)
+    logs = np.log(bg.simulate(models.gaussian, even, 2000)["lengthscale"])
+    assert stats.kstest(logs, stats.norm(np.log(np.std(even))).cdf).pvalue > 0.001
+
+
 def search_of(model, X, y, method=None, **settings):
     return Search((method or bg.Laplace()).objective(inference.prepare(model, X, y)[0]), **settings)
 

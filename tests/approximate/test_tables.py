@@ -75,7 +75,8 @@ def test_the_sds_of_an_ordinal_fit_allow_for_its_cut_points():
 
     def loss(p):
         cuts = np.r_[-np.inf, p[1:], np.inf]
-        return -np.log(special.expit(cuts[y + 1] - p[0] * x) - special.expit(cuts[y] - p[0] * x)).sum()
+        chances = special.expit(cuts[y + 1] - p[0] * x) - special.expit(cuts[y] - p[0] * x)
+        return -np.log(np.maximum(chances, 1e-300)).sum()
 
     best, steps = optimize.minimize(loss, [2.5, -3, -1, 1, 3], method="SLSQP").x, 1e-3 * np.eye(5)
     hessian = [

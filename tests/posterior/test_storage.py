@@ -100,6 +100,17 @@ def test_a_loaded_fit_predicts_identically(model, y, method, tmp_path):
     assert_same(fit, reload(fit, tmp_path))
 
 
+def test_two_graph_terms_are_saved_and_loaded_again_and_again(tmp_path):
+    rng, rings = np.random.default_rng(0), [(k, (k + 1) % 40) for k in range(40)]
+    table = pd.DataFrame({"a": np.arange(120) % 40, "b": np.arange(120) // 3, "y": rng.normal(size=120)})
+    model = bg.formula("y ~ car(a) + car(b)", graphs={"a": rings, "b": rings})
+    fit = loaded = bg.fit(model, table, bg.Exact())
+    for turn in range(5):
+        loaded.save(tmp_path / f"{turn}.nc")
+        loaded = bg.load(tmp_path / f"{turn}.nc")
+    np.testing.assert_array_equal(loaded.predict(table).mean, fit.predict(table).mean)
+
+
 @slow
 def test_a_new_process_predicts_identically(exact, saved):
     code = "import sys, json, bayesgp; print(bayesgp.load(sys.argv[1]).predict(json.loads(sys.argv[2])).sd.tolist())"
@@ -263,8 +274,8 @@ def test_a_flipped_bit_in_the_numbers_is_noticed(saved, tmp_path):
 def test_a_newer_format_asks_for_an_upgrade(saved, tmp_path):
     path = shutil.copy(saved, tmp_path / "newer.nc")
     with h5py.File(path, "r+") as file:
-        file.attrs["bayesgp_format"] = 3
-    with pytest.raises(bg.InputError, match=r"format 3.*Upgrade"):
+        file.attrs["bayesgp_format"] = 4
+    with pytest.raises(bg.InputError, match=r"format 4.*Upgrade"):
         bg.load(path)
 
 

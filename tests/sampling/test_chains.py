@@ -5,6 +5,8 @@ import jax
 import joblib
 import numpy as np
 import pytest
+from scipy import special
+from scipy.spatial.distance import cdist
 
 import bayesgp as bg
 from bayesgp import datasets, inference, kernels, models
@@ -205,6 +207,27 @@ def test_chains_reach_the_arm_where_the_curve_passes_through_every_row(seed):
     variance = truth * (1 - truth) / adapter.ess(inside, "mean") + weights**2 @ ((noise.ravel() < 0.2) - truth) ** 2
     assert 4.5 * np.sqrt(variance) < truth, "a chain that never gets there must fail"
     assert inside.mean() == pytest.approx(truth, abs=4.5 * np.sqrt(variance))
+
+
+def test_chains_reach_that_arm_among_more_rows_of_pure_noise():
+    """The truth is a sum over a grid of the three hyperparameters."""
+    rng = np.random.default_rng(1)
+    X, y = rng.normal(size=(72, 4)), rng.normal(size=72)
+    lengths, amplitudes, noises = np.linspace(-5, 5, 41), np.linspace(-5, 3, 81), np.linspace(-7.95, 1.95, 100)
+    heights = []
+    for length in lengths:
+        values, vectors = np.linalg.eigh(np.exp(-0.5 * (cdist(X, X) / np.exp(length)) ** 2))
+        variances = np.exp(2 * amplitudes)[:, None, None] * np.maximum(values, 0) + np.exp(2 * noises)[:, None]
+        deviance = np.sum((y @ vectors) ** 2 / variances + np.log(variances), axis=2)
+        heights.append(-0.5 * (deviance + (length - 0.7) ** 2 + amplitudes[:, None] ** 2 + ((noises + 1.4) / 1.5) ** 2))
+    truth = special.softmax(np.array(heights))[..., noises < -1.2].sum()
+
+    kernel = kernels.RBF(oracle.dist.LogNormal(0.7, 1.0), oracle.dist.LogNormal(0.0, 1.0))
+    model = bg.Model(models.gaussian, kernel=kernel, mean=0.0, noise=oracle.dist.LogNormal(-1.4, 1.5))
+    inside = 1.0 * (bg.fit(model, X, y).to_arviz(predictive=False).posterior["noise"].values < np.exp(-1.2))
+    error = np.sqrt(truth * (1 - truth) / adapter.ess(inside, "mean"))
+    assert 4.5 * error < truth, "a chain that never gets there must fail"
+    assert inside.mean() == pytest.approx(truth, abs=4.5 * error)
 
 
 @pytest.mark.slow
