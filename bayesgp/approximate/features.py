@@ -56,22 +56,40 @@ def _peaks(values: np.ndarray) -> np.ndarray:
     return found[np.argsort(-values[found])]
 
 
-def across_priors(objective: Objective, mode: Evaluation, is_dear: bool) -> list[Evaluation]:
-    """Other peaks along each parameter that the user's code gives a meaning, such as the place of a dip in the mean.
-
-    With f held, the likelihood costs no factorisation, so it is scanned finely. That cannot see a parameter of the
-    kernel, so unless it `is_dear` the evidence is scanned too.
-    """
-    program, found = objective.program, list[Evaluation]()
-    places = sorted(set(range(program.size)) - {each.place for each in objective.roles[0]})
-    if not places or not program.snapshot.has_code or not program.likelihood.factorises:
+def _own_places(objective: Objective) -> list[int]:
+    """The entries of θ to which the user's code gives a meaning, such as the place of a dip in the mean."""
+    program = objective.program
+    if not program.snapshot.has_code or not program.likelihood.factorises:
         return []
-    f, count = fitted(program, mode), int(np.clip(SCANNED / program.shape[0], COARSE, FINE))
-    for place in places:
-        line = _line(mode.theta, place, count)
-        peaks = _peaks(in_batches(lambda batch: _held(program, f, batch), line, FINE // 8))
-        if len(peaks) > 1:
-            found += [objective.at(theta, mode) for theta in line[peaks[:PEAKS]]]
+    return sorted(set(range(program.size)) - {each.place for each in objective.roles[0]})
+
+
+def _scanned(program: Program, point: Evaluation, place: int) -> np.ndarray:
+    """θ at the highest peaks along one entry, if there are several. With f held, this costs no factorisation."""
+    f, line = fitted(program, point), _line(point.theta, place, int(np.clip(SCANNED / program.shape[0], COARSE, FINE)))
+    peaks = _peaks(in_batches(lambda batch: _held(program, f, batch), line, FINE // 8))
+    return line[peaks[: PEAKS if len(peaks) > 1 else 0]]
+
+
+def before_the_gp_adapts(objective: Objective) -> list[Evaluation]:
+    """The highest peak along each of the user's parameters, from the centre of the prior.
+
+    At a mode the GP may already have taken over the shape that such a parameter should explain.
+    """
+    if not (places := _own_places(objective)):
+        return []
+    centre = objective.at(np.zeros(objective.program.size))
+    return [objective.at(theta) for place in places for theta in _scanned(objective.program, centre, place)[:1]]
+
+
+def across_priors(objective: Objective, mode: Evaluation, is_dear: bool) -> list[Evaluation]:
+    """Other peaks along each of the user's parameters, best first.
+
+    A scan with f held cannot see a parameter of the kernel, so unless it `is_dear` the evidence is scanned too.
+    """
+    found = list[Evaluation]()
+    for place in _own_places(objective):
+        found += [objective.at(theta, mode) for theta in _scanned(objective.program, mode, place)]
         if not is_dear:
             points = [objective.at(theta, mode) for theta in _line(mode.theta, place, COARSE)]
             peaks = _peaks(np.array([point.value for point in points]))

@@ -116,7 +116,11 @@ class Search:
 
     def _follow_features(self, found: list[Evaluation], short: bool) -> None:
         """Search from what the best mode's residuals propose. `short` says that K can hold any length-scale."""
-        for _ in range(self.rounds if self.data_led and self.starts != 1 else 0):
+        if not self.data_led or self.starts == 1:
+            return
+        for point in features.before_the_gp_adapts(self.objective):
+            self._explore(point, found)
+        for _ in range(self.rounds):
             best = max(found, key=lambda mode: mode.merit)
             points = features.across_priors(self.objective, best, self.is_large)
             points = [point for point in points if point.value > best.value - self.margin][: self.searches]
@@ -155,7 +159,7 @@ class Search:
         """Whether two values of θ have their length-scales within a step of the grid, and the same periods."""
         units, close = self.objective.units(other), []
         for each in self.objective.roles[0]:
-            if each.role == "lengthscale":
+            if each.role in ("lengthscale", "width"):
                 close.append(abs(each.log_value(theta) - each.log_value(other)) < np.log(proposals.RATIO))
             elif each.role == "period":
                 close.append(abs(theta - other)[each.place] < 3 * units[each.place])

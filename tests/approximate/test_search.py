@@ -31,6 +31,13 @@ def test_a_default_fit_reaches_the_mode_of_a_search_from_the_truth(signal, noise
     assert battery.shortfall(bg.fit(model, found.X, y, bg.Laplace()), found, 0) < 0.01
 
 
+@pytest.mark.parametrize(("signal", "noise", "seed"), [("irregular_period", "binary", 108), ("orbit", "real", 105)])
+def test_a_poorer_mode_of_the_same_shape_does_not_end_the_search(signal, noise, seed):
+    """A pure sine at the right period; and a short GP that imitates the mean."""
+    model, found, y = battery.problem(signal, noise, seed)
+    assert battery.shortfall(bg.fit(model, found.X, y, bg.Laplace()), found, 0) < 0.01
+
+
 def campaigns():
     rng, starts = np.random.default_rng(0), 365 * np.arange(4)[:, None]
     x = (starts + rng.uniform(0, 5, (4, 30))).ravel()
