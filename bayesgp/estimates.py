@@ -130,7 +130,7 @@ def _skewed(method: Laplace, state: FitState, mode: Evaluation) -> list[Doubt]:
     """Where the posterior of t is skewed, EP is fitted from Laplace's estimate, and the two tables are compared."""
     if mode.skewness < SKEWED or EP().obstacle(state.program):
         return []
-    other = EP("ml" if method.hyper == "ml" else "map").near(state.program, mode.theta)
+    other = EP(method.hyper).near(state.program, mode.theta)
     if other is None:
         return []
     own = effects.coefficients([(1.0, state)])
