@@ -15,12 +15,11 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from bayesgp import inference
+from bayesgp import inference, representing
 from bayesgp.approximate import Method
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
 from bayesgp.assess.refitting import evenly
-from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import InputError
 from bayesgp.posterior import adapter, export, summary
 from bayesgp.program import Program
@@ -147,11 +146,11 @@ def _names(program: Program) -> list[str]:
 
 @float64
 def _simulation(
-    method: Method, program: Program, inputs: Inputs, target: Target, truth: tuple[Array, Array], seed: int
+    method: Method, program: Program, truth: tuple[Array, Array], seed: int
 ) -> tuple[np.ndarray, bool] | None:
     """The truth's rank for each quantity, and whether the fit converged. None if the data cannot be fitted."""
     try:
-        outcome = inference.run(method, program, inputs, target, seed).state.outcome
+        outcome = representing.run(method, program, seed)
     except InputError:  # this depends on y alone, so leaving the simulation out biases nothing
         return None
     rng, (theta, f) = np.random.default_rng([seed, 6]), export.training_draws(outcome, seed, MOST_DRAWS)
@@ -207,13 +206,13 @@ def calibrate(
         progress = method.settings.get("progress") is not False and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     if "progress" in method.settings:
         method = dataclasses.replace(method, progress=False)  # type: ignore[call-arg]
-    program, inputs, target = inference.prepare(model, X, None)
+    program = inference.prepare(model, X, None)[0]
     if not (names := _names(program)):
         raise InputError("Without noise or a free hyperparameter there is nothing to calibrate.")
     rng = np.random.default_rng(seed)
     theta, f, values = prior_draws(program, simulations, rng)
     tasks = (
-        joblib.delayed(_simulation)(method, program.replace(y=y), inputs, target, truth, int(rng.integers(2**31)))
+        joblib.delayed(_simulation)(method, program.replace(y=y), truth, int(rng.integers(2**31)))
         for y, truth in zip(values[program.layout.observed].astype(program.y.dtype), zip(theta, f))
     )
     results = tqdm(in_parallel(tasks), "calibrate", simulations, leave=False, disable=not progress)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from bayesgp.encoding.rows import RIGHT, SEEN
 from bayesgp.plots import responses, style
@@ -62,6 +61,8 @@ def _cdfs(state: FitState, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def survival(state: FitState, ax: style.Axes) -> style.Axes:
     """The mean survival curve of each third of the rows, by their fitted t, over the Kaplan-Meier estimate."""
+    from scipy import stats  # slow to import
+
     sides, y, _ = censored.ranges(state.program)
     t = state.predict(state.encoded).latent.mean.reshape(len(y), -1)[:, 0]
     third = np.searchsorted(np.quantile(t, [1 / 3, 2 / 3]), t)

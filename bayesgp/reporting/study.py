@@ -19,7 +19,10 @@ from bayesgp.reporting.scoring import Scoring, thinned
 from bayesgp.reporting.verdict import Judgement, Verdict
 from bayesgp.runtime import in_threads
 
-OF_THE_MODEL = ("residual_structure",)  # doubts that hold whatever the method, and leave their comparison standing
+# Doubts that hold whatever the method, and so leave the comparison of methods standing.
+OF_THE_MODEL = ("residual_structure", "prior_moves_estimate")
+# Doubts about a table of coefficients. The page shows the reference's table, and measures the others against it.
+OF_THE_TABLE = ("skewed_posterior", "uncertain_hyperparameters", "prior_moves_estimate")
 
 
 def is_sampled(fit: Fit) -> bool:
@@ -130,7 +133,8 @@ class Study:
         sharing: dict[Doubt, list[str]] = {}
         for name, fit in self.fits.items():
             for doubt in fit.diagnostics.doubts:
-                sharing.setdefault(doubt, []).append(name)
+                if name == self.reference or doubt.kind not in OF_THE_TABLE:
+                    sharing.setdefault(doubt, []).append(name)
         return [doubt.about(", ".join(names)) for doubt, names in sharing.items()] + list(self.scoring.doubts)
 
     @property

@@ -19,7 +19,7 @@ NEW = pd.DataFrame({"x": [4.5, 5.5, 5.0], "g": ["a", "new", "new"]})
 
 def test_the_methods_agree_with_importance_sampling():
     model = bg.formula("count ~ x + (1 | g)", models.poisson, priors={"g_sd": 0.7})
-    laplace = bg.fit(model, TABLE, bg.Laplace())
+    laplace = bg.fit(model, TABLE, bg.Laplace(corrected=False))
     centre, spread = laplace.state.program.defaults["y"]
     x, member = TABLE.x.to_numpy(), pd.get_dummies(TABLE.g).to_numpy(float)
     design = np.c_[np.ones(24), x - x.mean(), member]
@@ -44,7 +44,7 @@ def test_the_methods_agree_with_importance_sampling():
     np.testing.assert_allclose(table(laplace)["mean"], at_mode, atol=1e-4)
     points = table(bg.fit(model, TABLE, bg.MAP()))
     np.testing.assert_allclose(points[["mean", "sd"]].T, [at_mode, np.zeros(6)], atol=1e-4)
-    for method in (bg.EP(), bg.Variational(), bg.NUTS(), bg.Gibbs(), bg.SMC()):
+    for method in (bg.Laplace(), bg.EP(), bg.Variational(), bg.NUTS(), bg.Gibbs(), bg.SMC()):
         fit = bg.fit(model, TABLE, method)
         error = 4 / np.sqrt(min(fit.diagnostics.min_ess_bulk or 4000, 4000))  # which also allows for a Gaussian's bias
         assert np.all(np.abs(table(fit)["mean"] - mean) < error * sd), method
@@ -88,4 +88,4 @@ def test_a_grouped_model_is_calibrated():
     X = pd.DataFrame({"x": np.tile([-1.0, 0.0, 1.0, 2.0], 5), "g": np.repeat(np.arange(5), 4)})
     found = bg.calibrate(model, X, bg.NUTS(chains=1, warmup=200, draws=400), simulations=100, progress=False)
     print(found)
-    assert found.passed and {"g_sd[x]", "g_cor[Intercept,x]"} <= set(found.table.index)
+    assert found.passed and {"g_sd[x]", "g_cor[Intercept at mean,x]"} <= set(found.table.index)

@@ -13,6 +13,8 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
+from bayesgp.errors import Doubt
+from bayesgp.posterior import Diagnostics
 from bayesgp.reporting import analyse
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
@@ -65,6 +67,22 @@ def test_the_json_is_strict_and_its_scores_are_those_of_the_fits(analysis):
         best["value"]
         == bg.evidence(bg.fit(bg.Model(models.gaussian, kernel=kernels.RBF()), X, Y, bg.Exact("integrate"))).value
     )
+
+
+def test_a_doubt_about_a_cheap_table_leaves_the_verdict_standing_unless_that_fit_is_the_reference(analysis):
+    def doubting(fit, kind):
+        outcome = dataclasses.replace(fit.state.outcome, diagnostics=Diagnostics(True, doubts=(Doubt(kind, "Hm."),)))
+        return dataclasses.replace(fit, state=dataclasses.replace(fit.state, outcome=outcome))
+
+    def is_provisional(of_laplace, of_nuts):
+        fits = {
+            name: doubting(analysis.fits[name], kind) for name, kind in (("Laplace", of_laplace), ("NUTS", of_nuts))
+        }
+        return dataclasses.replace(analysis._study, fits=analysis.fits | fits).verdict.is_provisional
+
+    assert not is_provisional("skewed_posterior", "prior_moves_estimate")
+    assert is_provisional("latent_not_converged", "prior_moves_estimate")
+    assert is_provisional("prior_moves_estimate", "skewed_posterior")
 
 
 def test_the_page_is_self_contained_and_keeps_text_as_text(analysis, tmp_path):
