@@ -69,7 +69,9 @@ def doubts_about(flagged: int, split: Split, refitted: int) -> tuple[Doubt, ...]
 
 
 def _with(fit: Fit, mixture: Mixture) -> Fit:
-    outcome = dataclasses.replace(fit.state.outcome, mixture=mixture, latent=None, fitted=None, stats={})
+    outcome = dataclasses.replace(
+        fit.state.outcome, mixture=mixture, latent=None, fitted=None, stats={}, curvature=None
+    )
     return dataclasses.replace(fit, state=dataclasses.replace(fit.state, outcome=outcome))
 
 

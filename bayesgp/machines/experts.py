@@ -21,7 +21,7 @@ from bayesgp.approximate.objective import Evaluation, Objective
 from bayesgp.approximate.search import Search
 from bayesgp.arguments import check_count
 from bayesgp.arrays import Array
-from bayesgp.covariance import Conditional, Functional, Sites
+from bayesgp.covariance import Conditional, Functional
 from bayesgp.covariance.algebra import in_turn, jittered
 from bayesgp.covariance.sites import times
 from bayesgp.errors import Doubt, InputError, UnsupportedError
@@ -116,17 +116,18 @@ class _Panel(NamedTuple):
 
     def at(self, theta: Array, near: Evaluation | None) -> Evaluation:
         """The sum, whose sites have a first axis over the experts."""
-        starts = [
-            near and near._replace(sites=_take(near.sites, k), mean=np.zeros(0)) for k in range(len(self.objectives))
-        ]
+        starts = [near and _of_expert(near, k) for k in range(len(self.objectives))]
         points = self.parallel(delayed(_consult)(s, theta, start) for s, start in zip(self.objectives, starts))
         each = jax.tree.map(lambda *leaves: np.stack(leaves), *points)
         totals = (each.value.sum(), each.gradient.sum(axis=0), each.log_evidence.sum())
-        return Evaluation(np.array(theta), *totals, each.sites, np.concatenate(each.mean), each.converged.all())
+        mean = np.concatenate(each.mean)
+        return Evaluation(np.array(theta), *totals, each.sites, mean, each.converged.all(), each.skew)
 
 
-def _take(sites: Sites, k: int) -> Sites:
-    return Sites(sites.precision[k], sites.shift[k])
+def _of_expert(point: Evaluation, k: int) -> Evaluation:
+    """The panel's evaluation with the sites of one expert."""
+    sites, skew = jax.tree.map(lambda stacked: stacked[k], (point.sites, point.skew))
+    return point._replace(sites=sites, skew=skew, mean=np.zeros(0))
 
 
 def _pooled(whole: Objective, panel: _Panel) -> Objective:
@@ -205,9 +206,7 @@ def committee(
         objective = _pooled(whole, _Panel([Objective(whole.solver, part, False) for part in programs], parallel))
         search = Search(objective, method.starts, data_led=False)
         mode = search.polish(search.modes(rng)[0])
-    components = [
-        method.component(part, mode._replace(sites=_take(mode.sites, k)))[0] for k, part in enumerate(programs)
-    ]
+    components = [method.component(part, _of_expert(mode, k))[0] for k, part in enumerate(programs)]
     component = Committee(parts, keep, jax.tree.map(lambda *leaves: np.stack(leaves), *components), bool(robust))
     doubts = search.doubts(mode)
     if not mode.converged:

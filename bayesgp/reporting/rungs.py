@@ -11,7 +11,7 @@ from bayesgp.assess.folds import Split
 from bayesgp.assess.refitting import work
 from bayesgp.encoding import Inputs, Target
 from bayesgp.errors import UnsupportedError
-from bayesgp.posterior import Fit
+from bayesgp.posterior import Fit, Mixture
 from bayesgp.program import Program
 from bayesgp.representing import represented
 from bayesgp.runtime import meanwhile
@@ -105,7 +105,12 @@ def _renamed(fit: Fit, method: Method) -> Fit:
 
 
 def _mode_of(laplace: Fit) -> Fit:
-    state = laplace.state
-    mixture = dataclasses.replace(state.mixture, latent=dataclasses.replace(state.mixture.latent, plug_in=True))
-    outcome = dataclasses.replace(state.outcome, mixture=mixture)
-    return Fit("MAP", MAP().settings, laplace.seed, dataclasses.replace(state, outcome=outcome))
+    """MAP at Laplace's hyperparameters. If Laplace has moved its Gaussian from the mode, the mode is found again."""
+    outcome, program = laplace.state.outcome, laplace.state.program
+    theta, latent = outcome.mixture.take(0)
+    if "corrected" in outcome.facts:
+        latent = MAP().component(program, MAP().objective(program).at(theta))[0]
+    mixture = Mixture.single(program, theta, dataclasses.replace(latent, plug_in=True))
+    facts = {name: value for name, value in outcome.facts.items() if name != "corrected"}
+    outcome = dataclasses.replace(outcome, mixture=mixture, facts=facts, curvature=None)
+    return Fit("MAP", MAP().settings, laplace.seed, dataclasses.replace(laplace.state, outcome=outcome))

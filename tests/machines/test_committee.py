@@ -30,6 +30,13 @@ def test_a_committee_of_one_is_the_full_gp():
         np.testing.assert_allclose(getattr(one.predict(NEW), name), getattr(full.predict(NEW), name), atol=1e-4)
 
 
+def test_a_committee_of_one_is_corrected_as_the_full_gp_is():
+    counts, method = np.round(np.exp(Y)), bg.Laplace(corrected=True)
+    model = bg.Model(models.poisson, kernel=kernels.RBF(1.0, 1.0))
+    one, full = machines.committee(X, counts, model, method, experts=1), bg.fit(model, X, counts, method)
+    np.testing.assert_allclose(one.predict(NEW).latent.mean, full.predict(NEW).latent.mean, atol=1e-6)
+
+
 @pytest.mark.slow
 def test_a_softmax_committee_of_one_is_the_full_gp():
     y = np.digitize(Y, [-0.5, 0.5])
