@@ -7,17 +7,18 @@ __version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that the command line starts at once.
 _HOMES = {
-    "errors": ("ConvergenceWarning", "DataWarning", "InputError", "UnsupportedError"),
+    "utilities.errors": ("ConvergenceWarning", "DataWarning", "InputError", "UnsupportedError"),
     "covariance": ("Dense", "Hilbert", "Nystrom", "Vecchia"),
     "priors": ("Units",),
-    "noise": ("Censoring", "column"),
+    "likelihoods": ("Censoring", "column"),
     "process": ("GaussianProcess",),
     "program": ("Model",),
     "formulas": ("formula",),
-    "posterior": ("Fit", "Prediction"),
-    "posterior.loading": ("load",),
-    "approximate": ("EP", "Exact", "Laplace", "MAP", "Variational"),
-    "sampling": ("Gibbs", "NUTS", "SMC"),
+    "fits": ("Fit",),
+    "prediction.prediction": ("Prediction",),
+    "fits.loading": ("load",),
+    "inference.approximations": ("EP", "Exact", "Laplace", "MAP", "Variational"),
+    "inference.samplers": ("Gibbs", "NUTS", "SMC"),
     "inference": ("fit", "simulate"),
     "assess.contrasting": ("contrast",),
     "assess.marginal": ("evidence",),
@@ -26,7 +27,7 @@ _HOMES = {
     "assess.comparison": ("compare",),
     "assess.calibration": ("calibrate",),
     "reporting": ("report",),
-    "caching": ("cache",),
+    "utilities.caching": ("cache",),
 }
 _SUBMODULES = ("criteria", "datasets", "kernels", "machines", "models")
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -7,14 +7,15 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, rel_entr
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Sites
-from bayesgp.encoding import Inputs, Target, check_lengths
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.kernels import Kernel
-from bayesgp.posterior import Conjugate, Fit, LatentPosterior, SiteGaussian
+from bayesgp.posterior import Conjugate, LatentPosterior, SiteGaussian
 from bayesgp.program import Program
-from bayesgp.runtime import compiled
+from bayesgp.tables.encoding import Inputs, Target, check_lengths
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError, UnsupportedError
+from bayesgp.utilities.runtime import compiled
 
 __all__ = ["alignment", "margin", "pac_bayes"]
 

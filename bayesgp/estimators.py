@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import inference, kernels, machines
-from bayesgp.approximate import Laplace, Method
 from bayesgp.covariance import Approx
-from bayesgp.defaults import DEFAULTS
-from bayesgp.encoding.frames import to_pandas
-from bayesgp.errors import InputError
-from bayesgp.posterior import Fit, Prediction
+from bayesgp.fits import Fit
+from bayesgp.inference.approximations import Laplace, Method
+from bayesgp.inference.defaults import DEFAULTS
+from bayesgp.prediction.prediction import Prediction
 from bayesgp.program import Model
+from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.utilities.errors import InputError
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

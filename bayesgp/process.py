@@ -12,14 +12,14 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from numpyro.infer.reparam import Reparam
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx, algebra
 from bayesgp.covariance.sites import each_output
 from bayesgp.covariance.weight_space import expand
-from bayesgp.errors import InputError, UnsupportedError
 from bayesgp.kernels import RBF, Coefficients, Constant, Kernel
 from bayesgp.kernels.base import Context, labels
 from bayesgp.priors import REAL, UNITS_OF_T, Hyper, Units, column_indices, current_record, hyperparameter, positions
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError, UnsupportedError
 
 INTERCEPT = "Intercept"  # the name of the term that a left-out mean becomes
 Function = TypeVar("Function", bound=Callable[..., Any])

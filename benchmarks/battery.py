@@ -22,8 +22,8 @@ from scipy.special import ndtri
 
 import bayesgp as bg
 from bayesgp import inference, kernels, models
-from bayesgp.approximate.search import Search
-from bayesgp.runtime import one_blas_thread
+from bayesgp.inference.search.maxima import Search
+from bayesgp.utilities.runtime import one_blas_thread
 
 ROWS, COLUMNS = 120, 8
 WITHIN = 2.0  # nats

@@ -90,7 +90,7 @@ def measure(sampler: str, problem: str, settings: Settings, python: str, timeout
 def time_to_target(first: Record, problem: str, settings: Settings, python: str, timeout: float | None) -> Record:
     """Our cold time to ESS 400: further cold runs, with draws scaled from the last run's ESS until one reaches it.
 
-    The time is that of the last run alone, so it is what a user who knew the right length would wait. A dear first
+    The time is that of the last run alone, so it is what a user who knew the right length would wait. A costly first
     run stands for itself, as an upper bound.
     """
     last, attempts = first, 0

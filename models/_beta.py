@@ -4,12 +4,12 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import expit, logit
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper, concentration_for, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def beta(

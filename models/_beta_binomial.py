@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 import numpyro
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import BetaBinomial, Key, log_chances, trials_of, units_of_successes
+from bayesgp.likelihoods import BetaBinomial, Key, log_chances, trials_of, units_of_successes
 from bayesgp.priors import Hyper, concentration_for, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def beta_binomial(

@@ -2,12 +2,12 @@
 
 import numpyro
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Binomial, Key, trials_of, units_of_successes
+from bayesgp.likelihoods import Binomial, Key, trials_of, units_of_successes
 from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def binomial(

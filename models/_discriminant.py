@@ -2,12 +2,12 @@
 
 import numpyro
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import SignedNormal, signs
+from bayesgp.likelihoods import SignedNormal, signs
 from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def discriminant(

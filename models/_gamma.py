@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper, gamma_shape, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def gamma(

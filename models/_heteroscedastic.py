@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess, second_output
+from bayesgp.utilities.arrays import Array
 
 
 @second_output("noise")

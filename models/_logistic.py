@@ -2,12 +2,12 @@
 
 import numpyro
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Binary
+from bayesgp.likelihoods import Binary
 from bayesgp.priors import LOGIT, Hyper
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def logistic(

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import exposure_of
+from bayesgp.likelihoods import exposure_of
 from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def negative_binomial(

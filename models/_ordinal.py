@@ -2,12 +2,12 @@
 
 import numpyro
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Ordinal
+from bayesgp.likelihoods import Ordinal
 from bayesgp.priors import LOGIT, REAL, Hyper, count_classes, cut_points, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def ordinal(

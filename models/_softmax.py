@@ -3,11 +3,11 @@
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.priors import LOGIT, Hyper, count_classes
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def softmax(

@@ -3,12 +3,12 @@
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Censoring, Key, Limits, error_of, with_error
+from bayesgp.likelihoods import Censoring, Key, Limits, error_of, with_error
 from bayesgp.priors import NONNEGATIVE, POSITIVE, Hyper, degrees_of_freedom, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def student_t(

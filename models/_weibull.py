@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 import numpyro
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Censoring, Key, Limits, Weibull
+from bayesgp.likelihoods import Censoring, Key, Limits, Weibull
 from bayesgp.priors import Hyper, failure_shape, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
 
 
 def weibull(

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Key, ZeroInflated, exposure_of
+from bayesgp.likelihoods import Key, ZeroInflated, exposure_of
 from bayesgp.priors import Hyper
 from bayesgp.process import second_output
+from bayesgp.utilities.arrays import Array
 
 from ._zeros import rate_and_gate
 

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpyro
 from jax.scipy.special import logit
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx
-from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.noise import Key
+from bayesgp.likelihoods import Key
 from bayesgp.priors import LOGIT, Hyper, Range, Units, hyperparameter, zero_share
 from bayesgp.process import GaussianProcess
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
 
 
 def rate_and_gate(

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import bayesgp as bg
 from bayesgp import criteria, datasets, estimators, kernels, machines, models
 from bayesgp.assess.comparison import Average
-from bayesgp.errors import Doubt
 from bayesgp.posterior import Diagnostics
-from bayesgp.posterior.expected import Expected
-from bayesgp.posterior.latent import Latent
+from bayesgp.prediction.expected import Expected
+from bayesgp.prediction.latent import Latent
+from bayesgp.utilities.errors import Doubt
 
 FILLED_IN = {
     "subset",

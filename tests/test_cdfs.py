@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from scipy import special
 
-from bayesgp.noise.cdfs import incomplete_beta, log_beta
-from bayesgp.runtime import compiled
+from bayesgp.likelihoods.cdfs import incomplete_beta, log_beta
+from bayesgp.utilities.runtime import compiled
 
 
 def test_the_incomplete_beta_function_is_scipys():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayesgp as bg
-from bayesgp.posterior import adapter
+from bayesgp.utilities import arviz_adapter
 from tests import oracle
 
 METHODS = {
@@ -24,7 +24,7 @@ LIMIT = 5.0  # in standard errors: the suite makes about 1,000 comparisons, and 
 SMC_ESS = 750  # a quarter of the particles
 # How far an approximation may be from the truth: the mean of t in its sds, and the log evidence in nats.
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
-EVERY_METHOD = ("gaussian", "softmax")  # other models get the dearer methods under -m slow
+EVERY_METHOD = ("gaussian", "softmax")  # other models get the costlier methods under -m slow
 QUICK_EP = ("logistic", "probit", "poisson", "student_t", "laplacian", "label_noise", "heteroscedastic")
 ALSO_QUICK = {("laplacian", "MAP"), ("laplacian", "Variational"), ("laplacian", "NUTS blocked"), ("probit", "MAP")}
 ALSO_QUICK |= {(name, "Laplace") for name in ("student_t", "heteroscedastic", "logistic", "poisson", "laplacian")}
@@ -60,7 +60,7 @@ def check_draws(fit, truth):
     for site, mean in truth.mean.items():
         scores = ((posterior[site].values if site == "t" else np.log(posterior[site].values)) - mean) / truth.sd[site]
         for values, sd in [(scores, 1.0), (scores**2 - 1, truth.square_sd[site])]:
-            ess = SMC_ESS if fit.method == "SMC" else adapter.ess(values, "mean")
+            ess = SMC_ESS if fit.method == "SMC" else arviz_adapter.ess(values, "mean")
             error = sd * np.sqrt(1 / ess + 1 / truth.ess)
             assert np.all(np.abs(values.mean(axis=(0, 1))) < LIMIT * error), site
 

@@ -1,7 +1,7 @@
 import pytest
 
 from bayesgp import datasets
-from bayesgp.errors import InputError
+from bayesgp.utilities.errors import InputError
 
 
 def test_every_table_has_its_rows():

@@ -11,8 +11,8 @@ import psutil
 import pytest
 import threadpoolctl
 
-from bayesgp import runtime
 from bayesgp.program.limits import available_memory
+from bayesgp.utilities import runtime
 
 
 def run(code, *arguments):

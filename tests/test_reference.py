@@ -11,7 +11,7 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import datasets, kernels, models
-from bayesgp.posterior import adapter
+from bayesgp.utilities import arviz_adapter
 
 
 def kernel(variance, lengthscale, jitter):
@@ -104,10 +104,12 @@ def test_posteriordb(shared, scheme):
     posterior = fit.to_arviz(predictive=False).posterior
     for name, theirs in stored.items():
         ours = posterior[name].values if name in posterior else posterior["f"].values[..., int(name[2:-1]) - 1]
-        error = np.hypot(ours.std() / np.sqrt(adapter.ess(ours, "mean")), theirs["mcse_mean"])
+        error = np.hypot(ours.std() / np.sqrt(arviz_adapter.ess(ours, "mean")), theirs["mcse_mean"])
         assert abs(ours.mean() - theirs["mean"]) < 4 * error, name
         squares = (ours - ours.mean()) ** 2
-        error = np.hypot(squares.std() / np.sqrt(adapter.ess(squares, "mean")) / (2 * ours.std()), theirs["mcse_sd"])
+        error = np.hypot(
+            squares.std() / np.sqrt(arviz_adapter.ess(squares, "mean")) / (2 * ours.std()), theirs["mcse_sd"]
+        )
         assert abs(ours.std() - theirs["sd"]) < 4 * error, name
 
 

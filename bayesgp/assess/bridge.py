@@ -6,13 +6,14 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from bayesgp.approximate.student import StudentMixture
-from bayesgp.arrays import Array
-from bayesgp.errors import Doubt
-from bayesgp.posterior import Evidence, Outcome, adapter
-from bayesgp.runtime import compiled, in_batches
-from bayesgp.sampling.pilot import pilot
-from bayesgp.sampling.whitening import WhitenedPosterior
+from bayesgp.inference.samplers.pilot import pilot
+from bayesgp.inference.samplers.whitening import WhitenedPosterior
+from bayesgp.inference.search.student import StudentMixture
+from bayesgp.posterior import Evidence, Outcome
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import Doubt
+from bayesgp.utilities.runtime import compiled, in_batches
 
 MAX_SE = 0.25
 LEAST_DRAWS = 8  # in each chain
@@ -46,7 +47,7 @@ def _fit_proposal(
 ) -> tuple[StudentMixture, np.ndarray, np.ndarray]:
     """Student-ts for θ, and the means and sds of a normal for z, from draws of shape (chains, draws, ...)."""
     count = theta.shape[0] * theta.shape[1]
-    ess = min(count, np.nan_to_num(adapter.ess(theta, "mean"), nan=1.0).min()) if theta.size else count
+    ess = min(count, np.nan_to_num(arviz_adapter.ess(theta, "mean"), nan=1.0).min()) if theta.size else count
     student = start.refitted(theta.reshape(count, -1), ess)
     z = z.reshape(count, -1)
     return student, _shrunk(z.mean(axis=0), 1 / count), np.exp(_shrunk(np.log(z.std(axis=0) + 1e-3), 1 / count))
@@ -60,7 +61,7 @@ def solve(posterior: np.ndarray, proposed: np.ndarray) -> tuple[float, float]:
     """
 
     def effective(values: np.ndarray) -> float:
-        return float(np.clip(np.nan_to_num(adapter.ess(values, "mean"), nan=values.size), 1, values.size))
+        return float(np.clip(np.nan_to_num(arviz_adapter.ess(values, "mean"), nan=values.size), 1, values.size))
 
     share = effective(posterior) / len(proposed)
 

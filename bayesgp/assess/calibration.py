@@ -15,16 +15,19 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from bayesgp import inference, representing
-from bayesgp.approximate import Method
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
+from bayesgp import inference
 from bayesgp.assess.refitting import evenly
-from bayesgp.errors import InputError
-from bayesgp.posterior import adapter, export, summary
+from bayesgp.inference import representation
+from bayesgp.inference.approximations import Method
+from bayesgp.prediction import summary
 from bayesgp.program import Program
 from bayesgp.program.simulation import prior_draws
-from bayesgp.runtime import compiled, float64, in_parallel
+from bayesgp.storage import export
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import compiled, float64, in_parallel
 
 LEVEL = 0.01  # the chance that a correct method fails, over all quantities together
 MOST_DRAWS, LEAST_DRAWS = 99, 19  # among which the truth is ranked
@@ -86,7 +89,9 @@ class Calibration:
             >>> result = bg.calibrate(model, [0, 1, 2, 3], bg.Exact(), simulations=20)
             >>> result.plot().savefig("ranks.png")
         """
-        return adapter.plot_rank_ecdf({str(name): ranks.to_numpy() for name, ranks in self.ranks.items()}, columns)
+        return arviz_adapter.plot_rank_ecdf(
+            {str(name): ranks.to_numpy() for name, ranks in self.ranks.items()}, columns
+        )
 
     def _verdict(self) -> str:
         failed = ", ".join(self.table.index[~self.table["passed"]])
@@ -150,7 +155,7 @@ def _simulation(
 ) -> tuple[np.ndarray, bool] | None:
     """The truth's rank for each quantity, and whether the fit converged. None if the data cannot be fitted."""
     try:
-        outcome = representing.run(method, program, seed)
+        outcome = representation.run(method, program, seed)
     except InputError:  # this depends on y alone, so leaving the simulation out biases nothing
         return None
     rng, (theta, f) = np.random.default_rng([seed, 6]), export.training_draws(outcome, seed, MOST_DRAWS)

@@ -6,29 +6,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array
 from bayesgp.covariance.sites import times
+from bayesgp.likelihoods.quadrature import log_expectation, normal_scores
 from bayesgp.posterior import Conjugate, LatentPosterior, SiteGaussian
-from bayesgp.posterior.marginals import normal_log_density
+from bayesgp.prediction.marginals import normal_log_density
 from bayesgp.program import Program
 from bayesgp.program.reader import row_weights
-from bayesgp.quadrature import log_expectation, normal_scores
-from bayesgp.runtime import compiled, in_batches
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled, in_batches
 
 
-class Terms(NamedTuple):
+class RowDensities(NamedTuple):
     """Arrays of shape (S, n), for S components."""
 
     held_out: Array  # log p(y_i | the other rows, θ); for a draw of t, log p(y_i | t_i, θ)
     fitted: Array  # the same given all rows
-    strain: Array  # above 1, a cavity is doubtful; it is infinite for an improper one
+    cavity_risk: Array  # above 1, a cavity is doubtful; it is infinite for an improper one
     opposite: Array | None = None  # `held_out` for the other label, in regression on two labels
     weighted: Array | None = None  # `held_out` for the density to the power of the row's weight, which the others lack
 
 
 def terms(
     program: Program, theta: np.ndarray, q: LatentPosterior, signs: bool, latent: np.ndarray | None = None
-) -> Terms:
+) -> RowDensities:
     """The terms of the components (θ, q). `latent` holds their f, if that is at hand."""
     size = 1 if len(theta) == 1 else 25
     if isinstance(q, Conjugate):
@@ -40,14 +40,14 @@ def terms(
             normal_log_density(error, 0 * error, spread),
             normal_log_density(error * share, 0 * error, inside),
         )
-        return Terms(held_out, fitted, np.zeros(error.shape), opposite)
+        return RowDensities(held_out, fitted, np.zeros(error.shape), opposite)
     if isinstance(q, SiteGaussian):
         others = program.shape[1] - 1
         scores = normal_scores((128 if size == 1 else 16) if others else 1, others)
         return in_batches(lambda batch: _cavities(program, batch, scores, signs), (theta, q), size)
     log_lik = in_batches(lambda batch: _points(program, batch), (theta, q if latent is None else latent), 50)
     plain = unweighted(log_lik, row_weights(program, theta[0]))
-    return Terms(plain, plain, np.zeros((len(theta), 1)), weighted=log_lik)
+    return RowDensities(plain, plain, np.zeros((len(theta), 1)), weighted=log_lik)
 
 
 def unweighted(log_lik: Any, weights: Any) -> Any:
@@ -73,10 +73,10 @@ def _points(program: Program, batch: tuple[Array, LatentPosterior | Array]) -> A
 
 
 @compiled
-def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array, signs: bool) -> Terms:
+def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array, signs: bool) -> RowDensities:
     """The cavity has covariance (V⁻¹ - W)⁻¹ for marginal V and site precision W. Vehtari et al. (2016)."""
 
-    def component(theta: Array, q: SiteGaussian) -> Terms:
+    def component(theta: Array, q: SiteGaussian) -> RowDensities:
         posterior = program.covariance(theta).condition(q.sites)
         mean, V, slope = posterior.mean, posterior.marginals(), q.sites.slope
         leverage, cavity = V @ q.sites.precision, posterior.cavity_marginals(q.sites, V)
@@ -85,7 +85,7 @@ def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array
         step = times(cavity, slope(mean))
         # The cavity assumes that the other sites stay as they are, which fails if the row moves them far.
         pull = jnp.sqrt(jnp.abs(jnp.sum(step * slope(mean), axis=1)))
-        strain = jnp.maximum(jnp.abs(jnp.trace(leverage, axis1=1, axis2=2)) / 0.4, pull / 0.7)
+        cavity_risk = jnp.maximum(jnp.abs(jnp.trace(leverage, axis1=1, axis2=2)) / 0.4, pull / 0.7)
         if q.mean_field:
             V = posterior.mean_field().marginals()
             cavity = posterior.mean_field().cavity_marginals(q.sites, V)
@@ -104,9 +104,9 @@ def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array
             cases.append((program.y, mean - step, cavity, jnp.ones(len(weights))))
         found = jax.lax.map(lambda case: density(*case), tuple(map(jnp.stack, zip(*cases))))
         valid = proper & (found[0] > -1e299)
-        strain = jnp.where(valid, strain, jnp.inf)
+        cavity_risk = jnp.where(valid, cavity_risk, jnp.inf)
         held_out = jnp.where(valid, found[0], found[1])
         weighted = jnp.where(valid, found[-1], weights * held_out) if is_weighted else None
-        return Terms(held_out, found[1], strain, found[2] if signs else None, weighted)
+        return RowDensities(held_out, found[1], cavity_risk, found[2] if signs else None, weighted)
 
     return jax.lax.map(lambda pair: component(*pair), batch)

@@ -5,14 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesgp.approximate import MAP
-from bayesgp.arrays import Array
 from bayesgp.assess.marginal import once_per_fit
 from bayesgp.assess.refitting import evenly
-from bayesgp.noise.completion import completed
-from bayesgp.posterior import Fit, export
+from bayesgp.fits import Fit
+from bayesgp.inference.approximations import MAP
+from bayesgp.likelihoods.completion import completed
 from bayesgp.program import Program
-from bayesgp.runtime import compiled, in_batches, random_key
+from bayesgp.storage import export
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled, in_batches, random_key
 
 DRAWS, ROWS = 500, 5000  # the most that are looked at
 NEIGHBOURS = 5

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.encoding.rows import INTERVAL
-from bayesgp.errors import InputError
-from bayesgp.posterior import Evidence, Fit
+from bayesgp.fits import Fit
+from bayesgp.posterior import Evidence
 from bayesgp.program.censored import ranges
+from bayesgp.tables.encoding.rows import INTERVAL
+from bayesgp.utilities.errors import InputError
 
 
 def check_fits(fits: Any) -> None:

@@ -18,9 +18,12 @@ from bayesgp.assess.leave_one_out import quiet_loo
 from bayesgp.assess.marginal import quiet_evidence
 from bayesgp.assess.validation import quiet_validation, split_for, total_error
 from bayesgp.assess.widening import widened_evidence
-from bayesgp.errors import InputError, UnsupportedError
-from bayesgp.posterior import Evidence, Fit, FitState, adapter
-from bayesgp.posterior.reading import Readable
+from bayesgp.fits import Fit
+from bayesgp.fits.reading import Readable
+from bayesgp.posterior import Evidence
+from bayesgp.prediction.state import FitState
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.errors import InputError, UnsupportedError
 
 GRADES = {"very strong": 150, "strong": 20, "positive": 3}  # the least posterior odds; Kass & Raftery (1995)
 NEGLIGIBLE = 1e-9  # a weight that the average leaves out
@@ -207,7 +210,7 @@ class Comparison:
             loo=terms.sum(axis=1),
             loo_diff=differences.sum(axis=1),
             loo_diff_se=errors if split is None else [total_error(each, split) for each in differences],
-            stacking=adapter.stacking_weights(terms) if len(terms) > 1 else 1.0,
+            stacking=arviz_adapter.stacking_weights(terms) if len(terms) > 1 else 1.0,
             loo_flagged=[len(result.flagged) for result in results.values()],
         )
 

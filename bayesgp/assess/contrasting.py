@@ -10,10 +10,10 @@ import pandas as pd
 from bayesgp.assess import gaps, importance, term_gaps
 from bayesgp.assess.decisions import Rule, firm_flips
 from bayesgp.assess.forecast import Forecast
-from bayesgp.errors import Doubt, InputError
+from bayesgp.fits import Fit
 from bayesgp.inference import warn
 from bayesgp.plots import checks, style
-from bayesgp.posterior import Fit
+from bayesgp.utilities.errors import Doubt, InputError
 
 # Two fits are close if these bound the mean gap and the gap at 95% of rows.
 CLOSE = {"probability gap": (0.02, 0.05), "predictive shift": (0.1, 0.25), "predictive sd ratio": (0.05, 0.15)}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from bayesgp.assess.forecast import Forecast, noise
-from bayesgp.encoding import Target
-from bayesgp.errors import InputError
-from bayesgp.posterior.prediction import LOSSES
+from bayesgp.prediction.prediction import LOSSES
+from bayesgp.tables.encoding import Target
+from bayesgp.utilities.errors import InputError
 
 COVERAGE = 0.9  # of the interval that is scored
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 
-from bayesgp.arrays import Array
-from bayesgp.posterior.marginals import Page, fold, normal_log_density
+from bayesgp.likelihoods.quadrature import normal_scores, place, small_root
+from bayesgp.prediction.marginals import Page, fold, normal_log_density
 from bayesgp.program import Program
-from bayesgp.quadrature import normal_scores, place, small_root
-from bayesgp.runtime import random_key, seldom_called
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import random_key, seldom_called
 
 PROBES, FEWEST, MOST = 4096, 4, 128  # over all rows, which gives the mean loss to about 6%; and for each row
 NODES = 1024  # values of t behind the density of a probe, over all components

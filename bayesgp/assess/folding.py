@@ -8,20 +8,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.optimize import minimize
 
-from bayesgp.approximate import Approximation
-from bayesgp.approximate.objective import Evaluation, Objective
 from bayesgp.assess.folds import Split
 from bayesgp.assess.refitting import refit_fold, work
 from bayesgp.assess.transport import Moved, Transport, near
-from bayesgp.errors import Doubt
+from bayesgp.fits import Fit
 from bayesgp.inference import method_of
-from bayesgp.posterior import Fit, Mixture, Outcome, SiteGaussian
-from bayesgp.runtime import in_threads
+from bayesgp.inference.approximations import Approximation
+from bayesgp.inference.search.objective import Evaluation, Objective
+from bayesgp.posterior import Mixture, Outcome, SiteGaussian
+from bayesgp.utilities.errors import Doubt
+from bayesgp.utilities.runtime import in_threads
 
 FEWEST, FEWEST_SOLVED, MOST_SOLVED = 64, 12, 64  # components; the last two where each needs its sites found again
 SOLVE = 20  # factorisations that it takes to find the sites and the gradient at one θ
 TOLERANCE, STEPS = 0.01, 40  # of refitting θ: the gradient in posterior sds at which it stops, and its most steps
-DEAR, ROUGH = 3e8, 0.2  # the work beyond which the tolerance is rougher, so that one step usually meets it
+COSTLY_WORK, ROUGH = 3e8, 0.2  # the work beyond which the tolerance is rougher, so that one step usually meets it
 MOST_NUMBERS = 2e6  # values of f that a fold holds
 
 # The estimates of θ in each fold. MAP and Laplace have the same, and under normal noise so has EP.
@@ -118,7 +119,11 @@ def _maximum(objective: Objective, mode: Evaluation, root: np.ndarray, keep: np.
 
     if len(root):
         with np.errstate(all="ignore"):
-            options = {"gtol": ROUGH if work(masked.program) > DEAR else TOLERANCE, "maxiter": STEPS, "xrtol": 1e-3}
+            options = {
+                "gtol": ROUGH if work(masked.program) > COSTLY_WORK else TOLERANCE,
+                "maxiter": STEPS,
+                "xrtol": 1e-3,
+            }
             minimize(loss, np.zeros(len(root)), jac=True, method="BFGS", options=options)
     return best
 

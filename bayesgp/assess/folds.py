@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesgp.arguments import check_count
-from bayesgp.encoding.cells import are_dates, as_frame, check_present, has_names, numbers
-from bayesgp.encoding.clocks import days
-from bayesgp.encoding.frames import to_pandas
-from bayesgp.errors import InputError
-from bayesgp.messages import nearest_names, quoted
-from bayesgp.posterior import Fit
+from bayesgp.fits import Fit
+from bayesgp.tables.encoding.cells import are_dates, as_frame, check_present, has_names, numbers
+from bayesgp.tables.encoding.clocks import days
+from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import nearest_names, quoted
 
 FOLDS = 10
 

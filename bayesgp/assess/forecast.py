@@ -9,12 +9,14 @@ import numpy as np
 from scipy.special import log_softmax
 
 from bayesgp.assess.divergence import Loss, between_classes, between_probes, draw_probes, score_probes
-from bayesgp.encoding import check_lengths
-from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT
-from bayesgp.posterior import Fit, Prediction, quantiles
-from bayesgp.posterior.marginals import Page, rests_on_tail
-from bayesgp.posterior.pages import Pages
+from bayesgp.fits import Fit
+from bayesgp.prediction import quantiles
+from bayesgp.prediction.marginals import Page, rests_on_tail
+from bayesgp.prediction.pages import Pages
+from bayesgp.prediction.prediction import Prediction
 from bayesgp.program.censored import ranges
+from bayesgp.tables.encoding import check_lengths
+from bayesgp.tables.encoding.rows import INTERVAL, LEFT, RIGHT
 
 BLOCKS = 16  # of draws, each left out in turn
 NODES = 512  # values of (θ, t) behind a distribution function

@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayesgp.assess.decisions import Rule, mean_and_error
 from bayesgp.assess.forecast import Forecast, noise
-from bayesgp.posterior import Fit, summary
+from bayesgp.fits import Fit
+from bayesgp.prediction import summary
 
 Names = tuple[str, str]
 

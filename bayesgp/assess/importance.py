@@ -3,10 +3,12 @@
 import jax
 import numpy as np
 
-from bayesgp.arrays import Array
-from bayesgp.posterior import Fit, SiteGaussian, adapter
+from bayesgp.fits import Fit
+from bayesgp.posterior import SiteGaussian
 from bayesgp.program import Program
-from bayesgp.runtime import compiled, one_blas_thread
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled, one_blas_thread
 
 
 @compiled
@@ -32,4 +34,4 @@ def pareto_k(fit: Fit, draws: int = 4000) -> float | None:
         return None
     scores = np.random.default_rng(fit.seed).standard_normal((draws, program.shape[1] * program.rank))
     with one_blas_thread():
-        return float(adapter.pareto_smooth(_log_weights(program, theta, component, scores))[1])
+        return float(arviz_adapter.pareto_smooth(_log_weights(program, theta, component, scores))[1])

@@ -7,21 +7,23 @@ import jax
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from bayesgp.approximate import Approximation
-from bayesgp.approximate.objective import Evaluation
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
 from bayesgp.assess import shifting
-from bayesgp.assess.cavities import Terms, terms, unweighted
+from bayesgp.assess.cavities import RowDensities, terms, unweighted
 from bayesgp.assess.marginal import integral, once_per_fit
 from bayesgp.assess.refitting import evenly, refit, without
 from bayesgp.assess.transport import GOOD_K
 from bayesgp.covariance import Sites
-from bayesgp.errors import Doubt, UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.inference import METHODS, method_of, warn
-from bayesgp.posterior import Conjugate, Fit, LatentDraw, Outcome, SiteGaussian, adapter
+from bayesgp.inference.approximations import Approximation
+from bayesgp.inference.search.objective import Evaluation
+from bayesgp.posterior import Conjugate, LatentDraw, Outcome, SiteGaussian
 from bayesgp.program.reader import LEFT_OUT, row_weights
-from bayesgp.runtime import in_threads
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import Doubt, UnsupportedError
+from bayesgp.utilities.runtime import in_threads
 
 # Rows with k above the first of a pair are shifted to a cavity widened by the second.
 SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8), (GOOD_K, 2.5))
@@ -112,7 +114,7 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     density = rows.elpd if found.opposite is None else -_average(np.log(weights)[:, None], -found.held_out, None)
     counts = row_weights(mixture.program, mixture.theta[0])
     parameters = float(counts @ (fitted - density))
-    return adapter.elpd_data(counts * rows.elpd, rows.k, GOOD_K, parameters, len(weights), notes)
+    return arviz_adapter.elpd_data(counts * rows.elpd, rows.k, GOOD_K, parameters, len(weights), notes)
 
 
 def _doubts(flagged: np.ndarray, n: int, refitted: int) -> tuple[Doubt, ...]:
@@ -139,7 +141,7 @@ def check_can_leave_out(fit: Fit) -> None:
         raise UnsupportedError("Without noise MAP predicts a point, which has no density. Use bg.Exact().")
 
 
-def _terms(fit: Fit, outcome: Outcome) -> tuple[np.ndarray, Terms]:
+def _terms(fit: Fit, outcome: Outcome) -> tuple[np.ndarray, RowDensities]:
     """The weights of a posterior's components, and their terms for all the fit's rows. Large problems are thinned."""
     mixture, (n, C), r = outcome.mixture, fit.state.program.shape, fit.state.program.rank
     most = 2e7 / n if outcome.latent is not None else min(2e7 / n, 5e10 / (n * C**3 * max(r, 20) ** 2))
@@ -156,19 +158,19 @@ def _average(log_weights: np.ndarray, logs: Array, opposite: Array | None) -> np
     return value if opposite is None else value - np.logaddexp(value, logsumexp(log_weights + opposite, axis=0))
 
 
-def _reweighted(fit: Fit, weights: np.ndarray, found: Terms) -> _Rows:
+def _reweighted(fit: Fit, weights: np.ndarray, found: RowDensities) -> _Rows:
     """Without row i, a component's weight is divided by its p(y_i | ...). Gelfand, Dey & Chang (1992)."""
     if len(weights) == 1:
-        return _Rows(_average(np.zeros(1), found.held_out, found.opposite), np.array(found.strain[0]))
+        return _Rows(_average(np.zeros(1), found.held_out, found.opposite), np.array(found.cavity_risk[0]))
     counted = found.held_out if found.weighted is None else found.weighted
     log_weights, k = log_softmax(np.log(weights)[:, None] - np.maximum(counted, -1e300), axis=0), None
     if fit.state.outcome.rule == "quadrature":  # the sum is exact unless the mass moves to the rim
         lightest = np.argsort(weights)
         risk = np.exp(log_weights[lightest[np.cumsum(weights[lightest]) < 1e-3]]).sum(axis=0) / 0.2
     else:
-        smoothed, k = adapter.pareto_smooth(log_weights.T)
+        smoothed, k = arviz_adapter.pareto_smooth(log_weights.T)
         log_weights, risk = smoothed.T, k / GOOD_K
-    risk = np.where(weights @ np.isinf(found.strain) > 0.01, np.inf, risk)
+    risk = np.where(weights @ np.isinf(found.cavity_risk) > 0.01, np.inf, risk)
     # Without such a row θ may move to where no draw has been, which k cannot see. Draws of t are shifted instead.
     uneven = k is not None and isinstance(fit.state.mixture.latent, Conjugate) and _is_uneven(log_weights, weights)
     return _Rows(_average(log_weights, found.held_out, found.opposite), risk, k, uneven)
@@ -196,7 +198,7 @@ def _shift(fit: Fit, rows: _Rows) -> int:
         assert isinstance(component, LatentDraw)
         log_weights, log_lik = shifting.shifted(fit.state.program, theta, component.weights, worst, wider)
         log_lik = unweighted(log_lik, row_weights(fit.state.program, theta[0])[worst, None])
-        smoothed, k = adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
+        smoothed, k = arviz_adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
         better = k < np.maximum(rows.k[worst], GOOD_K)
         rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
         repaired.update(worst[better])
@@ -219,7 +221,7 @@ def _held_refit(fit: Fit, row: int) -> tuple[float, bool]:
         fit.state.program, theta[None], jax.tree.map(lambda a: a[None], refitted), fit.state.target.kind == "signs"
     )
     value = _average(np.zeros(1), found.held_out, found.opposite)[row]
-    return value, converged and bool(np.isfinite(found.strain[0, row]))
+    return value, converged and bool(np.isfinite(found.cavity_risk[0, row]))
 
 
 def _free_refits(fit: Fit, rows: np.ndarray, rng: np.random.Generator) -> list[tuple[float, bool]]:

@@ -7,12 +7,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesgp.approximate import Exact
 from bayesgp.assess.bridge import LEAST_DRAWS, bridge
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.inference import warn
-from bayesgp.posterior import Evidence, Fit, Outcome
-from bayesgp.runtime import float64
+from bayesgp.inference.approximations import Exact
+from bayesgp.posterior import Evidence, Outcome
+from bayesgp.utilities.errors import InputError, UnsupportedError
+from bayesgp.utilities.runtime import float64
 
 T = TypeVar("T")
 

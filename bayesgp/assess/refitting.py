@@ -4,13 +4,14 @@ import dataclasses
 
 import numpy as np
 
+from bayesgp.fits import Fit
 from bayesgp.inference import method_of
-from bayesgp.posterior import Fit, Outcome
-from bayesgp.posterior.state import KERNEL_COST
+from bayesgp.inference.samplers.methods import Markov
+from bayesgp.inference.samplers.pilot import masked
+from bayesgp.posterior import Outcome
+from bayesgp.prediction.state import KERNEL_COST
 from bayesgp.program import Program
-from bayesgp.runtime import one_blas_thread
-from bayesgp.sampling.methods import Markov
-from bayesgp.sampling.pilot import masked
+from bayesgp.utilities.runtime import one_blas_thread
 
 SHORT = {"warmup": 100, "draws": 300, "particles": 1000}  # the most that a refit takes of each setting
 FOLD_WARMUP = 200  # draws, over the two chains that refit a fold

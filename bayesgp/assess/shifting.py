@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array
+from bayesgp.inference.samplers.field import nearest_sites
+from bayesgp.inference.samplers.pilot import pilot
+from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.program import Program
-from bayesgp.runtime import compiled, in_batches
-from bayesgp.sampling.field import nearest_sites
-from bayesgp.sampling.pilot import pilot
-from bayesgp.sampling.whitening import WhitenedPosterior
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled, in_batches
 
 MAX_ROWS = 512
 CHUNK = 8  # rows moved at once

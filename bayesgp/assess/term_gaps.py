@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.assess.refitting import evenly
-from bayesgp.posterior import Fit, FitState, effects
-from bayesgp.posterior.latent import Latent
-from bayesgp.posterior.pages import Part
+from bayesgp.fits import Fit
 from bayesgp.posterior.query import Query
-from bayesgp.posterior.terms import FEW_REFERENCE_ROWS, Terms
-from bayesgp.runtime import some_rows
+from bayesgp.prediction import effects
+from bayesgp.prediction.latent import Latent
+from bayesgp.prediction.pages import Part
+from bayesgp.prediction.state import FitState
+from bayesgp.prediction.terms import FEW_REFERENCE_ROWS, Terms
+from bayesgp.utilities.runtime import some_rows
 
 MOST_ROWS = 128  # at which terms are compared
 MOST_COMPONENTS, FEWEST_COMPONENTS = 256, 128

@@ -15,15 +15,16 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from bayesgp.approximate import Approximation
-from bayesgp.approximate.objective import Evaluation, Objective
-from bayesgp.arrays import Array
 from bayesgp.covariance import AxisSites, Sites
-from bayesgp.posterior import Conjugate, LatentDraw, LatentPosterior, Mixture, Outcome, SiteGaussian, adapter
+from bayesgp.inference.approximations import Approximation
+from bayesgp.inference.samplers.pilot import masked, pilot, pilot_objective
+from bayesgp.inference.samplers.whitening import WhitenedPosterior
+from bayesgp.inference.search.objective import Evaluation, Objective
+from bayesgp.posterior import Conjugate, LatentDraw, LatentPosterior, Mixture, Outcome, SiteGaussian
 from bayesgp.program import Program
-from bayesgp.runtime import compiled, in_batches, in_threads
-from bayesgp.sampling.pilot import masked, pilot, pilot_objective
-from bayesgp.sampling.whitening import WhitenedPosterior
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled, in_batches, in_threads
 
 GOOD_K = 0.7  # Vehtari, Simpson, Gelman, Yao & Gabry (2024)
 EVEN, UNEVEN = 0.3, 0.15  # efficiencies above which k does not matter, and below which no k can make up for them
@@ -143,7 +144,7 @@ class Transport:
         log_weights = np.where(usable, after[index] - self._before[index] + np.log(self.weights), -np.inf)
         efficiency, k = 1 / np.sum(softmax(log_weights) ** 2 / self.weights), np.nan
         if self.are_draws:
-            log_weights, tail = adapter.pareto_smooth(log_weights)
+            log_weights, tail = arviz_adapter.pareto_smooth(log_weights)
             k = float(tail)
         if isinstance(self.latent, SiteGaussian):
             latent = jax.tree.map(lambda leaf: leaf[index], latent)

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.arguments import check_count
 from bayesgp.assess import folding
 from bayesgp.assess.folds import Split, split_of
 from bayesgp.assess.leave_one_out import check_can_leave_out
 from bayesgp.assess.refitting import work
 from bayesgp.assess.transport import GOOD_K
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.inference import warn
-from bayesgp.posterior import Fit, adapter, joint
+from bayesgp.prediction import joint
 from bayesgp.program.reader import row_weights
-from bayesgp.runtime import float64, one_blas_thread, padded_size
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.errors import InputError, UnsupportedError
+from bayesgp.utilities.runtime import float64, one_blas_thread, padded_size
 
 BUDGET = 2e11  # multiplications for moving a posterior to all folds
 MOST_DRAWS, MOST_TERMS = 1024, 10_000  # components in a fold; and their number times that of the groups
@@ -68,7 +70,7 @@ def cross_validate(
 
 
 def split_for(fits: list[Fit], groups: Any, forward: Any, folds: Any, seed: int = 0) -> Split:
-    """The folds of `cross_validate`, with as many of groups as the dearest of the fits can afford."""
+    """The folds of `cross_validate`, with as many of groups as the costliest of the fits can afford."""
     for fit in fits:
         check_can_leave_out(fit)
     most = BUDGET / (folding.FEWEST * max(work(fit.state.program) for fit in fits))
@@ -116,7 +118,7 @@ def quiet_validation(fit: Fit, split: Split, refits: int | None = None) -> Any:
     shown = np.arange(count) if by_group else split.scored
     notes["se"] = total_error(terms[shown], split)
     index = ("group", split.labels) if by_group else ("row", shown)
-    return adapter.kfold_data(terms[shown], None if np.isnan(k).any() else k[shown], GOOD_K, draws, index, notes)
+    return arviz_adapter.kfold_data(terms[shown], None if np.isnan(k).any() else k[shown], GOOD_K, draws, index, notes)
 
 
 def total_error(terms: np.ndarray, split: Split) -> float:

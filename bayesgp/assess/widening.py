@@ -4,13 +4,15 @@ import jax
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bayesgp.arrays import Array
 from bayesgp.assess.marginal import integral, once_per_fit, quiet_evidence
 from bayesgp.assess.refitting import refit
+from bayesgp.fits import Fit
 from bayesgp.inference import METHODS
-from bayesgp.posterior import Evidence, Fit, adapter
+from bayesgp.posterior import Evidence
 from bayesgp.program import Program
-from bayesgp.runtime import compiled, in_batches
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled, in_batches
 
 
 @compiled
@@ -35,7 +37,7 @@ def widened_evidence(fit: Fit, factor: float) -> Evidence:
         log_weights = np.log(mixture.weights + 1e-300) + ratio
         repeats = max(1.0, len(mixture) / (outcome.diagnostics.min_ess_bulk or len(mixture)))
         se = np.sqrt(repeats) * np.linalg.norm(softmax(log_weights) - mixture.weights)
-        if se < 0.1 and adapter.pareto_smooth(log_weights)[1] < 0.7:
+        if se < 0.1 and arviz_adapter.pareto_smooth(log_weights)[1] < 0.7:
             value, se = found.value + logsumexp(log_weights), np.hypot(found.se, se)
             return Evidence(float(value), float(se), "reweighting", found.integrates, found.bound, found.doubts)
     rng = np.random.default_rng([fit.seed, 5])

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import click
 
-from bayesgp.caching import cache
 from bayesgp.cli import terminal
 from bayesgp.cli.commands import bayesgp
-from bayesgp.errors import FormulaError, InputError, UnsupportedError
-from bayesgp.outputs import discard_unfinished
+from bayesgp.utilities.caching import cache
+from bayesgp.utilities.errors import FormulaError, InputError, UnsupportedError
+from bayesgp.utilities.outputs import discard_unfinished
 
 __all__ = ["main"]
 

@@ -14,16 +14,16 @@ from bayesgp import inference, kernels
 from bayesgp.cli import names
 from bayesgp.cli.terminal import complain, say, show_warnings
 from bayesgp.cli.training import Training, dropped, fit_command, read_training, reading
-from bayesgp.defaults import kind_of
-from bayesgp.encoding import split
-from bayesgp.errors import InputError
-from bayesgp.messages import quoted
-from bayesgp.posterior import Prediction
-from bayesgp.posterior.loading import load
-from bayesgp.posterior.reading import leaving_out
-from bayesgp.posterior.terms import Terms
+from bayesgp.fits.loading import load
+from bayesgp.fits.reading import leaving_out
+from bayesgp.inference.defaults import kind_of
+from bayesgp.prediction.prediction import Prediction
+from bayesgp.prediction.terms import Terms
 from bayesgp.reporting.analysis import MOST_ROWS
-from bayesgp.tables import atomic, check_writable, find_column, read_like, write_csv
+from bayesgp.tables.encoding import split
+from bayesgp.tables.files import atomic, check_writable, find_column, read_like, write_csv
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import quoted
 
 Flags = dict[str, Any]
 INTERVAL = 0.9

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 
 from bayesgp import formulas, models
-from bayesgp.errors import InputError
 from bayesgp.formulas import expansion
 from bayesgp.formulas.parts import Autoregression, Variable, groups_in, numbers_in
-from bayesgp.messages import nearest_names, quoted
 from bayesgp.program import Model
-from bayesgp.tables import find_column, read_table
+from bayesgp.tables.files import find_column, read_table
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import nearest_names, quoted
 
 Flags = dict[str, Any]
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from bayesgp import kernels, models
 from bayesgp.covariance import Approx, Dense, Hilbert, Nystrom, Vecchia
-from bayesgp.encoding import Target
-from bayesgp.errors import InputError
 from bayesgp.inference import METHODS
 from bayesgp.kernels import names as kernel_names
-from bayesgp.messages import look_up
+from bayesgp.tables.encoding import Target
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import look_up
 
 _MODELS = {name: getattr(models, name) for name in models.__all__}
 _APPROX: dict[str, Callable[[int | None], Approx]] = {

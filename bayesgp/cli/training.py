@@ -8,17 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgp import defaults, formulas, kernels
+from bayesgp import formulas, kernels
 from bayesgp.cli import names
 from bayesgp.cli.formulas import Written
-from bayesgp.encoding import Target
-from bayesgp.encoding.cells import text
-from bayesgp.encoding.rows import ROLES
-from bayesgp.errors import InputError
-from bayesgp.messages import listed, refuse
+from bayesgp.inference import defaults
 from bayesgp.program import Model
 from bayesgp.program.binding import learn_target
-from bayesgp.tables import ReadOptions, find_column, read_like, read_table
+from bayesgp.tables.encoding import Target
+from bayesgp.tables.encoding.cells import text
+from bayesgp.tables.encoding.rows import ROLES
+from bayesgp.tables.files import ReadOptions, find_column, read_like, read_table
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import listed, refuse
 
 Flags = dict[str, Any]
 REPEATED = ("categorical", "levels", "limits", "level", *ROLES)  # flags that a fit of the report's model needs too

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from bayesgp.arrays import Array
-from bayesgp.runtime import with_gradient
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import with_gradient
 
 T = TypeVar("T")
 JITTER = 1e-10  # added to each diagonal entry, relative to it, before a kernel matrix is factorised

@@ -8,9 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
 from bayesgp.covariance.factored import Root
+from bayesgp.utilities.arrays import Array
 
 R = TypeVar("R", bound=Root)
 SMALL = 4  # size of a block up to which fused arithmetic beats a call of LAPACK

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
+from bayesgp.utilities.arrays import Array
 
 
 def band_places(rows: Array, columns: Array, size: int) -> tuple[Array, Array, Array]:

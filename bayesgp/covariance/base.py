@@ -8,13 +8,13 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arguments import Checked
-from bayesgp.arrays import Array, ByRow, Latents, RowMatrices, Scalar
 from bayesgp.covariance.algebra import in_turn
 from bayesgp.covariance.functional import Conditional, Functional
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites
-from bayesgp.errors import UnsupportedError
 from bayesgp.kernels import Kernel
+from bayesgp.utilities.arguments import Checked
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, Scalar
+from bayesgp.utilities.errors import UnsupportedError
 
 
 class LatentPoint(NamedTuple):
@@ -214,7 +214,7 @@ class Approx(eqx.Module, metaclass=Checked):
     local: ClassVar[bool] = False  # whether it matches the exact GP only near the θ for which it was settled
     approximates: ClassVar[bool] = True  # whether it is another prior than the exact GP
     has_fixed_columns: ClassVar[bool] = False  # whether `expecting` saves work
-    starts_on_subset: ClassVar[bool] = False  # whether a search begins on a few rows, since its own steps are dear
+    starts_on_subset: ClassVar[bool] = False  # whether a search begins on a few rows, since its own steps are costly
     resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
     def settle(self, kernel: Kernel, X: np.ndarray) -> Self:

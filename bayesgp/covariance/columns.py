@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.sites import Sites
-from bayesgp.runtime import with_gradient
+from bayesgp.utilities.arrays import Array, Latents, RowMatrices
+from bayesgp.utilities.runtime import with_gradient
 
 T = TypeVar("T")
 MANY_NODES = 128  # from here on, a shorter way to the evidence is worth compiling

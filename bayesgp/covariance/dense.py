@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, ByRow, Latents
 from bayesgp.covariance import algebra
 from bayesgp.covariance.algebra import backward, cholesky, forward
 from bayesgp.covariance.base import Approx, Covariance, ExactPosterior
@@ -16,7 +15,8 @@ from bayesgp.covariance.functional import Conditional, Functional, Unexplained
 from bayesgp.covariance.sites import ExactSites
 from bayesgp.covariance.weight_space import Basis, WeightSpace
 from bayesgp.kernels import Kernel
-from bayesgp.runtime import compiled
+from bayesgp.utilities.arrays import Array, ByRow, Latents
+from bayesgp.utilities.runtime import compiled
 
 
 def jittered_root(kernel: Kernel, X: Array) -> Array:

@@ -10,12 +10,12 @@ from typing import Any, Protocol, Self
 import jax
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array, ByRow, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.base import Covariance, ExactPosterior, LatentPoint, SitePosterior
 from bayesgp.covariance.functional import Conditional, Functional
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites, each_output
-from bayesgp.errors import UnsupportedError
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices
+from bayesgp.utilities.errors import UnsupportedError
 
 
 class Root(Protocol):

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag
 
-from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.arrow import ArrowRoot, BlockRoot, arrow_root
 from bayesgp.covariance.base import ExactPosterior, LatentPoint
@@ -22,7 +21,8 @@ from bayesgp.covariance.functional import Conditional, Functional, Remainder, ro
 from bayesgp.covariance.nodal import NodalBasis, node_basis, node_matrix
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites, each_output
 from bayesgp.covariance.weight_space import Basis, WeightSpace
-from bayesgp.runtime import Held
+from bayesgp.utilities.arrays import Array, Latents, RowMatrices
+from bayesgp.utilities.runtime import Held
 
 
 class _Formed(Basis):

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array
 from bayesgp.kernels import Kernel
+from bayesgp.utilities.arrays import Array
 
 
 class Functional(eqx.Module):

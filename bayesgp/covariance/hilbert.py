@@ -11,8 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
 from bayesgp.covariance.base import Approx, Covariance
 from bayesgp.covariance.columns import Columns
 from bayesgp.covariance.fixed import FixedColumns
@@ -21,10 +19,12 @@ from bayesgp.covariance.nodal import NodalBasis
 from bayesgp.covariance.sites import Sites
 from bayesgp.covariance.spectral import Domain, NewLevels, expansion
 from bayesgp.covariance.weight_space import Basis, WeightSpace
-from bayesgp.errors import InputError
 from bayesgp.kernels import Group, Kernel, Periodic
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.runtime import Held, compiled
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import Held, compiled
 
 
 def _expansion(kernel: Kernel, X: Array, domain: Domain) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesgp.arrays import Array
 from bayesgp.covariance.base import Approx, Covariance
 from bayesgp.covariance.columns import Columns
 from bayesgp.covariance.fixed import FixedColumns
@@ -13,7 +12,8 @@ from bayesgp.covariance.nodal import NodalBasis, split
 from bayesgp.covariance.sites import Sites
 from bayesgp.kernels import Constant, Kernel
 from bayesgp.kernels.inner import Inner
-from bayesgp.runtime import Held
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import Held
 
 
 class Interpolation(Approx):

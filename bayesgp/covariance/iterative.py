@@ -9,13 +9,13 @@ from scipy import fft
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, cg
 
-from bayesgp.arrays import Array
 from bayesgp.covariance.algebra import pivoted_cholesky
 from bayesgp.covariance.nystrom import entries, host_diagonal, host_entries
 from bayesgp.covariance.sites import each_output, times
 from bayesgp.kernels import Constant, Kernel, White
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.runtime import compiled
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled
 
 BLOCK = 1 << 19  # entries of K held at once
 RESIDUAL = 1e-7  # root mean square, in standard deviations of the noise, at which a solve ends

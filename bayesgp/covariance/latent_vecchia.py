@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.arrow import ArrowRoot, arrow_root
 from bayesgp.covariance.banded import Bidiagonal, band_places
@@ -25,9 +24,10 @@ from bayesgp.covariance.nodal import node_basis, of_terms, used_columns
 from bayesgp.covariance.nodes import Reference, distinct_rows, nodes_of
 from bayesgp.covariance.sites import Sites
 from bayesgp.covariance.weight_space import Basis
-from bayesgp.errors import UnsupportedError
 from bayesgp.kernels import Kernel, White
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.utilities.arrays import Array, Latents, RowMatrices
+from bayesgp.utilities.errors import UnsupportedError
 
 JITTER = 1e-8  # a precision matrix squares the condition number of its factor, so this exceeds a dense matrix's
 MOST_BORDER = 1000  # nodes

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
 from bayesgp.covariance.functional import Functional
-from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
 
 BAND_SHARE = 0.9  # of the points, whose nearest earlier neighbours all lie within the band
 

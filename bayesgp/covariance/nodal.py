@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import equinox as eqx
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array, ByRow
 from bayesgp.covariance import algebra
 from bayesgp.covariance.columns import Blocks, Columns
 from bayesgp.covariance.dense import CholeskyBasis
@@ -15,6 +14,7 @@ from bayesgp.covariance.functional import Functional, Remainder, Unexplained
 from bayesgp.covariance.weight_space import Basis
 from bayesgp.kernels import Constant, Group, Kernel, White
 from bayesgp.kernels.base import Product
+from bayesgp.utilities.arrays import Array, ByRow
 
 JITTER = 1e-12  # at the nodes. The columns spread it over all rows, so it must be less than a dense matrix's
 

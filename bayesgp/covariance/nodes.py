@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
 from bayesgp.covariance.columns import Blocks, Columns
 from bayesgp.covariance.nodal import grouping, of_terms, split, used_columns
 from bayesgp.kernels import Kernel
-from bayesgp.runtime import compiled
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import compiled
 
 RESOLUTION = 1e-13  # the share of the largest variance below which what is left is rounding
 FEWEST_LEVELS = 10  # of a grouping that is worth its own blocks

@@ -8,17 +8,17 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
 from bayesgp.covariance import algebra
 from bayesgp.covariance.base import Approx, Covariance, ExactPosterior
 from bayesgp.covariance.dense import jittered_root
 from bayesgp.covariance.functional import Functional
 from bayesgp.covariance.sites import ExactSites
 from bayesgp.covariance.weight_space import Basis, WeightRegression, WeightSpace
-from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.runtime import compiled
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import compiled
 
 POOL = 4  # candidates for each greedy choice
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from bayesgp.arrays import Array, ByRow
+from bayesgp.utilities.arrays import Array, ByRow
 
 FUSED_STATE = 2048  # numbers in a state, up to which a step costs less than dispatching its operations
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, ByRow, Latents, RowMatrices
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array
 from bayesgp.covariance.nodal import factors
-from bayesgp.errors import UnsupportedError
 from bayesgp.kernels import Constant, Group, Kernel, Periodic, Polynomial
 from bayesgp.kernels.inner import Inner
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import UnsupportedError
 
 DEFAULT_HARMONICS = 20
 DEFAULT_SIZE = {1: 64, 2: 24, 3: 10}  # sines along each axis, by dimension

@@ -14,7 +14,6 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.base import Approx, Covariance, ExactPosterior, LatentPoint
 from bayesgp.covariance.factored import Factored, FactoredRegression
@@ -25,6 +24,7 @@ from bayesgp.covariance.sites import ExactSites, Sites
 from bayesgp.covariance.weight_space import Basis
 from bayesgp.kernels import Constant, Kernel, Laplacian, Matern32, Matern52, White
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.utilities.arrays import Array, Latents, RowMatrices
 
 # k = e⁻ˢ Σ_j c_j sʲ / j!, with s = √(2ν) |x - x'| / lengthscale
 COEFFICIENTS: dict[type, tuple[float, ...]] = {Laplacian: (1.0,), Matern32: (1.0, 1.0), Matern52: (1.0, 1.0, 2 / 3)}

@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array, ByRow
 from bayesgp.covariance import algebra
 from bayesgp.covariance.algebra import backward, cholesky, forward
 from bayesgp.covariance.base import Approx, Covariance, ExactPosterior
@@ -18,9 +16,11 @@ from bayesgp.covariance.functional import Conditional, Functional
 from bayesgp.covariance.latent_vecchia import LatentVecchia
 from bayesgp.covariance.neighbours import distance_scale, earlier_neighbours, kriged
 from bayesgp.covariance.sites import ExactSites
-from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.runtime import with_gradient
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array, ByRow
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import with_gradient
 
 MAX_NEIGHBOURS = 300
 

@@ -12,14 +12,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array, ByRow, Latents, RowMatrices
 from bayesgp.covariance import algebra
 from bayesgp.covariance.algebra import backward, cholesky, forward, log_det
 from bayesgp.covariance.base import Covariance, ExactPosterior, LatentPoint, Shortfall, SitePosterior
 from bayesgp.covariance.functional import Conditional, Functional, Remainder, Unexplained, row_covariance
 from bayesgp.covariance.sites import AxisSites, ExactSites, Sites, each_output
 from bayesgp.kernels import Kernel
-from bayesgp.runtime import with_gradient
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices
+from bayesgp.utilities.runtime import with_gradient
 
 BATCH = 4096  # rows of Φ that are held at once under normal noise
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayesgp.errors import InputError
-from bayesgp.messages import nearest_names
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import nearest_names
 
 __all__ = ["NAMES", "load"]
 

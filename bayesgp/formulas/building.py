@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bayesgp.formulas import linear, smooths
 from bayesgp.formulas.coding import Coder
-from bayesgp.formulas.given import Given
+from bayesgp.formulas.given import GivenPriors
 from bayesgp.formulas.grouping import Edges, coded_edges
 from bayesgp.formulas.parts import Autoregression, GroupEffects, Interaction, Known, Part, Predictor, Smooth
 from bayesgp.kernels import Graph, Kernel
@@ -32,7 +32,7 @@ class Builder:
     """
 
     coder: Coder
-    given: Given
+    given: GivenPriors
     graphs: Mapping[str, Edges]
     prefix: str = ""
     pinned: bool = False

@@ -1,10 +1,10 @@
 """The functions of a formula, and their arguments."""
 
-from bayesgp.errors import FormulaError, InputError
 from bayesgp.formulas.parts import Autoregression, Known, Part, Smooth, Value, Variable
 from bayesgp.formulas.syntax import Node
 from bayesgp.kernels import names as kernel_names
-from bayesgp.messages import listed, nearest_names, quoted
+from bayesgp.utilities.errors import FormulaError, InputError
+from bayesgp.utilities.messages import listed, nearest_names, quoted
 
 TRANSFORMS = {"log": "log", "sqrt": "sqrt", "factor": "factor", "C": "factor"}
 OPTIONS = {

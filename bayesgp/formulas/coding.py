@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from bayesgp.encoding import Column
-from bayesgp.encoding.cells import are_dates, check_present, text, try_numbers
-from bayesgp.encoding.design import Codes, Derived, Design, Factor, labels
-from bayesgp.errors import InputError
 from bayesgp.formulas.margins import Margin
 from bayesgp.formulas.parts import Autoregression, Interaction, Predictor, Variable, groups_in, numbers_in
-from bayesgp.messages import listed, nearest_names, quoted
+from bayesgp.tables.encoding import Column
+from bayesgp.tables.encoding.cells import are_dates, check_present, text, try_numbers
+from bayesgp.tables.encoding.design import Codes, Derived, Design, Factor, labels
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import listed, nearest_names, quoted
 
 MAX_COEFFICIENTS = 1000  # of one term
 

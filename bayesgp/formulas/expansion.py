@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bayesgp.formulas import calls
 from bayesgp.formulas.parts import GroupEffects, Interaction, Part, Predictor, Smooth, Variable
 from bayesgp.formulas.syntax import Node, Place, parse
-from bayesgp.messages import quoted
+from bayesgp.utilities.messages import quoted
 
 MAX_PARTS = 1000  # a*b*c*... doubles them with each factor
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from bayesgp.errors import InputError
-from bayesgp.messages import listed, nearest_names, quoted
 from bayesgp.priors import Hyper
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import listed, nearest_names, quoted
 
 
-class Given:
+class GivenPriors:
     """Remembers every name that was asked for, so that a prior that nothing took is an error."""
 
     def __init__(self, priors: Mapping[str, Hyper]) -> None:

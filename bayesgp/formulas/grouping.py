@@ -6,16 +6,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from bayesgp.encoding import Column, Inputs
-from bayesgp.encoding.cells import as_frame, has_names, text
-from bayesgp.encoding.design import Codes, Derived, Design, Factor, labels
-from bayesgp.encoding.frames import to_pandas
-from bayesgp.errors import InputError
 from bayesgp.kernels import Graph, Periodic
 from bayesgp.kernels.base import Leaf
-from bayesgp.messages import listed, quoted
 from bayesgp.program import Model
 from bayesgp.program.row_data import asked_for
+from bayesgp.tables.encoding import Column, Inputs
+from bayesgp.tables.encoding.cells import as_frame, has_names, text
+from bayesgp.tables.encoding.design import Codes, Derived, Design, Factor, labels
+from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import listed, quoted
 
 Edges = tuple[tuple[str, str], ...]
 

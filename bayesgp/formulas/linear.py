@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.errors import InputError
 from bayesgp.formulas.coding import Coded, Coder
-from bayesgp.formulas.given import Given
+from bayesgp.formulas.given import GivenPriors
 from bayesgp.formulas.margins import Margin, Residuals, aliases
 from bayesgp.formulas.parts import GroupEffects, Interaction, Known, Predictor
 from bayesgp.kernels import Kernel
 from bayesgp.kernels.coefficients import Regression
 from bayesgp.kernels.effects import Effects
 from bayesgp.kernels.factors import SameLevel
-from bayesgp.messages import listed, quoted
 from bayesgp.priors import Hyper
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import listed, quoted
 
 INTERCEPT = "Intercept"
 MAX_EFFECTS = 10  # that are correlated within one group term
@@ -82,20 +82,20 @@ def _independent(coder: Coder, terms: list[Coded], intercept: bool, given: set[s
     return kept
 
 
-class Linear(NamedTuple):
+class LinearPredictor(NamedTuple):
     """The coefficients of one predictor."""
 
     kernels: dict[str, Kernel]  # by the name of the term
     dropped: list[str]  # the coefficients that other columns made redundant
 
 
-def coefficients(predictor: Predictor, coder: Coder, given: Given, prefix: str, pinned: bool) -> Linear:
+def coefficients(predictor: Predictor, coder: Coder, given: GivenPriors, prefix: str, pinned: bool) -> LinearPredictor:
     """The intercept and each term of coefficients. `prefix` and `pinned` are those of the `Builder`."""
     intercept = predictor.intercept
     coded = coder.code([part for part in predictor.parts if isinstance(part, Interaction)], intercept)
     written = [INTERCEPT] * intercept + [column.name for term in coded for column in term.columns]
     if not written:
-        return Linear({}, [])
+        return LinearPredictor({}, [])
     priors = {name: prior for name in written if (prior := given.take(prefix + name)) is not None}
     terms = _independent(coder, coded, intercept, set(priors))
     whole = {Margin()} if intercept else set()
@@ -138,10 +138,10 @@ def coefficients(predictor: Predictor, coder: Coder, given: Given, prefix: str, 
     margins |= {term.term.name: term.margin for term in terms if term.columns}
     kept = set(matrix.names)
     dropped = [prefix + name for name in written if name not in kept]
-    return Linear({name: kernel(name, margin) for name, margin in margins.items()}, dropped)
+    return LinearPredictor({name: kernel(name, margin) for name, margin in margins.items()}, dropped)
 
 
-def group_effects(part: GroupEffects, coder: Coder, given: Given, prefix: str) -> Kernel:
+def group_effects(part: GroupEffects, coder: Coder, given: GivenPriors, prefix: str) -> Kernel:
     """Correlated effects have their default priors at the columns' means, as coefficients do."""
     groups = [group.column for group in part.groups]
     terms = sorted(coder.code(part.slopes, part.intercept), key=lambda term: part.slopes.index(term.term))

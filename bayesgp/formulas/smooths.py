@@ -10,20 +10,20 @@ import numpyro.distributions as dist
 
 from bayesgp.formulas.calls import PERIODS
 from bayesgp.formulas.coding import Coder
-from bayesgp.formulas.given import Given
+from bayesgp.formulas.given import GivenPriors
 from bayesgp.formulas.parts import Smooth
 from bayesgp.kernels import Kernel, Periodic
 from bayesgp.kernels import names as kernel_names
 from bayesgp.kernels.base import Leaf, is_hyper
 from bayesgp.kernels.factors import Decay, Multiplier, SameLevel, Varying
 from bayesgp.kernels.stationary import ByColumn, Stationary
-from bayesgp.messages import quoted
 from bayesgp.priors import Hyper
+from bayesgp.utilities.messages import quoted
 
 MAX_CURVES = 30  # of one by=, each of which has hyperparameters of its own
 
 
-def summands(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel]:
+def summands(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[Kernel]:
     """The kernels that a GP term is the sum of. `name` begins the names of its hyperparameters."""
     if part.by is None:
         found = _curve(part, name, coder, given)
@@ -48,7 +48,7 @@ def summands(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel
     return found
 
 
-def _curve(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel]:
+def _curve(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[Kernel]:
     columns = [coder.number(variable) for variable in part.variables]
     for variable, column in zip(part.variables, columns):
         if not np.ptp(coder.values(column)):
@@ -73,7 +73,7 @@ def _curve(part: Smooth, name: str, coder: Coder, given: Given) -> list[Kernel]:
     return found
 
 
-def _leaf(cls: type[Leaf], part: Smooth, name: str, columns: list[str], coder: Coder, given: Given) -> Kernel:
+def _leaf(cls: type[Leaf], part: Smooth, name: str, columns: list[str], coder: Coder, given: GivenPriors) -> Kernel:
     fields = dataclasses.fields(cls)
     hypers = [field.name for field in fields if is_hyper(field) and field.name != "lengthscale"]
     values = {key: given.take(f"{name}_{key}", part.options.get(key)) for key in hypers}
@@ -92,7 +92,7 @@ def _leaf(cls: type[Leaf], part: Smooth, name: str, columns: list[str], coder: C
     return cls(**values, columns=columns, name=name)  # type: ignore[abstract]
 
 
-def _across(part: Smooth, site: str, length: Hyper, columns: list[str], coder: Coder, given: Given) -> Hyper:
+def _across(part: Smooth, site: str, length: Hyper, columns: list[str], coder: Coder, given: GivenPriors) -> Hyper:
     """The length-scale of a kernel on several columns, as `scale` has it."""
     scale = part.options.get("scale", "shared")
     if scale == "ard":
@@ -105,7 +105,7 @@ def _across(part: Smooth, site: str, length: Hyper, columns: list[str], coder: C
     return length
 
 
-def _season(part: Smooth, name: str, column: str, coder: Coder, given: Given) -> Kernel:
+def _season(part: Smooth, name: str, column: str, coder: Coder, given: GivenPriors) -> Kernel:
     period = part.options.get("period")
     if isinstance(period, str):
         if coder.columns[part.variables[0].column].kind != "date":

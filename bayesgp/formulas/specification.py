@@ -10,21 +10,21 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from bayesgp import models
-from bayesgp.encoding import Inputs
-from bayesgp.encoding.cells import as_frame, numbers
-from bayesgp.encoding.design import Factor
-from bayesgp.encoding.frames import to_pandas
-from bayesgp.errors import InputError
 from bayesgp.formulas import expansion, grouping
 from bayesgp.formulas.building import Builder
 from bayesgp.formulas.coding import Coder, cells_of
-from bayesgp.formulas.given import Given
+from bayesgp.formulas.given import GivenPriors
 from bayesgp.formulas.parts import Autoregression, Predictor, Smooth, Variable, groups_in, numbers_in
 from bayesgp.kernels.base import Kernel, as_arrays
 from bayesgp.kernels.groups import edge_labels
-from bayesgp.messages import quoted
 from bayesgp.program.model import Formula, Model
 from bayesgp.program.row_data import asked_for
+from bayesgp.tables.encoding import Inputs
+from bayesgp.tables.encoding.cells import as_frame, numbers
+from bayesgp.tables.encoding.design import Factor
+from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import quoted
 
 COLUMN_OPTIONS = ("exposure", "trials_column", "error", "event", "censored", "upper")  # which may give a position
 _NEVER_COLUMNS = ("kernel", "mean", "approx", "classes", "link")
@@ -236,7 +236,7 @@ def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
     columns = _option_columns(model, frame, asked)
     graphs = dict(written.graphs)
     coder = Coder(frame, predictors, dict.fromkeys(columns.values(), "") | asked, graphs)
-    given = Given(written.priors)
+    given = GivenPriors(written.priors)
     parameters = list(inspect.signature(model.program).parameters)[2:]
 
     built = [Builder(coder, given, graphs, pinned="cuts" in parameters).build(predictors[0])]

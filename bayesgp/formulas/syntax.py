@@ -10,8 +10,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from bayesgp.errors import FormulaError
-from bayesgp.messages import quoted
+from bayesgp.utilities.errors import FormulaError
+from bayesgp.utilities.messages import quoted
 
 PRECEDENCE = {"~": 1, "|": 2, "||": 2, "+": 3, "-": 3, "*": 4, "/": 4, ":": 5}
 MAX_DEPTH = 40  # of brackets, well inside Python's limit on recursion

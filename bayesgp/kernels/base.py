@@ -11,9 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arguments import Checked
-from bayesgp.arrays import Array, Scalar
-from bayesgp.errors import InputError
 from bayesgp.priors import (
     NONNEGATIVE,
     Hyper,
@@ -24,7 +21,10 @@ from bayesgp.priors import (
     settled,
     spread_of,
 )
-from bayesgp.runtime import compiled, float64
+from bayesgp.utilities.arguments import Checked
+from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import compiled, float64
 
 UNIT_DIAGONAL = "unit diagonal"  # among the defaults of a saved fit that needs `UnitDiagonal`
 
@@ -133,7 +133,7 @@ def as_columns(columns: Any) -> tuple[int | str, ...] | None:
     return tuple(column if isinstance(column, str) else int(column) for column in listed)
 
 
-class Columns(NamedTuple):
+class ColumnScales(NamedTuple):
     """The centre and spread of a kernel's columns in the training data."""
 
     centre: Array
@@ -141,7 +141,7 @@ class Columns(NamedTuple):
     varying: Array  # the number of columns that vary, at least 1
 
     @classmethod
-    def of(cls, X: Array, key: str) -> "Columns":
+    def of(cls, X: Array, key: str) -> "ColumnScales":
         centre, spread = settled(key, lambda: jnp.stack([X.mean(axis=0), spread_of(X)]))
         return cls(centre, jnp.where(spread > 0, spread, 1.0), jnp.maximum(jnp.sum(spread > 0), 1))
 

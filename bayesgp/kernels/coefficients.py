@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array, Scalar
-from bayesgp.errors import InputError
-from bayesgp.kernels.base import Columns, Context, Kernel, Leaf, Product, as_columns
+from bayesgp.kernels.base import ColumnScales, Context, Kernel, Leaf, Product, as_columns
 from bayesgp.kernels.inner import DATA, Inner
-from bayesgp.messages import nearest_names
 from bayesgp.priors import NONNEGATIVE, REAL, Hyper, column_indices, current_record, hyperparameter
+from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import nearest_names
 
 SPREADS = 2.5  # of y for each sd of its column: the default prior sd of a coefficient
 
@@ -121,7 +121,7 @@ class Coefficients(Leaf):
         if self.amplitude is not None:
             amplitude = hyperparameter(prefix + "amplitude", self.amplitude, None, NONNEGATIVE)
             return 0.0, amplitude if isinstance(self.amplitude, dist.Distribution) else widen * amplitude, 0.0
-        columns = Columns.of(X, key)
+        columns = ColumnScales.of(X, key)
         size = 1.0 if context.spread is None else widen * SPREADS * context.spread
         return 0.0, size / columns.spread, columns.centre
 
@@ -178,7 +178,7 @@ class Regression(Coefficients):
             return 0.0, self.amplitude, 0.0
         if self.level:
             return typical, factor * context.spread, 0.0
-        columns = Columns.of(mixed(X, self.mixing), key)
+        columns = ColumnScales.of(mixed(X, self.mixing), key)
         size = jnp.hypot(context.spread, typical) if self.through_origin else context.spread
         spreads = columns.spread if self.spreads is None else self.spreads
         return 0.0, factor * size / spreads, columns.centre if self.centred else 0.0

@@ -14,11 +14,11 @@ import numpyro.distributions as dist
 from jax.scipy.special import betaln
 from numpyro.distributions import constraints
 
-from bayesgp.arrays import Array
-from bayesgp.kernels.base import Columns, Context, Kernel
+from bayesgp.kernels.base import ColumnScales, Context, Kernel
 from bayesgp.kernels.coefficients import SPREADS, mixed
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.priors import NONNEGATIVE, Hyper, Range, column_indices, hyperparameter
+from bayesgp.utilities.arrays import Array
 
 DEGREES = 3  # of freedom in the default prior of a group's sd, as in brms
 
@@ -126,7 +126,7 @@ class Effects(Inner):
             return self
         kernel = self.changed(columns=column_indices(self.columns, context.X.shape[1]))
         assert context.spread is not None  # this is the first factor of its product
-        spreads = Columns.of(kernel.select(context.X), key).spread if self.spreads is None else self.spreads
+        spreads = ColumnScales.of(kernel.select(context.X), key).spread if self.spreads is None else self.spreads
         given = self.priors or {}
         sds = [
             hyperparameter(site, given.get(site), HalfStudentT(SPREADS * context.spread / spreads[j]), NONNEGATIVE)

@@ -2,12 +2,12 @@
 
 import equinox as eqx
 
-from bayesgp.arrays import Array, Scalar
 from bayesgp.kernels.base import Context, Kernel, Product
 from bayesgp.kernels.groups import Group
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.kernels.stationary import RBF
 from bayesgp.priors import Hyper
+from bayesgp.utilities.arrays import Array, Scalar
 
 
 class SameLevel(Group):

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
-from bayesgp.encoding.cells import as_frame, check_present, text
-from bayesgp.errors import InputError
 from bayesgp.kernels.base import Leaf, as_columns
 from bayesgp.kernels.inner import DATA
-from bayesgp.messages import quoted
 from bayesgp.priors import Hyper, Range, hyperparameter
+from bayesgp.tables.encoding.cells import as_frame, check_present, text
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import quoted
 
 MAX_NODES = 10_000  # of a graph, whose precision matrix is inverted whole
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array, Scalar
-from bayesgp.errors import InputError
-from bayesgp.kernels.base import Columns, Leaf
+from bayesgp.kernels.base import ColumnScales, Leaf
 from bayesgp.kernels.stationary import draw_length
 from bayesgp.priors import NONNEGATIVE, Hyper, around, hyperparameter, settled
+from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.errors import InputError
 
 DATA = {"data": True}  # marks a field that holds numbers, and is no hyperparameter
 
@@ -67,7 +67,7 @@ class Linear(Inner):
         centre = self.centre
         lengthscale: Scalar = 1.0
         if self.amplitude is None:
-            columns = Columns.of(X, key)
+            columns = ColumnScales.of(X, key)
             centre, lengthscale = columns.centre, columns.spread * jnp.sqrt(columns.varying)
         if self.ard or self.lengthscale is not None:
             lengthscale = draw_length(prefix + "lengthscale", self.lengthscale, self.ard, X, key)
@@ -112,7 +112,7 @@ class Polynomial(Linear):
         kernel = super().draw(X, key, prefix)
         typical: Scalar = 1.0
         if self.offset is None and self.amplitude is not None and self.lengthscale is None and not self.ard:
-            columns = Columns.of(X, key)
+            columns = ColumnScales.of(X, key)
             typical = jnp.sum(columns.centre**2 + columns.spread**2)
         offset = hyperparameter(prefix + "offset", self.offset, around(typical), NONNEGATIVE)
         return kernel.changed(offset=offset)

@@ -1,9 +1,9 @@
 """Kernels by the names that are typed, on the command line and in a formula."""
 
-from bayesgp.errors import InputError
 from bayesgp.kernels import inner, stationary
 from bayesgp.kernels.base import Constant, Leaf, White
-from bayesgp.messages import look_up
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import look_up
 
 MAX_TERMS = 12  # in one kernel
 _CLASSES: tuple[type[Leaf], ...] = (

@@ -10,10 +10,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array, Scalar
-from bayesgp.errors import InputError
-from bayesgp.kernels.base import Columns, Leaf
+from bayesgp.kernels.base import ColumnScales, Leaf
 from bayesgp.priors import Hyper, around, current_record, empty_space, hyperparameter, length_prior, period_prior
+from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.errors import InputError
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
 
@@ -36,13 +36,13 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
     """A length in the units of X. Left out, it is a multiple of each column's spread, with median √d."""
     width = X.shape[1]
     if isinstance(given, ByColumn):
-        medians = math.sqrt(width) * Columns.of(X, key).spread
+        medians = math.sqrt(width) * ColumnScales.of(X, key).spread
         empty: Array = jnp.broadcast_to(empty_space(X, key), width)
         parts = zip(given.labels, given.given, map(length_prior, medians, empty))
         return jnp.stack([hyperparameter(f"{name}[{label}]", each, default) for label, each, default in parts])
     if given is not None:
         return per_column(name, hyperparameter(name, given, None, shape=(width,) if ard else ()), width)
-    columns = Columns.of(X, key)
+    columns = ColumnScales.of(X, key)
     typical, empty = jnp.sqrt(columns.varying), empty_space(X, key)
     if ard:
         return hyperparameter(name, None, length_prior(typical * columns.spread, empty))
@@ -278,7 +278,9 @@ class Periodic(Stationary):
         name, width = prefix + "lengthscale", X.shape[1]
         lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
         if self.period is None and width == 1 and current_record().first_format > 1:
-            period = hyperparameter(prefix + "period", None, period_prior(X[:, 0], Columns.of(X, key).spread[0], key))
+            period = hyperparameter(
+                prefix + "period", None, period_prior(X[:, 0], ColumnScales.of(X, key).spread[0], key)
+            )
         else:
             period = draw_length(prefix + "period", self.period, False, X, key)
         return self.changed(lengthscale=per_column(name, lengthscale, width), period=period)

@@ -6,15 +6,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bayesgp.approximate import MAP
-from bayesgp.approximate.subset import clustered_subset
-from bayesgp.arguments import check_count
-from bayesgp.defaults import DEFAULTS
-from bayesgp.encoding import Inputs, Target, guess_kind
-from bayesgp.errors import Doubt, InputError, UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.inference import prepare
-from bayesgp.posterior import Diagnostics, Fit, LatentPosterior, Mixture, Outcome
+from bayesgp.inference.approximations import MAP
+from bayesgp.inference.defaults import DEFAULTS
+from bayesgp.inference.search.subset import clustered_subset
+from bayesgp.posterior import Diagnostics, LatentPosterior, Mixture, Outcome
 from bayesgp.program import Model, Program
+from bayesgp.tables.encoding import Inputs, Target, guess_kind
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,23 +16,24 @@ import jax.numpy as jnp
 import numpy as np
 from joblib import Parallel, delayed
 
-from bayesgp.approximate import EP, Approximation, Exact, Laplace, Variational
-from bayesgp.approximate.objective import Evaluation, Objective
-from bayesgp.approximate.search import Search
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
 from bayesgp.covariance import Conditional, Functional
 from bayesgp.covariance.algebra import in_turn, jittered
 from bayesgp.covariance.sites import times
-from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.inference import warn
+from bayesgp.inference.approximations import EP, Approximation, Exact, Laplace, Variational
+from bayesgp.inference.search.maxima import Search
+from bayesgp.inference.search.objective import Evaluation, Objective
+from bayesgp.likelihoods.quadrature import small_root
 from bayesgp.machines.base import Machine, bound, outcome_of, usual_model
-from bayesgp.posterior import FitState, LatentPosterior
+from bayesgp.posterior import LatentPosterior
 from bayesgp.posterior.mixture import Predictor
+from bayesgp.prediction.state import FitState
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.quadrature import small_root
-from bayesgp.runtime import compiled, float64, n_jobs, sharing_cores
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
+from bayesgp.utilities.runtime import compiled, float64, n_jobs, sharing_cores
 
 ROWS = 500  # for each expert, by default
 

@@ -10,22 +10,23 @@ from typing import Any
 import numpy as np
 
 from bayesgp import models
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
 from bayesgp.covariance import Nystrom
 from bayesgp.covariance.algebra import JITTER
 from bayesgp.covariance.iterative import product
 from bayesgp.covariance.nystrom import host_diagonal, host_entries
-from bayesgp.errors import Doubt, InputError
 from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned
-from bayesgp.posterior import Conjugate, FitState
+from bayesgp.posterior import Conjugate
+from bayesgp.prediction.state import FitState
 from bayesgp.priors import Hyper
 from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
 from bayesgp.program.reader import prior_at
-from bayesgp.runtime import compiled, float64, one_blas_thread
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import Doubt, InputError
+from bayesgp.utilities.runtime import compiled, float64, one_blas_thread
 
 GROWTH = 1.15  # of the subset between two lower bounds, each of which costs a product with K
 

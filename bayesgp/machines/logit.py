@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit, softmax
 
-from bayesgp.approximate.newton import Newton
-from bayesgp.arrays import Array, Latents, RowMatrices
 from bayesgp.covariance import LatentPoint, Sites
+from bayesgp.inference.approximations.newton import Newton
+from bayesgp.utilities.arrays import Array, Latents, RowMatrices
 
 NEWTON = Newton(lengths=(1.0, 0.0, 0.4, 0.1, 1e-2, 1e-4), tolerance=1e-9)  # the problem is concave, so a few serve
 

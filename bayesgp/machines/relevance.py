@@ -10,23 +10,24 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import kernels, models
-from bayesgp.arrays import Array
 from bayesgp.covariance import Conditional, Functional
-from bayesgp.errors import Doubt, InputError, UnsupportedError
 from bayesgp.inference import warn
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned, usual_model
-from bayesgp.machines.sequential import Classification, Regression, select
-from bayesgp.posterior import FitState, LatentPosterior
+from bayesgp.machines.sequential import Classification, NormalRegression, select
+from bayesgp.posterior import LatentPosterior
 from bayesgp.posterior.mixture import Predictor
+from bayesgp.prediction.state import FitState
 from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
-from bayesgp.runtime import compiled, float64, one_blas_thread, padded_size
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
+from bayesgp.utilities.runtime import compiled, float64, one_blas_thread, padded_size
 
 DEFAULT_KERNEL = kernels.RBF()
 
 
-class Weights(LatentPosterior):
+class RelevanceWeights(LatentPosterior):
     """A Gaussian over the weights of k basis functions: kernel columns at `centres`, or else columns of X."""
 
     separates_terms = False
@@ -143,7 +144,7 @@ def rvm(
         found = select(_likelihood(program, basis[:, usable] / length, noise))
 
     facts = {}
-    if isinstance(found.noise, Regression):
+    if isinstance(found.noise, NormalRegression):
         facts["noise"] = float(np.sqrt(found.noise.variance))
         if noise is None:
             where, theta = layout.slices["noise"], theta.copy()
@@ -159,7 +160,7 @@ def rvm(
     mean, root = found.posterior.mean / length, found.posterior.root / length[:, None]
     spare = padded_size(len(kept)) - len(kept)
     columns = np.pad(np.minimum(kept, last), (0, spare))
-    component = Weights(
+    component = RelevanceWeights(
         None if kernel is None else rows[columns],
         columns,
         origin[columns],
@@ -176,8 +177,8 @@ def rvm(
     return RelevanceFit("RVM", {}, seed, FitState(outcome, inputs, target), vectors, pd.DataFrame(table, index=names))
 
 
-def _likelihood(program: Program, basis: np.ndarray, noise: float | None) -> Regression | Classification:
+def _likelihood(program: Program, basis: np.ndarray, noise: float | None) -> NormalRegression | Classification:
     if program.likelihood.conjugate:
-        return Regression(basis, np.asarray(program.y - program.defaults["y"][0]), noise)
+        return NormalRegression(basis, np.asarray(program.y - program.defaults["y"][0]), noise)
     C = program.shape[1]
     return Classification(basis, np.eye(C)[program.y] if C > 1 else np.array(program.y[:, None], float))

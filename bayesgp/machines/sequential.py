@@ -21,7 +21,7 @@ CROWD = 40  # weights in the second start
 LEAST_NOISE = 1e-4  # of the spread of y
 
 
-class Posterior(NamedTuple):
+class ActiveWeights(NamedTuple):
     """The Gaussian over the k active weights, and s and q for every other weight."""
 
     mean: np.ndarray  # (k,)
@@ -36,7 +36,7 @@ def _inverse_root(H: np.ndarray) -> np.ndarray:
     return solve_triangular(cholesky(H, check_finite=False), np.eye(len(H)), check_finite=False)
 
 
-class Regression:
+class NormalRegression:
     """Normal noise, whose variance is learnt along with the precisions unless it is given."""
 
     outputs, exact = 1, True
@@ -47,7 +47,7 @@ class Regression:
         self.floor, self.broad = LEAST_NOISE**2 * np.mean(y**2), 10 * y @ y
         self._gram: dict[int, np.ndarray] = {}
 
-    def posterior(self, active: np.ndarray, precision: np.ndarray, start: np.ndarray) -> Posterior:
+    def posterior(self, active: np.ndarray, precision: np.ndarray, start: np.ndarray) -> ActiveWeights:
         self._gram = {j: self._gram[j] if j in self._gram else self.basis[:, j] @ self.basis for j in active}
         gram = np.reshape(list(self._gram.values()), (len(active), len(self.projected))) / self.variance
         root = _inverse_root(gram[:, active] + np.diag(precision))
@@ -56,9 +56,9 @@ class Regression:
         sparsity = length - np.sum((root.T @ gram) ** 2, axis=0)
         misfit = np.sum((self.y - self.basis[:, active] @ mean) ** 2) / self.variance
         log_joint = -0.5 * (misfit + precision @ mean**2 + len(self.y) * np.log(self.variance))
-        return Posterior(mean, root, sparsity, self.projected / self.variance - mean @ gram, length, log_joint)
+        return ActiveWeights(mean, root, sparsity, self.projected / self.variance - mean @ gram, length, log_joint)
 
-    def update(self, active: np.ndarray, precision: np.ndarray, found: Posterior) -> bool:
+    def update(self, active: np.ndarray, precision: np.ndarray, found: ActiveWeights) -> bool:
         """Re-estimate the noise variance, and say whether it has settled. Tipping (2001), equation 18."""
         if not self.learns:
             return True
@@ -77,7 +77,7 @@ class Classification:
         self.basis, self.squared, self.targets, self.outputs = basis, basis**2, targets, targets.shape[1]
         self.broad = 1e3 * len(basis)
 
-    def posterior(self, active: np.ndarray, precision: np.ndarray, start: np.ndarray) -> Posterior:
+    def posterior(self, active: np.ndarray, precision: np.ndarray, start: np.ndarray) -> ActiveWeights:
         functions, outputs = np.divmod(active, self.outputs)
         logit = Logit(self.basis[:, functions], outputs, self.targets, precision)
         mean = logit.mode(start)
@@ -86,9 +86,9 @@ class Classification:
         explained = [self.basis.T @ ((W[:, c, outputs] * logit.design) @ root) for c in range(self.outputs)]
         sparsity = length - np.sum(np.square(explained), axis=2).T
         quality = self.basis.T @ gradient
-        return Posterior(mean, root, sparsity.ravel(), quality.ravel(), length.ravel(), logit.log_density(mean))
+        return ActiveWeights(mean, root, sparsity.ravel(), quality.ravel(), length.ravel(), logit.log_density(mean))
 
-    def update(self, active: np.ndarray, precision: np.ndarray, found: Posterior) -> bool:
+    def update(self, active: np.ndarray, precision: np.ndarray, found: ActiveWeights) -> bool:
         return True
 
 
@@ -97,9 +97,9 @@ class Sparse(NamedTuple):
 
     active: np.ndarray
     precision: np.ndarray
-    posterior: Posterior
+    posterior: ActiveWeights
     converged: bool
-    noise: Regression | Classification
+    noise: NormalRegression | Classification
 
     @property
     def log_evidence(self) -> float:
@@ -107,7 +107,7 @@ class Sparse(NamedTuple):
         return self.posterior.log_joint + np.sum(np.log(np.diag(self.posterior.root) * np.sqrt(self.precision)))
 
 
-def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tuple[np.ndarray, np.ndarray]:
+def _proposals(variance: np.ndarray, active: np.ndarray, found: ActiveWeights) -> tuple[np.ndarray, np.ndarray]:
     """Each weight's best prior variance 1/α with the others held, and what moving there adds to the log evidence."""
     s, q, own = found.sparsity.copy(), found.quality.copy(), np.sum(found.root**2, axis=1)
     s[active], q[active] = 1 / own - 1 / variance[active], found.mean / own
@@ -121,7 +121,7 @@ def _proposals(variance: np.ndarray, active: np.ndarray, found: Posterior) -> tu
     return best, gain(best) - gain(variance)
 
 
-def select(noise: Regression | Classification) -> Sparse:
+def select(noise: NormalRegression | Classification) -> Sparse:
     """The better of two searches: from the empty model, and from a crowd of weights with broad priors.
 
     The first can stop at once where the functions are so alike that only their differences fit y.
@@ -133,7 +133,7 @@ def select(noise: Regression | Classification) -> Sparse:
     return searches[int(searches[1].converged and searches[1].log_evidence > searches[0].log_evidence + 0.01)]
 
 
-def _maximise(noise: Regression | Classification, variance: np.ndarray) -> Sparse:
+def _maximise(noise: NormalRegression | Classification, variance: np.ndarray) -> Sparse:
     """The nearest maximum of the evidence, from these prior variances.
 
     The Laplace approximation moves with every step, so a classifier's steps can go round in circles. There a weight

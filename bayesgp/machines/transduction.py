@@ -16,20 +16,20 @@ from scipy.optimize import brentq
 from scipy.special import entr, expit, logit
 
 from bayesgp import models
-from bayesgp.arguments import check_count
-from bayesgp.arrays import Array
-from bayesgp.errors import InputError
 from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned
 from bayesgp.machines.logit import Logit
-from bayesgp.posterior import FitState
 from bayesgp.posterior.expansion import Expansion
+from bayesgp.prediction.state import FitState
 from bayesgp.priors import Hyper
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.program.reader import prior_at
-from bayesgp.runtime import compiled, float64, one_blas_thread
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import compiled, float64, one_blas_thread
 
 TEMPERATURES = np.r_[0.9 ** np.arange(1, 8), 0.4 * 0.5 ** np.arange(9)]
 STEPS = 30  # of EM at each temperature, at most

@@ -1,1 +1,1 @@
-"""Matplotlib figures of plain arrays."""
+"""Matplotlib figures: each view that a fit has, and the drawing of plain arrays behind it."""

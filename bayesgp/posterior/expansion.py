@@ -2,13 +2,13 @@
 
 import jax.numpy as jnp
 
-from bayesgp.arrays import Array, Theta
 from bayesgp.covariance import Conditional
 from bayesgp.covariance.algebra import sum_over_rows
 from bayesgp.covariance.functional import Functional, Unexplained
 from bayesgp.covariance.sites import each_output
 from bayesgp.posterior.mixture import LatentPosterior, Predictor
 from bayesgp.program import Program
+from bayesgp.utilities.arrays import Array, Theta
 
 
 class Expansion(LatentPosterior):

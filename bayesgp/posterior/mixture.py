@@ -8,10 +8,10 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Conditional, ExactPosterior, Functional, Posterior, SitePosterior, Sites
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
+from bayesgp.utilities.arrays import Array, Latents, Theta
 
 Predictor = Callable[[Functional], Conditional]
 

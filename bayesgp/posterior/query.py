@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array, Theta
 from bayesgp.covariance import Functional
 from bayesgp.program import Program
+from bayesgp.utilities.arrays import Array, Theta
 
 
 class Shares(eqx.Module):

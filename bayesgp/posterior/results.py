@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bayesgp.errors import Doubt
 from bayesgp.posterior.curvature import Deferred
 from bayesgp.posterior.mixture import Mixture
+from bayesgp.utilities.errors import Doubt
 
 MAX_RHAT, MIN_ESS = 1.01, 400  # Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021)
 Rule = Literal["point", "quadrature", "importance sampling", "chains", "particles"]

@@ -8,14 +8,10 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from bayesgp.arrays import Array
 from bayesgp.covariance import Approx, Dense
-from bayesgp.encoding import Inputs, Target
-from bayesgp.encoding.targets import as_column
-from bayesgp.errors import InputError
 from bayesgp.priors import UNITS_OF_T, Record, Units
 from bayesgp.program.contract import Findings, examine
-from bayesgp.program.handlers import Site, placeholder, run
+from bayesgp.program.handlers import Message, placeholder, run
 from bayesgp.program.layout import Layout, target_kind
 from bayesgp.program.limits import check_memory
 from bayesgp.program.model import Model
@@ -23,7 +19,11 @@ from bayesgp.program.proof import prove
 from bayesgp.program.reader import Program
 from bayesgp.program.simulation import unconstrained_draw
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.runtime import float64, seldom_called
+from bayesgp.tables.encoding import Inputs, Target
+from bayesgp.tables.encoding.targets import as_column
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import float64, seldom_called
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def _explaining_tracers(function: Callable[Concatenate[Model, P], T]) -> Callabl
     return explained
 
 
-def _abstractly(model: Model, X: np.ndarray, y: np.ndarray, record: Record, look: Callable[[list[Site]], T]) -> T:
+def _abstractly(model: Model, X: np.ndarray, y: np.ndarray, record: Record, look: Callable[[list[Message]], T]) -> T:
     """`look` at the program's sites without computing anything. The options are concrete here, so they are checked."""
     seen = []
     jax.eval_shape(lambda X, y: seen.append(look(run(model, X, y, record, placeholder))), X, y)
@@ -122,7 +122,7 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
         program = _with_defaults(proved, informed, findings.units)
         findings = examine(program, informed)
     approx = (findings.approx or Dense()).adapted(findings.kernels, findings.inputs, findings.likelihood.conjugate)
-    if whole and approx.low_rank:  # settling a high rank is itself dear
+    if whole and approx.low_rank:  # settling a high rank is itself costly
         check_memory(_examined(program, findings, (approx,) * len(findings.kernels)))
     settled = tuple(approx.settle(kernel, findings.inputs) for kernel in findings.kernels)
     program, likelihood = _examined(program, findings, settled), findings.likelihood

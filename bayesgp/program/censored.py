@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array
 from bayesgp.program.reader import Program
-from bayesgp.runtime import seldom_called
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import seldom_called
 
 
 @seldom_called

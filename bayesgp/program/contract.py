@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from bayesgp.arrays import Array, Latents, Theta
 from bayesgp.covariance import Approx
-from bayesgp.errors import InputError
 from bayesgp.kernels import Kernel
-from bayesgp.messages import row_numbers
 from bayesgp.program.handlers import log_density, running
 from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.proof import location_and_scale, some_rows
 from bayesgp.program.reader import Program
 from bayesgp.program.response import check_response
-from bayesgp.runtime import seldom_called
+from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import row_numbers
+from bayesgp.utilities.runtime import seldom_called
 
 PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
 FEW_ROWS = 0.45  # the share of the rows that an entry reaches is a third for three groups, and 1 for a coefficient

@@ -10,13 +10,13 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.primitives import Messenger
 
-from bayesgp.arrays import Array
 from bayesgp.priors import Record, current_record, recording
 from bayesgp.process import GaussianProcess
 from bayesgp.program.model import Model
+from bayesgp.utilities.arrays import Array
 
 _TRACING = threading.RLock()  # NumPyro's handler stack is shared by all threads
-Site = dict[str, Any]
+Message = dict[str, Any]
 
 
 @contextmanager
@@ -29,24 +29,24 @@ def running(record: Record) -> Iterator[None]:
 class _Fill(Messenger):
     """Gives each open site the value that `choose` returns, and keeps all sites. A substituted one is `fixed`."""
 
-    def __init__(self, choose: Callable[[Site], Array]) -> None:
+    def __init__(self, choose: Callable[[Message], Array]) -> None:
         super().__init__()
         self.choose = choose
-        self.sites: list[Site] = []
+        self.sites: list[Message] = []
 
-    def process_message(self, msg: Site) -> None:
+    def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample" and msg["value"] is None:
             msg["value"] = self.choose(msg)
         elif msg["type"] == "sample" and not msg["is_observed"]:
             msg["fixed"] = True
             current_record().fixed[msg["name"]] = jnp.asarray(msg["value"], dtype=float)
 
-    def postprocess_message(self, msg: Site) -> None:
+    def postprocess_message(self, msg: Message) -> None:
         if msg["type"] in ("sample", "deterministic", "param"):
             self.sites.append(dict(msg))
 
 
-def run(model: Model, X: Array, y: Array | None, record: Record, choose: Callable[[Site], Array]) -> list[Site]:
+def run(model: Model, X: Array, y: Array | None, record: Record, choose: Callable[[Message], Array]) -> list[Message]:
     """Run a program with `choose` in place of sampling, and return its sites in order."""
     fill = _Fill(choose)
     with running(record), fill:
@@ -54,7 +54,7 @@ def run(model: Model, X: Array, y: Array | None, record: Record, choose: Callabl
     return fill.sites
 
 
-def placeholder(site: Site) -> Array:
+def placeholder(site: Message) -> Array:
     """Any value of the right shape inside the support."""
     fn = site["fn"]
     if isinstance(fn, GaussianProcess):
@@ -77,7 +77,7 @@ def is_improper(fn: dist.Distribution) -> bool:
     return isinstance(unwrap(fn), dist.ImproperUniform | dist.MaskedDistribution)
 
 
-def log_density(site: Site) -> Array:
+def log_density(site: Message) -> Array:
     """A site's term of the log joint density, as NumPyro takes it."""
     terms = site["fn"].log_prob(site["value"])
     return jnp.sum(terms if site["scale"] is None else site["scale"] * terms)

@@ -10,14 +10,14 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from bayesgp.encoding.rows import CENSORING
-from bayesgp.errors import InputError
-from bayesgp.messages import refuse
-from bayesgp.noise import Ordinal, SignedNormal
+from bayesgp.likelihoods import Ordinal, SignedNormal
 from bayesgp.priors import Record
 from bayesgp.process import GaussianProcess
-from bayesgp.program.handlers import Site, is_improper
+from bayesgp.program.handlers import Message, is_improper
 from bayesgp.program.likelihood import Observation
+from bayesgp.tables.encoding.rows import CENSORING
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import refuse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Layout:
     integrates_mean: bool  # whether the GP's mean is left out, and so has a normal prior
 
     @classmethod
-    def of(cls, sites: list[Site], record: Record) -> "Layout":
+    def of(cls, sites: list[Message], record: Record) -> "Layout":
         """From one run. Raises `InputError` with the site that breaks the contract."""
         for name, count in Counter(site["name"] for site in sites).items():
             if count > 1:
@@ -116,14 +116,14 @@ def _is_real_vector(fn: dist.Distribution) -> bool:
     return math.prod(fn.shape()) > 1 and isinstance(support, type(dist.constraints.real))
 
 
-def _the_one(sites: list[Site], what: str, remedy: str) -> Site:
+def _the_one(sites: list[Message], what: str, remedy: str) -> Message:
     if len(sites) != 1:
         found = f"{len(sites)}: {', '.join(repr(site['name']) for site in sites)}" if sites else "none"
         raise InputError(f"A program needs exactly one {what}, and this one has {found}. {remedy}")
     return sites[0]
 
 
-def _latent(sites: list[Site]) -> Site:
+def _latent(sites: list[Message]) -> Message:
     found = [site for site in sites if isinstance(_innermost(site.get("fn")), GaussianProcess)]
     site = _the_one(found, "GaussianProcess site", "For several GPs give it outputs= or a list of kernels.")
     handled = site["is_observed"] or site.get("fixed") or site["scale"] is not None
@@ -139,7 +139,7 @@ def _innermost(fn: Any) -> Any:
     return _innermost(fn.base_dist) if hasattr(fn, "base_dist") else fn
 
 
-def _observed(sites: list[Site]) -> Site:
+def _observed(sites: list[Message]) -> Message:
     found, names = [site for site in sites if site.get("is_observed")], {site["name"] for site in sites}
     for site in found:
         if isinstance(_innermost(site["fn"]), dist.Unit):
@@ -157,7 +157,7 @@ def _observed(sites: list[Site]) -> Site:
     return _the_one(found, "observed site", remedy)
 
 
-def target_kind(sites: list[Site]) -> tuple[str, int | None]:
+def target_kind(sites: list[Message]) -> tuple[str, int | None]:
     """The kind of target that the observed site takes, and its number of classes if it fixes one."""
     fn = Observation.of(_observed(sites)).distribution
     if isinstance(fn, SignedNormal):

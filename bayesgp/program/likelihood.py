@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array, Flag, Scalar
-from bayesgp.errors import UnsupportedError
-from bayesgp.noise import Binomial, Censored, cdfs
-from bayesgp.noise.censoring import Ranges
+from bayesgp.likelihoods import Binomial, Censored, cdfs
+from bayesgp.likelihoods.censoring import Ranges
+from bayesgp.utilities.arrays import Array, Flag, Scalar
+from bayesgp.utilities.errors import UnsupportedError
 
 DRAWS = 16  # of y at each value of t, where they stand in for a moment or a cdf that the distribution lacks
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 
 from bayesgp.covariance.weight_space import BATCH
-from bayesgp.errors import InputError
 from bayesgp.program.reader import Program
+from bayesgp.utilities.errors import InputError
 
 MATRICES = 10  # factors and work arrays alive at once, at the peak of a gradient
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import equinox as eqx
 
-from bayesgp.arrays import Array
-from bayesgp.errors import InputError
 from bayesgp.kernels.base import as_arrays
-from bayesgp.messages import nearest_names
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import nearest_names
 
 
 class Formula(eqx.Module):

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array, Latents, Theta
-from bayesgp.errors import InputError
-from bayesgp.noise import SignedNormal
+from bayesgp.likelihoods import SignedNormal
 from bayesgp.program import jaxprs
 from bayesgp.program.handlers import running
 from bayesgp.program.jaxprs import Dependence
 from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.reader import Program, Trace
-from bayesgp.runtime import float64
+from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import float64
 
 PIECEWISE_LINEAR = (dist.Laplace, dist.AsymmetricLaplace, dist.AsymmetricLaplaceQuantile)
 

@@ -14,17 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array, ByRow, Latents, RowMatrices, Scalar, Theta
 from bayesgp.covariance import Approx, Covariance, Dense, ExactPosterior, ExactSites, Sites
-from bayesgp.errors import UnsupportedError
 from bayesgp.priors import Record
 from bayesgp.process import GaussianProcess
-from bayesgp.program.handlers import Site, log_density, run
+from bayesgp.program.handlers import Message, log_density, run
 from bayesgp.program.layout import Layout
 from bayesgp.program.likelihood import Likelihood, Observation
 from bayesgp.program.model import Model
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.runtime import compiled, seldom_called
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, Scalar, Theta
+from bayesgp.utilities.errors import UnsupportedError
+from bayesgp.utilities.runtime import compiled, seldom_called
 
 LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
 
@@ -34,7 +34,7 @@ class Trace(NamedTuple):
 
     gp: GaussianProcess
     observation: Observation
-    sites: dict[str, Site]
+    sites: dict[str, Message]
     log_priors: dict[str, Array]
     log_jacobian: Scalar  # of the map from θ to the hyperparameters
 
@@ -137,7 +137,7 @@ class Program(eqx.Module):
         layout = self.layout
         return Record(layout.names, layout.owners, layout.first_format, dict(self.defaults), self.widen)
 
-    def _hyperparameter(self, theta: Theta, site: Site) -> tuple[Array, Array]:
+    def _hyperparameter(self, theta: Theta, site: Message) -> tuple[Array, Array]:
         """A site's value at θ, and the log Jacobian of that map."""
         transform, where = dist.biject_to(site["fn"].support), self.layout.slices[site["name"]]
         unconstrained = (self.centre + self.scale * theta)[where].reshape(dict(self.layout.hypers)[site["name"]])
@@ -158,7 +158,7 @@ class Program(eqx.Module):
             raise UnsupportedError(f"{self.model.name} cannot predict y at new rows: {reason}. It can predict t.")
         layout, jacobians = self.layout, []
 
-        def choose(site: Site) -> Array:
+        def choose(site: Message) -> Array:
             fn = site["fn"]
             if site["name"] == layout.latent:
                 return fn.mean if f is None else (fn.loc + f).reshape(fn.event_shape)
@@ -177,7 +177,7 @@ class Program(eqx.Module):
     def gp(self, theta: Theta, X: Array | None = None) -> GaussianProcess:
         """The prior of t at θ, on the training rows or on new rows X. The program runs no further than its GP."""
 
-        def choose(site: Site) -> Array:
+        def choose(site: Message) -> Array:
             if site["name"] == self.layout.latent:
                 raise _Reached(site["fn"])
             return self._hyperparameter(theta, site)[0]

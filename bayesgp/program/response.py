@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.encoding.rows import INTERVAL, LEFT, RIGHT, SEEN
-from bayesgp.encoding.targets import as_column
-from bayesgp.errors import InputError
-from bayesgp.messages import bad_rows, quoted
 from bayesgp.program.reader import Program
+from bayesgp.tables.encoding.rows import INTERVAL, LEFT, RIGHT, SEEN
+from bayesgp.tables.encoding.targets import as_column
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import bad_rows, quoted
 
 
 class BadResponse(InputError):

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.arrays import Array
-from bayesgp.encoding import Inputs
-from bayesgp.errors import InputError
-from bayesgp.messages import nearest_names, quoted
 from bayesgp.priors import Record
 from bayesgp.program.handlers import placeholder, run
 from bayesgp.program.model import Model
 from bayesgp.program.proof import some_rows
 from bayesgp.program.reader import Program
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.runtime import float64, seldom_called
+from bayesgp.tables.encoding import Inputs
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import nearest_names, quoted
+from bayesgp.utilities.runtime import float64, seldom_called
 
 
 @float64

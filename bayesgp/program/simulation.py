@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.arrays import Array
-from bayesgp.errors import UnsupportedError
 from bayesgp.priors import Record
-from bayesgp.program.handlers import Site, is_improper, placeholder, run, unwrap
+from bayesgp.program.handlers import Message, is_improper, placeholder, run, unwrap
 from bayesgp.program.reader import Program
-from bayesgp.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.errors import UnsupportedError
+from bayesgp.utilities.runtime import compiled, in_batches, random_key
 
 
 def unconstrained_draw(program: Program, y: Array | None, record: Record, key: Array, normal: Array) -> Array:
@@ -20,7 +20,7 @@ def unconstrained_draw(program: Program, y: Array | None, record: Record, key: A
     slices = program.layout.slices
     keys, parts = iter(jax.random.split(key, len(slices))), [jnp.zeros(0)]
 
-    def choose(site: Site) -> Array:
+    def choose(site: Message) -> Array:
         name, fn = site["name"], site["fn"]
         if name not in slices:
             return placeholder(site)

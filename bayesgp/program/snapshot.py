@@ -23,11 +23,11 @@ import numpy as np
 import numpyro
 import pandas as pd
 
-from bayesgp.errors import InputError
 from bayesgp.program.jaxprs import Digest
 from bayesgp.program.model import Model
 from bayesgp.program.stand_ins import ModuleStandIn, can_stand_in, class_stand_in
-from bayesgp.runtime import TraceGuard
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.runtime import TraceGuard
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _JITTED = type(jax.jit(abs))

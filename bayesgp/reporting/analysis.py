@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from bayesgp import inference
-from bayesgp.approximate import Method
-from bayesgp.arguments import check_count
 from bayesgp.assess.decisions import Rule
-from bayesgp.encoding import check_lengths
-from bayesgp.encoding.targets import as_column
-from bayesgp.errors import InputError
+from bayesgp.inference.approximations import Method
 from bayesgp.kernels import Kernel
-from bayesgp.messages import listed, nearest_names, quoted
 from bayesgp.reporting import searching
 from bayesgp.reporting.examining import examine
 from bayesgp.reporting.result import Report
-from bayesgp.selection.hints import hints
+from bayesgp.reporting.selection.hints import hints
+from bayesgp.tables.encoding import check_lengths
+from bayesgp.tables.encoding.targets import as_column
+from bayesgp.utilities.arguments import check_count
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import listed, nearest_names, quoted
 
 MOST_ROWS, MOST_CELLS = 100_000, 3_000_000  # of a table that a report takes
 

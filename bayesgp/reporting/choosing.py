@@ -10,19 +10,19 @@ import pandas as pd
 
 from bayesgp import formulas, inference
 from bayesgp import kernels as kernel_library
-from bayesgp.approximate import EP, Laplace
 from bayesgp.assess.comparison import compare
 from bayesgp.assess.refitting import work
-from bayesgp.encoding import Inputs, Target
-from bayesgp.errors import Doubt, InputError, UnsupportedError
+from bayesgp.fits import Fit
+from bayesgp.inference.approximations import EP, Laplace
+from bayesgp.inference.representation import represented, within_budget
 from bayesgp.kernels import Kernel
-from bayesgp.posterior import Fit
 from bayesgp.program import Model, Program
-from bayesgp.representing import represented, within_budget
-from bayesgp.runtime import in_threads
-from bayesgp.selection import Record
+from bayesgp.reporting.selection import SearchPath
+from bayesgp.tables.encoding import Inputs, Target
+from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
+from bayesgp.utilities.runtime import in_threads
 
-DEAR, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
+COSTLY_WORK, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
 PASS, NEWTON = 3.1e9, 6  # multiplications in one pass over a basis; and the passes that finding a mode takes
 CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
 Candidates = dict[tuple[str, str], Model]  # by the names of the noise model and of the kernel
@@ -39,20 +39,20 @@ class Winner(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class ModelChoice:
     """Models weighed by their evidence. `table` has a row for each, best first; it is empty without evidences."""
 
     table: pd.DataFrame
     verdict: str = ""
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
-    search: Record | None = None  # if the models came from a search
+    search: SearchPath | None = None  # if the models came from a search
     hints: tuple[str, ...] = ()  # what the reader may want to do next
 
     @classmethod
     def among(
         cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False, prior: Any = None
-    ) -> "Choice":
+    ) -> "ModelChoice":
         """With `widen`, the table also has the contenders' weights under priors that are twice as wide."""
         comparison = compare(fits, prior)
         table = comparison.evidence_table[["evidence", "se", "probability"]].set_axis(["value", "se", "weight"], axis=1)
@@ -69,18 +69,18 @@ class Choice:
             doubts += [doubt.about(name) for name in wide.index[wide["doubtful"]]]
         return cls(table, comparison.verdict if len(fits) > 1 else "", tuple(notes), tuple(doubts))
 
-    def with_evidence_of(self, fit: Fit) -> "Choice":
+    def with_evidence_of(self, fit: Fit) -> "ModelChoice":
         """For a search that left one model, which was therefore not weighed."""
         if self.search is None or len(self.table):
             return self
         try:
-            alone = Choice.among({fit.model.name: fit})
+            alone = ModelChoice.among({fit.model.name: fit})
         except UnsupportedError as error:
-            alone = Choice.impossible(error)
+            alone = ModelChoice.impossible(error)
         return replace(alone, search=self.search, hints=self.hints)
 
     @classmethod
-    def impossible(cls, reason: Exception) -> "Choice":
+    def impossible(cls, reason: Exception) -> "ModelChoice":
         return cls(pd.DataFrame(), notes=(f"No evidence is shown. {reason}",))
 
 
@@ -110,9 +110,11 @@ def prepared(model: Model, X: Any, y: Any) -> Bound:
     return within_budget(program, PASS if program.likelihood.conjugate else PASS / NEWTON), inputs, target
 
 
-def is_dear(program: Program) -> bool:
+def is_costly(program: Program) -> bool:
     """Whether one fit costs so much that models are weighed by Laplace at their best hyperparameters."""
-    return work(program) * program.shape[1] > DEAR or program.shape[0] > MANY_ROWS or program.size > MOST_INTEGRATED
+    return (
+        work(program) * program.shape[1] > COSTLY_WORK or program.shape[0] > MANY_ROWS or program.size > MOST_INTEGRATED
+    )
 
 
 def choose(
@@ -123,7 +125,7 @@ def choose(
     every: bool,
     costs: Mapping[str, float] | None = None,
     clear: bool = False,
-) -> tuple[Winner, Choice]:
+) -> tuple[Winner, ModelChoice]:
     """The most probable candidate. `costs` holds minus the log prior of each noise model.
 
     `clear` says that the leader is known to be far ahead, so that the hyperparameters need not be integrated out.
@@ -132,12 +134,12 @@ def choose(
     first, notes = next(iter(offered)), list[str]()
     bound = cache(lambda key: prepared(offered[key], X, y))
     leading = [key for key in offered if key[1] in (first[1], "")]
-    dear = any(in_threads(lambda key: is_dear(represented(bound(key)[0])), leading)) or clear
+    costly = any(in_threads(lambda key: is_costly(represented(bound(key)[0])), leading)) or clear
     results: dict[tuple[str, str], Fit | UnsupportedError] = {}
 
     def weigh(keys: list[tuple[str, str]]) -> tuple[str, str]:
         new = [key for key in keys if key not in results]
-        results.update(zip(new, in_threads(lambda key: _fit_cheaply(bound(key), dear, seed), new)))
+        results.update(zip(new, in_threads(lambda key: _fit_cheaply(bound(key), costly, seed), new)))
         values = {key: float(fit.state.outcome.evidence or 0) for key, fit in results.items() if isinstance(fit, Fit)}
         return max(values, key=lambda key: values[key] - (costs or {}).get(key[0], 0.0), default=first)
 
@@ -148,29 +150,29 @@ def choose(
     notes += dict.fromkeys(f"{key[0]} was not weighed. {error}" for key, error in results.items() if key not in fits)
     winner = Winner(offered[best], X, bound(best), fits.get(best))
     if not fits:
-        return winner, Choice(pd.DataFrame(), notes=tuple(notes))
+        return winner, ModelChoice(pd.DataFrame(), notes=tuple(notes))
     if len(results) < len(offered):
         notes.append("A noise model that lost with the leading kernel was not tried with the others.")
-    if dear and len(fits) > 1:
+    if costly and len(fits) > 1:
         notes.append("Here each model is weighed at its best hyperparameters, which favours flexible ones.")
     prior = (
         None if costs is None else {_name(key): np.exp(min(costs.values()) - costs[key[0]]) + 1e-300 for key in fits}
     )
     try:
-        return winner, Choice.among({_name(key): fit for key, fit in fits.items()}, notes, not dear, prior)
+        return winner, ModelChoice.among({_name(key): fit for key, fit in fits.items()}, notes, not costly, prior)
     except UnsupportedError as error:
         if len(fits) > 1:
             raise
-        return winner, Choice.impossible(error)
+        return winner, ModelChoice.impossible(error)
 
 
 def _name(key: tuple[str, str]) -> str:
     return f"{key[0]} ({key[1]})" if key[1] else key[0]
 
 
-def _fit_cheaply(bound: Bound, dear: bool, seed: int) -> Fit | UnsupportedError:
+def _fit_cheaply(bound: Bound, costly: bool, seed: int) -> Fit | UnsupportedError:
     """By EP or by Laplace, whichever can serve. A candidate's doubts are shown with its evidence."""
-    methods = [Laplace(), EP()] if dear else [EP("integrate"), Laplace("integrate")]
+    methods = [Laplace(), EP()] if costly else [EP("integrate"), Laplace("integrate")]
     method = next((each for each in methods if not each.obstacle(bound[0])), methods[0])
     try:
         return inference.run(method, *bound, seed)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bayesgp.approximate import Method
 from bayesgp.assess import folds
-from bayesgp.reporting.choosing import Choice, Winner
+from bayesgp.inference.approximations import Method
+from bayesgp.reporting.choosing import ModelChoice, Winner
+from bayesgp.reporting.fitting import fit_by_each_method
 from bayesgp.reporting.result import Report, assemble
-from bayesgp.reporting.rungs import fit_rungs
 
 
 def examine(
@@ -15,7 +15,7 @@ def examine(
     X_test: Any,
     y_test: Any,
     *,
-    choice: Choice,
+    choice: ModelChoice,
     sampler: Method | None,
     loss: Any,
     seed: int,
@@ -30,7 +30,7 @@ def examine(
         split = folds.split(program.y, groups, forward, None, seed)
     elif X_test is None:
         notes.append("This model cannot be cross-validated, so nothing is scored. Give it held-out rows.")
-    fits, skipped, stand_in = fit_rungs(winner.bound, sampler, split, seed, winner.fit)
+    fits, skipped, stand_in = fit_by_each_method(winner.bound, sampler, split, seed, winner.fit)
     if (missed := next(iter(fits.values())).info.get("missed_against_noise")) is not None:
         share = f"{missed:.1%}" if missed >= 0.001 else "under 0.1%"
         notes.append(

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesgp.assess.checking import replicates
-from bayesgp.errors import UnsupportedError
-from bayesgp.plots import checks, style
-from bayesgp.posterior import Fit, panels, summary, views
-from bayesgp.posterior.response_views import is_survival, rootogram
+from bayesgp.fits import Fit
+from bayesgp.plots import checks, panels, style, views
+from bayesgp.plots.response_views import is_survival, rootogram
+from bayesgp.prediction import summary
 from bayesgp.reporting.study import Study
+from bayesgp.utilities.errors import UnsupportedError
 
 MOST_HYPERPARAMETERS, MOST_TRACES, MOST_PANELS = 12, 4, 24
 _saving = threading.Lock()  # Matplotlib's settings and its layout of text belong to the whole process

@@ -13,14 +13,14 @@ from bayesgp.assess.contrasting import check_alike, training_inputs
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.folds import Split, split_of
 from bayesgp.assess.leave_one_out import check_can_leave_out
-from bayesgp.errors import InputError, UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.inference import warn
-from bayesgp.posterior import Fit
 from bayesgp.reporting import page, record, scoring
-from bayesgp.reporting.choosing import Choice
+from bayesgp.reporting.choosing import ModelChoice
 from bayesgp.reporting.study import Study, reference_of, same_model
-from bayesgp.runtime import meanwhile
-from bayesgp.tables import atomic
+from bayesgp.tables.files import atomic
+from bayesgp.utilities.errors import InputError, UnsupportedError
+from bayesgp.utilities.runtime import meanwhile
 
 
 class Report:
@@ -191,7 +191,7 @@ def assemble(
     folds: Any = None,
     loss: Any = None,
     threshold: float | None = None,
-    choice: Choice | None = None,
+    choice: ModelChoice | None = None,
     title: str | None = None,
     notes: Iterable[str] = (),
     skipped: Mapping[str, str] | None = None,
@@ -247,13 +247,13 @@ def _split(fits: dict[str, Fit], groups: Any, forward: Any, folds: Any) -> Split
     return folds if isinstance(folds, Split) else split_of(list(fits.values()), groups, forward, folds, fit.seed)
 
 
-def _choice(fits: dict[str, Fit]) -> Choice:
+def _choice(fits: dict[str, Fit]) -> ModelChoice:
     """The evidence of each model, from its last sampled fit, or else its last."""
     ordered = sorted(fits, key=lambda name: bool(fits[name].state.outcome.chains))
     last = [
         name for i, name in enumerate(ordered) if not any(same_model(fits[name], fits[n]) for n in ordered[i + 1 :])
     ]
     try:
-        return Choice.among({name: fits[name] for name in last})
+        return ModelChoice.among({name: fits[name] for name in last})
     except (InputError, UnsupportedError) as error:
-        return Choice.impossible(error)
+        return ModelChoice.impossible(error)

@@ -13,10 +13,10 @@ from bayesgp.assess.folds import Split
 from bayesgp.assess.forecast import Forecast, Probes
 from bayesgp.assess.refitting import FOLD_WARMUP, work
 from bayesgp.assess.validation import training_y
-from bayesgp.errors import Doubt
-from bayesgp.posterior import Fit
-from bayesgp.reporting.rungs import draw_work
-from bayesgp.runtime import float64, in_threads, one_blas_thread
+from bayesgp.fits import Fit
+from bayesgp.reporting.fitting import draw_work
+from bayesgp.utilities.errors import Doubt
+from bayesgp.utilities.runtime import float64, in_threads, one_blas_thread
 
 BUDGET, FEWEST = 6e10, 1000  # multiplications for one fit's predictions, and the draws of a test set in any case
 FOLD_BUDGET, FOLD_DRAWS = 1e11, 160  # multiplications for moving a posterior to all folds, and the most draws in each

@@ -9,21 +9,22 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgp import defaults, formulas, inference
+from bayesgp import formulas, inference
 from bayesgp import models as library
-from bayesgp.encoding.cells import as_frame, has_names
-from bayesgp.encoding.frames import to_pandas
-from bayesgp.encoding.rows import ROLES
-from bayesgp.encoding.targets import as_column
-from bayesgp.errors import InputError
+from bayesgp.inference import defaults
 from bayesgp.kernels import Kernel
 from bayesgp.program import Model
 from bayesgp.reporting import choosing
-from bayesgp.reporting.choosing import Bound, Choice, Winner
-from bayesgp.selection import Record, Step
-from bayesgp.selection.proposing import Proposal, propose, row_columns
-from bayesgp.selection.screening import NOISE, margin_of
-from bayesgp.selection.variables import written
+from bayesgp.reporting.choosing import Bound, ModelChoice, Winner
+from bayesgp.reporting.selection import SearchPath, Step
+from bayesgp.reporting.selection.proposing import Proposal, propose, row_columns
+from bayesgp.reporting.selection.screening import NOISE, margin_of
+from bayesgp.reporting.selection.variables import written
+from bayesgp.tables.encoding.cells import as_frame, has_names
+from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.tables.encoding.rows import ROLES
+from bayesgp.tables.encoding.targets import as_column
+from bayesgp.utilities.errors import InputError
 
 
 def named(X: Any) -> pd.DataFrame:
@@ -119,7 +120,7 @@ class Task:
         group, time = (name if name in inputs.columns else None for name in (self.group, self.time))
         return propose(inputs, y, self.programs, self.options, group, time, self.seed)
 
-    def choose(self) -> tuple[Winner, Choice]:
+    def choose(self) -> tuple[Winner, ModelChoice]:
         """The winner, and how it was chosen."""
         if self.searches_terms:
             return self._search()
@@ -130,7 +131,7 @@ class Task:
         every = self.models is not None and self.kernels is not None
         return choosing.choose(self._offered(programs), self.X, self.y, self.seed, every)
 
-    def _search(self) -> tuple[Winner, Choice]:
+    def _search(self) -> tuple[Winner, ModelChoice]:
         found, plain = self._proposal(), self.programs[0].__name__
         finalists = {
             each.name: each for each in (found.finalists if self.models is None else found.screened.candidates)
@@ -145,7 +146,10 @@ class Task:
             winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs, found.is_clear)
         else:
             (model,) = offered.values()
-            winner, choice = Winner(model, self.table, choosing.prepared(model, self.table, y)), Choice(pd.DataFrame())
+            winner, choice = (
+                Winner(model, self.table, choosing.prepared(model, self.table, y)),
+                ModelChoice(pd.DataFrame()),
+            )
 
         best, steps = finalists[winner.model.name], list(found.screened.steps)
         values = choice.table["value"] if len(choice.table) > 1 else pd.Series()
@@ -153,7 +157,7 @@ class Task:
             rival = values.drop(name).max() if name == best.name else values[best.name]
             steps.append(Step("finalists", NOISE.get(name, f"{name} noise"), value - rival, name == best.name))
         options = found.second(best) | dict(self.options)
-        record = Record(
+        record = SearchPath(
             steps=tuple(steps),
             formula=found.formula,
             command=self.command and _command(self.command, found.formula, best.name, found.second(best)),

@@ -11,13 +11,13 @@ from bayesgp.assess.checking import DRAWS, predictive_check
 from bayesgp.assess.contrasting import Contrast, between
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.forecast import Forecast
-from bayesgp.errors import Doubt
+from bayesgp.fits import Fit, display
 from bayesgp.machines.base import Machine
-from bayesgp.posterior import Fit, display
-from bayesgp.reporting.choosing import Choice
+from bayesgp.reporting.choosing import ModelChoice
 from bayesgp.reporting.scoring import Scoring, thinned
 from bayesgp.reporting.verdict import Judgement, Verdict
-from bayesgp.runtime import in_threads
+from bayesgp.utilities.errors import Doubt
+from bayesgp.utilities.runtime import in_threads
 
 # Doubts that hold whatever the method, and so leave the comparison of methods standing.
 OF_THE_MODEL = ("residual_structure", "prior_moves_estimate")
@@ -45,7 +45,7 @@ class Study:
     fits: dict[str, Fit]
     scoring: Scoring
     rule: Rule
-    choice: Choice
+    choice: ModelChoice
     title: str
     notes: tuple[str, ...] = ()
     skipped: dict[str, str] = field(default_factory=dict)  # methods, and why

@@ -1,13 +1,13 @@
 """A fitted model in plain words."""
 
-from bayesgp.errors import UnsupportedError
+from bayesgp.fits import Fit
 from bayesgp.kernels import Periodic
 from bayesgp.kernels.coefficients import Offset
 from bayesgp.kernels.effects import Effects
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.posterior import Fit
-from bayesgp.posterior.state import FitState
-from bayesgp.posterior.terms import Term, Terms
+from bayesgp.prediction.state import FitState
+from bayesgp.prediction.terms import Term, Terms
+from bayesgp.utilities.errors import UnsupportedError
 
 NOISE = {
     "gaussian": "Rows scatter about that by the same amount everywhere, in a bell curve.",

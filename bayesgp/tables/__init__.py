@@ -1,8 +1,1 @@
-"""Files to tables, and tables back to files."""
-
-from bayesgp.outputs import atomic, check_writable
-from bayesgp.tables.options import ReadOptions
-from bayesgp.tables.reading import find_column, read_like, read_table
-from bayesgp.tables.writing import write_csv
-
-__all__ = ["ReadOptions", "atomic", "check_writable", "find_column", "read_like", "read_table", "write_csv"]
+"""A user's table on its way to the model: from a file to a data frame, and from a data frame to arrays."""

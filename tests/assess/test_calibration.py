@@ -8,8 +8,8 @@ import pytest
 import bayesgp as bg
 from bayesgp import kernels, models
 from bayesgp.assess.calibration import Calibration
-from bayesgp.sampling import pilot
-from bayesgp.sampling.whitening import WhitenedPosterior
+from bayesgp.inference.samplers import pilot
+from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from tests import oracle
 
 X = np.linspace(0, 1, 10)

@@ -12,8 +12,8 @@ from bayesgp.assess.forecast import Forecast, noise
 from bayesgp.assess.gaps import gaps
 from bayesgp.assess.importance import pareto_k
 from bayesgp.covariance import Sites
-from bayesgp.errors import Doubt
 from bayesgp.posterior import Diagnostics, Mixture, SiteGaussian
+from bayesgp.utilities.errors import Doubt
 from tests.states import with_outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")

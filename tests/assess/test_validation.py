@@ -9,7 +9,7 @@ from scipy import stats
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.assess.folds import split
-from bayesgp.posterior import joint
+from bayesgp.prediction import joint
 
 rng = np.random.default_rng(0)
 X = np.linspace(-2, 2, 12)

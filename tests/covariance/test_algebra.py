@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesgp.covariance import algebra
-from bayesgp.runtime import compiled
+from bayesgp.utilities.runtime import compiled
 
 
 def test_many_rows_through_an_inverse_keep_the_tiny_variance_that_a_nearly_singular_kernel_leaves():

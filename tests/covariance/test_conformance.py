@@ -15,7 +15,7 @@ import bayesgp as bg
 from bayesgp import covariance, kernels
 from bayesgp.covariance import AxisSites, Dense, ExactSites, Functional, Hilbert, Nystrom, Sites, Vecchia
 from bayesgp.covariance.columns import Columns
-from bayesgp.runtime import compiled
+from bayesgp.utilities.runtime import compiled
 
 N = 7
 X = np.array([0.0, 0.7, 1.1, 2.0, 2.6, 3.3, 4.0])[:, None]

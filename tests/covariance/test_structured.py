@@ -10,7 +10,7 @@ from bayesgp.covariance.banded import Bidiagonal, band_places
 from bayesgp.covariance.nodes import Reference, fixed_columns, nodes_of
 from bayesgp.covariance.state_space import is_white, markov_split
 from bayesgp.kernels import RBF, Constant, Group, Laplacian, Linear, Matern32, Matern52, Periodic, White
-from bayesgp.runtime import compiled, float64
+from bayesgp.utilities.runtime import compiled, float64
 
 N, THETA = 60, np.array([0.9, 1.2, 0.5])
 rng = np.random.default_rng(1)

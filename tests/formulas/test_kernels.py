@@ -13,7 +13,7 @@ from bayesgp import kernels, models
 from bayesgp.formulas import response, settle
 from bayesgp.kernels.effects import Effects, HalfStudentT
 from bayesgp.priors import Record, recording
-from bayesgp.runtime import compiled
+from bayesgp.utilities.runtime import compiled
 
 N = 12
 RNG = np.random.default_rng(0)

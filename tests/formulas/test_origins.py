@@ -15,7 +15,7 @@ import bayesgp as bg
 from bayesgp.formulas import settle
 from bayesgp.kernels.base import Context, labels
 from bayesgp.priors import Record, recording
-from bayesgp.runtime import float64
+from bayesgp.utilities.runtime import float64
 from tests.formulas.test_against_r import columns_of
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.ConvergenceWarning")

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
-from bayesgp.errors import FormulaError
 from bayesgp.formulas import expansion, settle
+from bayesgp.utilities.errors import FormulaError
 
 
 def names(text):

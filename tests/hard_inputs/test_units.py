@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.posterior import marginals
+from bayesgp.prediction import marginals
 from tests.hard_inputs.cases import NEW, REAL, Case, N, X, assert_agree, over, plain
 
 few = settings(max_examples=6)

@@ -10,12 +10,12 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp import kernels, models, noise
+from bayesgp import kernels, likelihoods, models
 from bayesgp.assess.checking import predictive_check
-from bayesgp.noise.censoring import Ranges
-from bayesgp.noise.completion import completed
-from bayesgp.noise.tails import log_tails
-from bayesgp.runtime import compiled
+from bayesgp.likelihoods.censoring import Ranges
+from bayesgp.likelihoods.completion import completed
+from bayesgp.likelihoods.tails import log_tails
+from bayesgp.utilities.runtime import compiled
 from tests import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
@@ -25,8 +25,8 @@ LAWS = {  # each of t, with SciPy's at t = 0.3, and values far into both tails
     "student": (lambda t: dist.StudentT(3.0, t, 2.0), stats.t(3, 0.3, 2), [-1e6, 0.5, 1e6]),
     "gamma": (lambda t: dist.Gamma(2.5, jnp.exp(-t)), stats.gamma(2.5, scale=np.exp(0.3)), [1e-20, 3.0, 600.0]),
     "beta": (lambda t: dist.Beta(10 * t, 4.0), stats.beta(3, 4), [1e-20, 0.4, 1 - 1e-9]),
-    "weibull": (lambda t: noise.Weibull(t, 1.5), stats.weibull_min(1.5, scale=np.exp(0.3)), [1e-20, 1.0, 90.0]),
-    "loglogistic": (lambda t: noise.LogLogistic(t, 0.8), stats.fisk(0.8, scale=np.exp(0.3)), [1e-9, 1.0, 1e9]),
+    "weibull": (lambda t: likelihoods.Weibull(t, 1.5), stats.weibull_min(1.5, scale=np.exp(0.3)), [1e-20, 1.0, 90.0]),
+    "loglogistic": (lambda t: likelihoods.LogLogistic(t, 0.8), stats.fisk(0.8, scale=np.exp(0.3)), [1e-9, 1.0, 1e9]),
     "lognormal": (lambda t: dist.LogNormal(t, 0.5), stats.lognorm(0.5, scale=np.exp(0.3)), [1e-7, 1.0, 1e7]),
 }
 rng = np.random.default_rng(0)
@@ -64,7 +64,7 @@ def test_each_kind_of_censored_row_counts_by_its_range():
 def test_a_completed_row_follows_the_truncated_distribution():
     codes, y = np.repeat([-1.0, 1.0, 2.0], 1000), np.repeat([0.5, 9.0, 1.0], 1000)
     law, ranges = stats.weibull_min(1.5), Ranges(codes, np.full(3000, 2.0), None, None)
-    draws = compiled(completed)(noise.Weibull(np.zeros(3000), np.array(1.5)), ranges, y, np.zeros(2, np.uint32))
+    draws = compiled(completed)(likelihoods.Weibull(np.zeros(3000), np.array(1.5)), ranges, y, np.zeros(2, np.uint32))
     for own, (low, high) in zip(draws.reshape(3, -1), [(0, 0.5), (9, np.inf), (1, 2)]):
         assert stats.kstest((law.sf(own) - law.sf(high)) / (law.sf(low) - law.sf(high)), "uniform").pvalue > 1e-3
 

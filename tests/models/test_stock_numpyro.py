@@ -9,9 +9,9 @@ from scipy import integrate, stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.noise import Binary, Huber
-from bayesgp.posterior import adapter
+from bayesgp.likelihoods import Binary, Huber
 from bayesgp.process import Whiten
+from bayesgp.utilities import arviz_adapter
 from tests import oracle
 
 EACH = [pytest.param(name, marks=[pytest.mark.slow] * (name != "poisson")) for name in oracle.NAMES]
@@ -31,7 +31,7 @@ def test_textbook_sampler_agrees_with_brute_force(name):
     run = MCMC(NUTS(handlers.reparam(model, {"t": Whiten()})), num_warmup=300, num_samples=2000, progress_bar=False)
     run.run(jax.random.key(0), X.copy(), y.copy())
     t = np.asarray(run.get_samples()["t"])
-    error = truth.sd["t"] * np.sqrt(1 / adapter.ess(t[None], "mean") + 1 / truth.ess)
+    error = truth.sd["t"] * np.sqrt(1 / arviz_adapter.ess(t[None], "mean") + 1 / truth.ess)
     assert np.all(np.abs(t.mean(axis=0) - truth.mean["t"]) < 4.5 * error)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import xarray
 
-from bayesgp.errors import InputError
-from bayesgp.posterior import container
+from bayesgp.storage import container
+from bayesgp.utilities.errors import InputError
 
 ARRAYS = {"y": np.random.default_rng(0).normal(size=300), "weight": np.ones(1)}
 OLD = Path(__file__).parent / "formats" / "1-nystrom.nc"

@@ -18,7 +18,7 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.posterior import export
+from bayesgp.storage import export
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 

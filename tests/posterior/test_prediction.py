@@ -6,8 +6,8 @@ from scipy import integrate, stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.posterior import draws, marginals
-from bayesgp.posterior.quantiles import FEWEST
+from bayesgp.prediction import draws, marginals
+from bayesgp.prediction.quantiles import FEWEST
 from tests import oracle
 
 NEW, LEVELS = np.array([-2.0, 0.3, 0.35, 4.0]), np.array([0.05, 0.5, 0.9])

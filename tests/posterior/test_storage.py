@@ -17,7 +17,7 @@ from numpyro.distributions import constraints, transforms
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.posterior import recipes, storage
+from bayesgp.storage import recipes, saving
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 slow = pytest.mark.slow
@@ -139,7 +139,7 @@ def test_arviz_opens_the_file_as_it_is():
 
 
 def test_large_fits_leave_t_out_of_the_arviz_group(exact, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "LATENT_NUMBERS", 100)
+    monkeypatch.setattr(saving, "LATENT_NUMBERS", 100)
     assert_same(exact, reload(exact, tmp_path))
     with xarray.open_datatree(saved) as whole, xarray.open_datatree(tmp_path / "fit.nc") as short:
         assert set(whole.posterior.data_vars) - set(short.posterior.data_vars) == {"t"}

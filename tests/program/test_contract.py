@@ -9,7 +9,7 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.posterior import adapter
+from bayesgp.utilities import arviz_adapter
 
 X, KERNEL = np.linspace(0, 3, 6), kernels.RBF(1.0, 1.0)
 Y = np.sin(2 * X)
@@ -77,7 +77,9 @@ def test_only_joint_nuts_serves_rows_that_mix():
     t = fit.to_arviz().posterior["t"].values
     exact = K @ A.T @ np.linalg.solve(A @ K @ A.T + 0.25 * np.eye(len(X)), Y)
     assert fit.info["scheme"] == "joint"
-    assert np.all(np.abs(t.mean(axis=(0, 1)) - exact) < 4.5 * t.std(axis=(0, 1)) / np.sqrt(adapter.ess(t, "mean")))
+    assert np.all(
+        np.abs(t.mean(axis=(0, 1)) - exact) < 4.5 * t.std(axis=(0, 1)) / np.sqrt(arviz_adapter.ess(t, "mean"))
+    )
 
 
 def bernoulli(X, y=None):

@@ -31,8 +31,8 @@ RESULTS = {  # classes that users read and never import, so only their names and
     "Fit": "bayesgp",
     "Prediction": "bayesgp",
     "Report": "bayesgp.reporting",
-    "Latent": "bayesgp.posterior.latent",
-    "Expected": "bayesgp.posterior.expected",
+    "Latent": "bayesgp.prediction.latent",
+    "Expected": "bayesgp.prediction.expected",
     "Diagnostics": "bayesgp.posterior",
     "Evidence": "bayesgp.posterior",
     "Contrast": "bayesgp.assess.contrasting",
@@ -86,9 +86,9 @@ def signatures():
 if __name__ == "__main__":
     import cases
 
-    from bayesgp.posterior import storage
+    from bayesgp.storage import saving
 
-    storage.DRAWS = 4  # `bg.load` does not read ArviZ's draws, which would be most of each file
+    saving.DRAWS = 4  # `bg.load` does not read ArviZ's draws, which would be most of each file
     folder, found = Path(sys.argv[1]), {}
     folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", bg.ConvergenceWarning)

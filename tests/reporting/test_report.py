@@ -13,10 +13,10 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp import inference, kernels, models
-from bayesgp.errors import Doubt
 from bayesgp.posterior import Diagnostics
 from bayesgp.reporting import analyse
-from bayesgp.reporting.rungs import fit_rungs
+from bayesgp.reporting.fitting import fit_by_each_method
+from bayesgp.utilities.errors import Doubt
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 SHORT = bg.NUTS(chains=2, warmup=50, draws=64)
@@ -127,7 +127,7 @@ def test_the_map_of_a_report_is_the_mode_though_its_laplace_is_corrected():
     groups = np.random.default_rng(2)
     table = pd.DataFrame({"g": np.arange(40) // 2, "y": groups.poisson(np.exp(groups.normal(size=20).repeat(2)))})
     model = bg.formula("y ~ (1 | g)", models.poisson)
-    fits = fit_rungs(inference.prepare(model, table, table.y), bg.Laplace(), None, 0, None).fits
+    fits = fit_by_each_method(inference.prepare(model, table, table.y), bg.Laplace(), None, 0, None).fits
     mode = bg.fit(model, table, bg.MAP()).coefficients()
     pd.testing.assert_frame_equal(fits["MAP"].coefficients(), mode, atol=1e-3)
     assert abs(fits["Laplace"].coefficients()["mean"] - mode["mean"]).item() > 0.05

@@ -3,9 +3,9 @@ import json
 import pandas as pd
 import pytest
 
-from bayesgp.encoding import Inputs
-from bayesgp.errors import DataWarning, InputError
-from bayesgp.tables import read_like, read_table
+from bayesgp.tables.encoding import Inputs
+from bayesgp.tables.files import read_like, read_table
+from bayesgp.utilities.errors import DataWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.DataWarning")
 

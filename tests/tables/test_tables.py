@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.encoding import Inputs, Target
-from bayesgp.errors import DataWarning, InputError
-from bayesgp.tables import options, read_like, read_table
+from bayesgp.tables.encoding import Inputs, Target
+from bayesgp.tables.files import options, read_like, read_table
+from bayesgp.utilities.errors import DataWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.DataWarning")
 TABLE = {"size": [1.5, 1200.25, -3.0], "site": ["Orléans", "Ulm", "Ulm"], "y": [0, 1, 1]}

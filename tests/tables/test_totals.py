@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.encoding import Inputs
-from bayesgp.errors import DataWarning
-from bayesgp.tables import read_like, read_table
+from bayesgp.tables.encoding import Inputs
+from bayesgp.tables.files import read_like, read_table
+from bayesgp.utilities.errors import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.DataWarning")
 rng = np.random.default_rng(0)

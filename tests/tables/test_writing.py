@@ -4,8 +4,8 @@ import sys
 import pandas as pd
 import pytest
 
-from bayesgp.errors import InputError
-from bayesgp.tables import atomic, write_csv
+from bayesgp.tables.files import atomic, write_csv
+from bayesgp.utilities.errors import InputError
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
@@ -30,7 +30,7 @@ def test_a_missing_folder(tmp_path):
 
 
 def test_the_file_of_a_killed_write_goes_at_the_next_and_a_running_one_stays(tmp_path):
-    code = f"import os; from bayesgp.outputs import atomic\nwith atomic({str(tmp_path / 'a')!r}): os._exit(0)"
+    code = f"import os; from bayesgp.utilities.outputs import atomic\nwith atomic({str(tmp_path / 'a')!r}): os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True)
     (orphan,) = tmp_path.iterdir()
     with atomic(tmp_path / "b") as running, atomic(tmp_path / "c"):

@@ -1,7 +1,0 @@
-"""Tables and labels to arrays, and back."""
-
-from bayesgp.encoding.holdout import guess_kind, split
-from bayesgp.encoding.inputs import Column, Inputs, check_lengths
-from bayesgp.encoding.targets import Target
-
-__all__ = ["Column", "Inputs", "Target", "check_lengths", "guess_kind", "split"]

@@ -1,0 +1,111 @@
+"""Checks on a finished fit that hold for every method."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bayesgp.covariance.base import Shortfall
+from bayesgp.inference import residuals
+from bayesgp.inference.search.objective import latent_mean, slopes_and_curvatures
+from bayesgp.kernels.coefficients import Offset
+from bayesgp.posterior import Outcome
+from bayesgp.program import Program
+from bayesgp.program.contract import audit
+from bayesgp.program.reader import prior_at
+from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.utilities.errors import Doubt, InputError
+from bayesgp.utilities.messages import row_numbers
+from bayesgp.utilities.runtime import compiled, seldom_called, some_rows
+
+ROWS = 4000  # on which a low-rank prior is checked
+POINTS = 8  # of the posterior, at which the program is audited
+
+
+@seldom_called
+def _residual(program: Program, theta: Theta) -> Any:
+    return program.exact_sites(theta).residual
+
+
+def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> None:
+    """Refuse a fit without noise that does not pass through the data."""
+    residual = _residual(program, theta)
+    if np.any(bad := ~(np.abs(fitted[:, 0] - residual) <= 1e-3 * np.max(np.abs(residual)))):
+        raise InputError(
+            f"With noise=0 the fit must pass through y, and y lies outside the span of the kernel "
+            f"({row_numbers(bad)}). Let noise be positive, or use a rougher kernel."
+        )
+
+
+@compiled
+def _shortfall(program: Program, theta: Theta, rows: Array, curvature: Latents) -> Shortfall:
+    return program.covariance(theta).shortfall(rows, curvature[rows])
+
+
+def _covariates(program: Program) -> list[int]:
+    """The columns along which t may vary. Those of the noise model, and a formula's offsets, are not among them."""
+    columns = range(len(program.layout.names))
+    if program.model.formula is None:
+        return [j for j in columns if j not in dict(program.layout.row_data)]
+    leaves = [leaf for kernel in prior_at(program, np.zeros(program.size))[0] for leaf in kernel.leaves]
+    return [j for j in columns if any(j in leaf.columns and not isinstance(leaf, Offset) for leaf in leaves)]
+
+
+def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarray) -> list[Doubt]:
+    approx = program.representation
+    remedy = "Try another term, such as a second RBF() or a Periodic(), a rougher kernel, ard=True, or wider priors."
+    if program.model.formula is not None:
+        remedy = "Try another term, such as gp() or periodic() of that column, an interaction, or a rougher kernel."
+    if approx.low_rank:
+        remedy = f"Under {approx!r} the {approx.resolution} is too low, or the kernel too smooth."
+    columns = _covariates(program)
+    X = np.reshape(program.X, (len(slopes), -1))[:, columns]
+    return residuals.structure(X, [program.layout.names[j] for j in columns], slopes, curvatures, remedy)
+
+
+def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tuple[list[Doubt], float]:
+    """Doubts if the fit is likely to suffer from a low-rank prior, and the share of prior variance that it misses."""
+    approx, doubts = program.representation, []
+    rows = some_rows(len(curvatures), ROWS)
+    shortfall = _shortfall(program, theta, rows, np.abs(curvatures))
+    missed, reachable, ratio, determined = map(float, shortfall)
+    # Learnt hyperparameters hide a low rank behind more noise and a longer length-scale. Then every weight is in use.
+    if ratio > (0.05 if determined > 0.87 else 0.25):
+        message = (
+            f"{approx!r} misses {reachable:.2%} of the prior variance, {ratio:.2g} times the noise's. "
+            f"The {approx.resolution} is too low: raise it."
+        )
+        doubts.append(Doubt("rank_too_low", message, missed=reachable, against_noise=ratio))
+    if (walls := missed - reachable) > 0.25:
+        message = f"The walls of {approx!r} take {walls:.0%} of the prior variance. Raise boundary."
+        doubts.append(Doubt("domain_too_small", message, missed=walls))
+    return doubts, missed
+
+
+def posterior_points(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """Some values of θ from the posterior, each with an f near its own posterior. The first is typical."""
+    mixture = outcome.mixture
+    densest = outcome.stats.get("lp", mixture.weights).argmax()
+    chosen = np.r_[densest, mixture.stratified(POINTS - 1)]
+    if outcome.latent is not None:
+        return mixture.theta[chosen], outcome.latent[chosen]
+    fitted = latent_mean(mixture.program, *mixture.take(chosen[0])) if outcome.fitted is None else outcome.fitted
+    return mixture.theta[chosen], np.broadcast_to(fitted, (POINTS, *fitted.shape))
+
+
+def checked(outcome: Outcome, judges_rank: bool = True) -> Outcome:
+    """The outcome with the doubts that the checks add. Raises if the fit is not that of the program as written."""
+    program, facts = outcome.mixture.program, outcome.facts
+    thetas, latents = posterior_points(outcome)
+    if program.likelihood.noise_free:
+        _check_interpolation(program, thetas[0], latents[0])
+    audit(program, thetas, latents)
+    doubts: list[Doubt] = []
+    if program.likelihood.factorises and not program.likelihood.noise_free:
+        slopes, curvatures = slopes_and_curvatures(program, thetas[0], latents[0])
+        if program.representation.low_rank:
+            found, missed = _rank_doubts(program, thetas[0], curvatures)
+            facts = facts | {"missed_variance": missed}
+            doubts += found if judges_rank else []
+        doubts += _residual_doubts(program, slopes, curvatures)
+    return dataclasses.replace(outcome.doubting(doubts), facts=facts)

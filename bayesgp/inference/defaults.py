@@ -1,0 +1,61 @@
+"""The noise model that each kind of target gets when none is named."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesgp import models
+from bayesgp.tables.encoding import guess_kind
+from bayesgp.tables.encoding.cells import try_numbers
+from bayesgp.tables.encoding.targets import as_column
+
+WIDE = 3.0  # the ratio of the greatest y to the least, below which effects that multiply look like ones that add
+MANY_ZEROS = 0.05  # the share from which some may be structural
+
+
+class Default(NamedTuple):
+    """What is done with one kind of target."""
+
+    description: str  # follows the target's name in a sentence
+    models: tuple[Callable[..., Any], ...]  # a search weighs at least these, and a single fit takes the first
+    for_machines: Callable[..., Any]  # for the kernel machines and the estimators, which have logit links and no counts
+
+
+DEFAULTS = {
+    "binary": Default("has two values", (models.probit,), models.logistic),
+    "classes": Default("holds classes", (models.softmax,), models.softmax),
+    "ordinal": Default("holds ordered classes", (models.ordinal,), models.softmax),
+    "count": Default("holds counts", (models.poisson, models.negative_binomial), models.gaussian),
+    "real": Default("holds measurements", (models.gaussian, models.student_t), models.gaussian),
+    "successes": Default("counts successes", (models.binomial, models.beta_binomial), models.gaussian),
+    "survival": Default(
+        "holds survival times", (models.weibull, models.loglogistic, models.lognormal), models.gaussian
+    ),
+}
+_KIND_BY_OPTION = {"trials": "successes", "trials_column": "successes", "event": "survival", "exposure": "count"}
+_KIND_BY_OPTION |= dict.fromkeys(("error", "censored", "limits"), "real")
+
+
+def kind_of(y: Any, options: Mapping[str, Any]) -> str:
+    """The key of `DEFAULTS` for y, which the data of each row may settle."""
+    for option, kind in _KIND_BY_OPTION.items():
+        if options.get(option) is not None:
+            return kind
+    return "ordinal" if getattr(as_column(y).dtype, "ordered", False) else guess_kind(y)
+
+
+def noise_models(y: Any, options: Mapping[str, Any]) -> tuple[Callable[..., Any], ...]:
+    """All that a search weighs for y, with the plain one first."""
+    kind = kind_of(y, options)
+    found = DEFAULTS[kind].models
+    if kind == "count" and np.mean(try_numbers(as_column(y)) == 0) > MANY_ZEROS:
+        return (*found, models.zero_inflated_poisson, models.zero_inflated_negative_binomial)
+    if kind != "real" or options.get("error") is not None:
+        return found
+    values = try_numbers(as_column(y))
+    if options.get("censored") is None and options.get("limits") is None:
+        found += (models.heteroscedastic,)
+    if 0 < WIDE * values.min() < values.max():
+        found += (models.lognormal, models.gamma)
+    return (*found, models.beta) if values.min() > 0 and values.max() < 1 else found

@@ -1,0 +1,196 @@
+"""The cheapest representation that matches the exact GP, or else the best approximation that can be afforded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.covariance import Nystrom
+from bayesgp.inference.approximations.laplace import LaplaceSolver
+from bayesgp.inference.representation.basis import Region, error, holds, interpolated, interpolation
+from bayesgp.inference.representation.limits import LIMITS, Limits
+from bayesgp.inference.representation.structured import in_state_space, nearest_neighbours
+from bayesgp.inference.samplers.pilot import pilot, pilot_objective
+from bayesgp.inference.search import features
+from bayesgp.inference.search.maxima import Search
+from bayesgp.inference.search.modes import Basin, basins
+from bayesgp.inference.search.objective import Objective, site_precision, slopes_and_curvatures
+from bayesgp.inference.search.subset import clustered_rows
+from bayesgp.program import Program
+from bayesgp.program.limits import check_memory
+from bayesgp.utilities.runtime import kept_with, one_blas_thread, some_rows
+
+
+def _objective(program: Program) -> Objective:
+    """The cheapest evidence. It is the same whatever method follows."""
+    if program.likelihood.has_curvature and not program.likelihood.conjugate:
+        return Objective(LaplaceSolver(), program)
+    return pilot_objective(program)
+
+
+def _basins(program: Program) -> list[Basin]:
+    objective = _objective(program)
+    return basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
+
+
+def _region(program: Program, found: list[Basin], reach: float) -> Region:
+    precision = site_precision(program, found[0].modes[0])
+    return Region.around([basin.student for basin in found], precision, reach)
+
+
+def _centre(program: Program) -> Region:
+    """The centre of the prior, with the likelihood's curvature at the prior mean."""
+    theta = np.zeros(program.size)
+    curvatures = np.nan_to_num(np.abs(slopes_and_curvatures(program, theta, np.zeros(program.shape))[1]), posinf=0.0)
+    return Region(theta[None], np.broadcast_to(curvatures.mean(axis=0), program.shape))
+
+
+def _whole_prior(program: Program) -> Region:
+    d = program.size
+    thetas = LIMITS.prior_reach * np.r_[np.zeros((1, d)), np.eye(d), -np.eye(d)]
+    return Region(thetas, LIMITS.prior_margin * _centre(program).precision)
+
+
+def _may_compress(program: Program, region: Region, most: int, slack: float = 0.0) -> bool:
+    rows = some_rows(program.shape[0], LIMITS.trial_rows)
+    return interpolation(program, region, most, rows, slack) is not None
+
+
+def _from_subset(program: Program) -> Region:
+    """Where a dense fit to a few rows puts θ. Its sds are far wider than the posterior's."""
+    if not program.size:
+        return _centre(program)
+    count = max(LIMITS.subset // program.shape[1], LIMITS.subset // 4)
+    part = program.on_rows(clustered_rows(program.X, count, np.random.default_rng(0)))
+    region = _region(part, _basins(part), 1.0)
+    return region._replace(precision=np.broadcast_to(region.precision.mean(axis=0), program.shape))
+
+
+class Choice(NamedTuple):
+    """A program under a representation. None stands for the full matrix."""
+
+    program: Program | None
+    is_coarse: bool = False  # whether it is a basis that was taken though it does not hold
+
+
+def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
+    """Build a basis, search on it, and go on until it holds at the extremes of what the search found."""
+    n, slack = program.shape[0], limits.slack
+    most = limits.nodes(n)
+    for _ in range(limits.rounds):
+        typical = region._replace(thetas=region.thetas[:1])
+        trial = in_state_space(program, region) or in_state_space(program, typical)
+        if trial is None and _may_compress(program, typical, most, slack):
+            trial = interpolated(program, region, most, slack) or interpolated(program, typical, most, slack)
+        if trial is None:
+            return None
+        found = _basins(trial)
+        region = _region(trial, found, LIMITS.reach)
+        trial = trial.represented([each.starting_at(region.modes) for each in trial.approx])
+        if holds(trial, region):
+            return Choice(trial)
+        region = _region(trial, found, 1.5 * LIMITS.reach)
+    assert trial is not None
+    return Choice(trial, is_coarse=True) if slack and error(trial, region, region.thetas[0]) <= slack * n else None
+
+
+def _local_feature(program: Program, basis: Program, limits: Limits) -> Region | None:
+    """Around a better mode, at a length that the residuals propose. A basis cannot see it, so another prior looks."""
+    assert basis.representation.starts is not None
+    smooth = _objective(basis)
+    mode = smooth.at(basis.representation.starts[0])
+    if not (starts := list(features.short_lengths(smooth, mode))):
+        return None
+    if np.prod(program.shape) > limits.dense_size:
+        region = Region(np.array(starts), site_precision(basis, mode))
+        if not program.likelihood.conjugate or not (neighbours := nearest_neighbours(program, region)):
+            return None
+        program = program.represented([neighbours])
+    objective = _objective(program)
+    found = [Search(objective, tolerance=0.1).maximise(objective.at(theta), [mode]) for theta in starts]
+    best = max(found, key=lambda point: point.merit)
+    return _region(program, basins(objective, [best]), LIMITS.reach) if best.merit > (True, mode.value + 1) else None
+
+
+def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Program:
+    """The full matrix if it can be afforded, and else an approximation that is settled for the region."""
+    n, C = program.shape
+    if n * C <= limits.dense_size:
+        return program
+    if found := nearest_neighbours(program, region):
+        return program.represented([found])
+    rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *limits.ranks))
+    program = program.represented([Nystrom(rank)] * len(program.approx))
+    check_memory(program, "Use fewer rows, or approx=bg.Nystrom(rank) with a low rank.")
+    return program.settled(Nystrom(rank), region.thetas[0])
+
+
+def _choice(program: Program, limits: Limits) -> Choice:
+    n, C = program.shape
+    if n * C <= limits.few_rows:
+        return Choice(None)
+    most = limits.nodes(n)
+    has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
+    region, count = _whole_prior(program), min(most, limits.prior_nodes) if has_lengths else most
+    if found := in_state_space(program, region):
+        return Choice(found)
+    if _may_compress(program, region, count) and (found := interpolated(program, region, count)):
+        return Choice(found)
+    centre = _centre(program)
+    if n * C <= limits.dense_size and not (in_state_space(program, centre) or _may_compress(program, centre, most)):
+        return Choice(None)
+    region = _from_subset(program)
+    refined = _refined(program, region, limits)
+    if refined and refined.program and (rival := _local_feature(program, refined.program, limits)):
+        region = rival
+        refined = _refined(program, region, limits)
+    if refined:
+        return refined
+    found = last_resort(program, region, limits)
+    return Choice(None if found is program else found)
+
+
+@kept_with
+def chosen(program: Program) -> Program | None:
+    """The program under the representation for a search over θ. None stands for the full matrix."""
+    return _choice(program, LIMITS).program
+
+
+def within_budget(program: Program, work: float) -> Program:
+    """The program, with its choice made so that a pass over the columns takes at most `work` multiplications.
+
+    A basis that misses a little is then taken, and is held as if the user had given it.
+    """
+    n, C = program.shape
+    limits = LIMITS.within(work / C**3, n)
+    if not program.chooses_approx or n * C <= limits.dense_size:
+        return program
+    with one_blas_thread():
+        found, is_coarse = _choice(program, limits)
+    if found is not None and is_coarse:
+        return found
+    chosen.keep(program, found)
+    return program
+
+
+def represented(program: Program) -> Program:
+    """The program under the representation that a fit would search on."""
+    return (chosen(program) if program.chooses_approx else None) or program
+
+
+@kept_with
+def narrowed(program: Program) -> Program | None:
+    """For a sampler, which moves θ many times: the program on a basis for its posterior alone, if that saves work."""
+    n = program.shape[0]
+    most = min(LIMITS.nodes(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)
+    if n < LIMITS.fewest_sampled or not (
+        program.representation.local or _may_compress(program, _centre(program), most)
+    ):
+        return None
+    start = pilot(program)
+    if start.has_arms:  # which no basis around the modes would hold
+        return None
+    found = interpolated(program, Region.around(start.proposal.components, start.precision, LIMITS.reach), most)
+    if found is None or found.move_work > LIMITS.saving * program.move_work:
+        return None
+    pilot.keep(found, start)
+    return found

@@ -1,0 +1,97 @@
+"""The cheap fit that a sampler starts from: it gives the sites that whiten t, and a first proposal for θ."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.covariance import AxisSites
+from bayesgp.inference.approximations.ep import POSITIVE, EPSolver
+from bayesgp.inference.approximations.variational import VariationalSolver
+from bayesgp.inference.samplers.field import ScaledSites, SiteField
+from bayesgp.inference.samplers.plan import PLAN
+from bayesgp.inference.samplers.whitening import WhitenedPosterior
+from bayesgp.inference.search.maxima import Search
+from bayesgp.inference.search.modes import basins, proposal
+from bayesgp.inference.search.objective import Evaluation, Objective, site_precision
+from bayesgp.inference.search.solution import exact
+from bayesgp.inference.search.starts import through_every_row
+from bayesgp.inference.search.student import StudentMixture, StudentT
+from bayesgp.program import Program
+from bayesgp.utilities.runtime import compiled, kept_with
+
+
+class Pilot(NamedTuple):
+    """It holds no reference to its program, so that it can be kept for just as long as that lives."""
+
+    fields: tuple[SiteField, ...]
+    proposal: StudentMixture
+    modes: list[tuple[int, np.ndarray]]  # the basin and θ of each mode, the heaviest basin's first
+    precision: np.ndarray  # of the sites at that mode, (n, C)
+    has_arms: bool  # whether the posterior of θ may reach far from its modes
+
+    def target(self, program: Program) -> WhitenedPosterior:
+        """The density that the samplers draw from."""
+        (n, C), likelihood = program.shape, program.likelihood
+        few = self.has_arms and likelihood.factorises and not likelihood.conjugate
+        swept = few and C == 1 and likelihood.continuous and likelihood.support == "real"
+        cheap = few or (program.representation.has_fixed_columns and n * program.width**2 <= PLAN.cheap_gram)
+        nested = cheap and likelihood.normal_location and len(program.approx) > 1
+        fixed = program.on_fixed_columns() if n * program.width**2 > PLAN.costly_gram else program
+        if fixed.representation.has_fixed_columns and likelihood.conjugate:
+            return WhitenedPosterior(fixed.expecting_exact_sites(self.modes[0][1]), ())
+        is_costly = n * fixed.width**2 > max(PLAN.costly_gram, 2 * fixed.move_work)
+        if fixed.representation.has_fixed_columns and is_costly and len(self.fields) == 1:
+            scaled = ScaledSites.of(self.fields[0])
+            return WhitenedPosterior(fixed.expecting(_joined(scaled.sites)), (scaled,))
+        return WhitenedPosterior(program, self.fields, sweeps=2 if swept else 0, nested=nested)
+
+
+_joined = compiled(AxisSites.joined)
+
+
+@kept_with
+def pilot(program: Program) -> Pilot:
+    """The pilot fit. It is kept while the program lives, since the evidence and leave-one-out need it again."""
+    return _search(program) if program.likelihood.factorises else stand_in(program)
+
+
+def masked(program: Program, keep: np.ndarray) -> Program:
+    """The program on the rows where `keep` is 1. It borrows the pilot, so that sampling it needs no search."""
+    start = pilot(program)
+    part = program.keeping(keep, start.modes[0][1])
+    pilot.keep(part, start._replace(fields=tuple(field.keeping(keep) for field in start.fields)))
+    return part
+
+
+def stand_in(program: Program) -> Pilot:
+    """A pilot that has learnt nothing. For one output and one basin it has the shapes of the real one."""
+    d, likelihood = program.size, program.likelihood
+    fields = () if likelihood.conjugate else (SiteField.flat(program, active=int(likelihood.factorises)),)
+    prior = StudentMixture.of([StudentT.of(np.zeros(d), np.eye(d))], np.ones(1))
+    return Pilot(fields, prior, [(0, np.zeros(d))], np.zeros(program.shape), program.shape[0] <= PLAN.few_rows)
+
+
+def pilot_objective(program: Program) -> Objective:
+    """EP with positive sites for one output, the variational Gaussian for several."""
+    if program.likelihood.conjugate:
+        return Objective(exact, program)
+    return Objective(EPSolver(3e-3, floor=POSITIVE) if program.shape[1] == 1 else VariationalSolver(1e-4), program)
+
+
+def _search(program: Program) -> Pilot:
+    """It depends on no seed."""
+    objective = pilot_objective(program)
+    found = basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
+    fields = [] if program.likelihood.conjugate else [SiteField.around(objective, basin, found[0]) for basin in found]
+    modes = [(k, mode.theta) for k, basin in enumerate(found) for mode in basin.modes]
+    best = found[0].modes[0]
+    return Pilot(tuple(fields), proposal(found), modes, site_precision(program, best), _has_arms(objective, best))
+
+
+def _has_arms(objective: Objective, mode: Evaluation) -> bool:
+    """With few rows it may have any. With more, it is looked for where the curve passes through every row."""
+    program = objective.program
+    if program.shape[0] <= PLAN.few_rows:
+        return True
+    thetas = through_every_row(*objective.roles, mode.theta) if program.representation.exact else ()
+    return any(objective.at(theta).value > mode.value - PLAN.arm_depth for theta in thetas)

@@ -1,0 +1,1 @@
+"""The search for the modes of the evidence over the hyperparameters θ, and the integral over them."""

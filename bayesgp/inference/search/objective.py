@@ -1,0 +1,162 @@
+"""The evidence of any approximation as a function of θ."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bayesgp.covariance import Sites
+from bayesgp.inference.search.coordinates import Coordinate, identify
+from bayesgp.inference.search.solution import Solution, Solver
+from bayesgp.posterior import Conjugate, LatentPosterior
+from bayesgp.program import Program
+from bayesgp.program.proof import location_and_scale
+from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.utilities.runtime import compiled, in_threads, seldom_called
+
+BOUND = 12.0  # θ stays within this many prior standard deviations, or as many e-folds if that is more
+
+
+class Evaluation(NamedTuple):
+    """An approximation at one θ."""
+
+    theta: np.ndarray
+    value: float  # the log evidence, plus the log prior unless the search is for type-II ML
+    gradient: np.ndarray  # of the value
+    log_evidence: float
+    sites: Sites
+    mean: Any
+    converged: bool
+    skew: Any = None  # these two are as in `Solution`
+    skewness: float = 0.0
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """The order in which evaluations are preferred."""
+        return bool(self.converged), self.value
+
+
+@compiled
+def _evaluate(solver: Solver, program: Program, theta: Any, start: Sites, prior_weight: Array) -> Evaluation:
+    def log_density(theta: Array) -> tuple[Array, Solution]:
+        solution = solver(program, theta, start)
+        return solution.log_evidence + solution.trace_term + prior_weight * program.log_prior(theta), solution
+
+    (value, solution), gradient = jax.value_and_grad(log_density, has_aux=True)(theta)
+    found = (solution.log_evidence, solution.sites, solution.mean, solution.converged)
+    return Evaluation(theta, value, gradient, *found, solution.skew, solution.skewness)
+
+
+@compiled
+def _exact_precision(program: Program, theta: Any) -> Array:
+    return 1 / program.exact_sites(theta).variance[:, None]
+
+
+def site_precision(program: Program, point: Evaluation) -> np.ndarray:
+    """The size of each row's site on each output, shape (n, C)."""
+    if program.likelihood.conjugate:
+        return np.asarray(_exact_precision(program, point.theta))
+    return np.abs(np.diagonal(point.sites.precision, axis1=1, axis2=2))
+
+
+@compiled
+def latent_mean(program: Program, theta: Theta, latent: LatentPosterior) -> Any:
+    """The mean of f at the training rows."""
+    return latent.mean(program, theta)
+
+
+def fitted(program: Program, point: Evaluation) -> Latents:
+    """The same at one evaluation, which under normal noise does not hold it."""
+    return latent_mean(program, point.theta, Conjugate()) if program.likelihood.conjugate else point.mean
+
+
+@seldom_called
+def _derivatives(program: Program, theta: Theta, f: Latents) -> tuple[Any, Any, Any]:
+    noise = location_and_scale(program.trace(theta, f)) if program.likelihood.location else {}
+    return *program.derivatives(theta, f), noise and (program.y - noise["loc"]) / noise["scale"]
+
+
+def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
+    slopes, hessians, _ = _derivatives(program, theta, f)
+    return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
+
+
+def standard_residuals(program: Program, theta: Theta, f: Latents) -> np.ndarray:
+    """Pearson's residuals over their root mean square, shape (n, C), or (n, 1) if y has a location."""
+    if program.likelihood.location and not program.likelihood.censored:  # robust noise hides its outliers' slopes
+        found = _derivatives(program, theta, f)[2][:, None]
+    else:
+        slopes, curvatures = slopes_and_curvatures(program, theta, f)
+        found = slopes / np.sqrt(np.maximum(curvatures, np.median(np.abs(curvatures), axis=0)) + 1e-300)
+    found = found * program.keep[:, None]
+    return found / (np.sqrt(np.mean(found**2, axis=0)) + 1e-300)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """log p(y | θ) as a solver gives it, with log p(θ) added unless `prior` is off."""
+
+    solver: Solver
+    program: Program
+    prior: bool = True
+
+    def at(self, theta: Array, near: Evaluation | None = None) -> Evaluation:
+        """The approximation at θ, started from the sites of a point nearby. If it fails, its value is -inf."""
+        start = Sites.flat(*self.program.shape) if near is None else near.sites
+        point = _evaluate(self.solver, self.program, np.array(theta, dtype=float), start, np.array(float(self.prior)))
+        if not np.isfinite(point.value + point.gradient.sum()):
+            return point._replace(value=-np.inf, gradient=np.zeros(len(theta)), sites=start, converged=False)
+        return point._replace(value=float(point.value), log_evidence=float(point.log_evidence))
+
+    @property
+    def bound(self) -> np.ndarray:
+        """How far from 0 each entry of θ may go."""
+        return BOUND * np.maximum(1, 1 / self.program.scale)
+
+    @cached_property
+    def roles(self) -> tuple[list[Coordinate], np.ndarray]:
+        """What the coordinates of θ set, and the GP's inputs."""
+        return identify(self.program, self.bound)
+
+    def units(self, theta: np.ndarray) -> np.ndarray:
+        """The distance along each coordinate over which the value is smooth: 1, the prior's sd, but for a period.
+
+        There it is the change that shifts the phase by a tenth of a cycle across the data.
+        """
+        units, (coordinates, X) = np.ones(len(theta)), self.roles
+        for period in (each for each in coordinates if each.role == "period"):
+            log_period = period.log_value(theta)
+            cycles = np.ptp(X[:, period.columns[0]]) / np.exp(log_period)
+            ends = [period.set(theta, log_period + side * 0.05 / max(cycles, 0.1))[period.place] for side in (-1, 1)]
+            units[period.place] = np.clip(ends[1] - ends[0], 1e-8, 1.0)
+        return units
+
+    def _around(self, mode: Evaluation) -> list[Evaluation]:
+        """The points a step behind a mode along each coordinate, and then those a step ahead.
+
+        A step is a tenth of a unit, or less if the value is not yet quadratic there, as at a narrow peak.
+        """
+
+        def pair(step: np.ndarray) -> list[Evaluation]:
+            for _ in range(4):
+                behind, ahead = (self.at(mode.theta + side * step, mode) for side in (-1, 1))
+                fall = mode.value - (behind.value + ahead.value) / 2
+                if fall < 0.5 or abs((behind.gradient - ahead.gradient) @ step / 4 / fall - 1) < 0.1:
+                    break
+                step = step / 5
+            return [behind, ahead]
+
+        pairs = in_threads(pair, 0.1 * np.diag(self.units(mode.theta)))
+        return [each[side] for side in (0, 1) for each in pairs]
+
+    def covariance(self, mode: Evaluation) -> np.ndarray:
+        """The inverse Hessian at a mode, from the gradients around it; no axis is wider than 2 prior sds."""
+        units, d, around = self.units(mode.theta), len(mode.theta), self._around(mode)
+        behind, ahead = np.reshape([point.gradient for point in around], (2, d, d))
+        widths = np.array([around[d + j].theta[j] - around[j].theta[j] for j in range(d)])
+        hessian = (behind - ahead) * np.outer(units / widths, units)  # in those units
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+        return units[:, None] * (vectors / np.maximum(np.abs(values), 0.25) @ vectors.T) * units

@@ -1,0 +1,1 @@
+"""What is read from a posterior: predictions, terms, coefficients and slopes."""

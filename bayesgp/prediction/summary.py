@@ -1,0 +1,140 @@
+"""The hyperparameters in the user's units: their posterior, and the priors that the fit settled on."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+from bayesgp.posterior.results import Outcome
+from bayesgp.program import Program
+from bayesgp.program.handlers import unwrap
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.runtime import float64, in_batches, seldom_called
+
+LEVELS = (0.05, 0.5, 0.95)
+
+
+@seldom_called
+def _values(program: Program, theta: Array) -> dict[str, Array]:
+    return jax.vmap(program.values)(theta)
+
+
+def site_values(program: Program, theta: np.ndarray) -> dict[str, np.ndarray]:
+    """Each hyperparameter's site, in the program's order, with a first axis over the rows of θ."""
+    found = in_batches(lambda batch: _values(program, batch), theta, 1024) if program.size else {}
+    return {name: found[name] for name, _ in program.layout.hypers}
+
+
+@float64
+def site_columns(program: Program) -> dict[str, tuple[int, ...]]:
+    """The columns of X behind each site that holds one length-scale for each column."""
+    found = {}
+
+    def look(theta: Array) -> None:
+        trace = program.trace(theta)
+        if trace.gp.X.shape[1] != len(program.layout.names):
+            return
+        for leaf in (leaf for kernel in trace.gp.kernels for leaf in kernel.leaves):
+            for name, shape in program.layout.hypers:
+                if getattr(leaf, "lengthscale", None) is trace.sites[name]["value"] and shape == (len(leaf.columns),):
+                    found[name] = leaf.columns
+
+    jax.eval_shape(look, np.zeros(program.size))
+    return found
+
+
+def flat_values(program: Program, theta: np.ndarray) -> pd.DataFrame:
+    """One column for each number among the hyperparameters, such as `lengthscale[age]`, and one row for each θ."""
+    columns, table = site_columns(program), {}
+    for name, values in site_values(program, theta).items():
+        for k, index in enumerate(np.ndindex(values.shape[1:])):
+            label = program.layout.names[columns[name][k]] if name in columns else ", ".join(map(str, index))
+            table[f"{name}[{label}]" if index else name] = values[:, *index]
+    return pd.DataFrame(table, index=range(len(theta)))
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> np.ndarray:
+    """Quantiles of weighted values of shape (S,), each value spread evenly about itself."""
+    distinct, place = np.unique(values, return_inverse=True)
+    mass = np.bincount(place, weights)
+    return np.interp(levels, np.cumsum(mass) - mass / 2, distinct)
+
+
+@seldom_called
+def _settled(program: Program) -> dict[str, Any]:
+    record = program.record()
+    sites = program.trace(jnp.zeros(program.size), record=record).sites
+    priors = {name: unwrap(sites[name]["fn"]) for name, _ in program.layout.hypers}
+    parameters = {
+        name: {type(fn).__name__: [jnp.asarray(getattr(fn, key)) for key in _parameter_names(fn)]}
+        for name, fn in priors.items()
+    }
+    fixed = record.fixed
+    if program.model.formula is not None:  # whose mean is in its terms
+        fixed = {name: value for name, value in fixed.items() if name not in ("mean", "mean_0", "mean_1")}
+    return {"priors": parameters, "fixed": fixed, "integrated": record.integrated, "relative": record.relative}
+
+
+def relative_lengths(program: Program) -> dict[str, Array]:
+    """By site, the columns' sds that a shared length-scale is a multiple of."""
+    return _settled(program)["relative"]
+
+
+def _parameter_names(fn: dist.Distribution) -> list[str]:
+    return [key for key in fn.arg_constraints if hasattr(fn, key)]
+
+
+def priors(program: Program) -> dict[str, str]:
+    """Each hyperparameter's prior in words, by the names of `flat_values`, then the fixed and the integrated ones."""
+    found, words = _settled(program), {}
+    ends = flat_values(program, 1.645 * np.outer([-1, 1], np.ones(program.size)))
+    labels = iter(ends)
+    for name, values in site_values(program, np.zeros((1, program.size))).items():
+        ((family, parameters),) = found["priors"][name].items()
+        for k in range(values.size):
+            label = next(labels)
+            numbers = ", ".join(f"{np.resize(parameter, values.size)[k]:.3g}" for parameter in parameters)
+            words[label] = f"{family}({numbers})"
+            if family == "TransformedDistribution":
+                words[label] = f"about 90% in {ends[label].min():.3g} to {ends[label].max():.3g}"
+            if name in found["relative"]:
+                words[label] += ", in sds of each column"
+    for name, value in found["fixed"].items():
+        words[name] = "fixed at " + np.array2string(value, precision=4, threshold=8, separator=", ")
+    for name, (centre, spread) in found["integrated"].items():
+        words[name] = f"Normal({centre:.4g}, {spread:.3g}), integrated out"
+    return words
+
+
+def statistics(draws: np.ndarray, weights: np.ndarray, chains: int) -> dict[str, np.ndarray]:
+    """The columns of a summary, from weighted draws of shape (S, k)."""
+    columns = {"estimate": draws[0]}
+    if len(draws) > 1:
+        mean = weights @ draws
+        ends = np.reshape([weighted_quantiles(column, weights, LEVELS) for column in draws.T], (-1, len(LEVELS)))
+        columns = {"mean": mean, "sd": np.sqrt(weights @ (draws - mean) ** 2)}
+        columns |= {f"{level:.0%}": end for level, end in zip(LEVELS, ends.T)}
+    if chains and draws.size:
+        rhat, bulk, tail = arviz_adapter.mixing(draws.reshape(chains, -1, draws.shape[1]))
+        columns |= {"ess_bulk": bulk.round(), "ess_tail": tail.round(), "r_hat": rhat}
+    return columns
+
+
+def table(outcome: Outcome) -> pd.DataFrame:
+    """The table of `Fit.summary`."""
+    mixture = outcome.mixture
+    values = flat_values(mixture.program, mixture.theta)
+    columns = statistics(values.to_numpy(dtype=float), mixture.weights, outcome.chains)
+    if outcome.curvature is not None:
+        near = flat_values(mixture.program, outcome.curvature.value.theta)
+        columns["sd"] = outcome.curvature.value.sd(near.to_numpy(dtype=float), columns["estimate"])
+    words = priors(mixture.program)
+    frame = pd.DataFrame(columns, index=values.columns).reindex(list(words))
+    for name, value in _settled(mixture.program)["fixed"].items():
+        if value.size == 1:
+            frame.loc[name, frame.columns[0]] = value.item()
+    return frame.assign(prior=list(words.values()))

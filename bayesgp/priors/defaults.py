@@ -1,0 +1,198 @@
+"""The default priors, which follow the data's units.
+
+They depend on the training data through `settled`, so a fit can store them and use them again with other rows.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import transforms
+
+from bayesgp.priors.record import settled
+from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.errors import InputError
+
+WIDE_GAP = 30  # usual gaps between rows; the widest among a million uniform rows is 20
+LEAST_STRETCH, MOST_STRETCH = 3.0, 1e4  # the plain prior reaches the first, and the second bounds the widened one
+
+
+def around(typical: Scalar, width: Scalar = 1.0) -> dist.Distribution:
+    """The log-normal prior with median `typical`. At width 1 it holds 95% within a factor of 7."""
+    return dist.LogNormal(jnp.log(typical), width)
+
+
+def spread_of(values: Array) -> Array:
+    """The standard deviation of each column, exactly 0 for a constant one."""
+    return jnp.std(values - values[0], axis=0)
+
+
+class Units(NamedTuple):
+    """Where t lies and how far it varies, on the scale of the link. The default priors follow it.
+
+    Give it to `GaussianProcess` in a program of your own, where t is not of unit scale.
+
+    Args:
+        centre: the typical value of t.
+        spread: its typical distance from that.
+
+    Example:
+        >>> import bayesgp as bg
+        >>> bg.Units(centre=100.0, spread=15.0).spread
+        15.0
+    """
+
+    centre: Scalar = 0.0
+    spread: Scalar = 1.0
+
+    @classmethod
+    def of(cls, y: Array | None) -> "Units":
+        """For real y: its mean and standard deviation.
+
+        Args:
+            y: shape (n,). None gives 0 and 1, except that a fit keeps the units of its training y for new rows.
+
+        Returns:
+            The units. A constant y has spread 1.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> units = bg.Units.of([8.0, 12.0])
+            >>> float(units.centre), float(units.spread)
+            (10.0, 2.0)
+        """
+
+        def compute() -> Array:
+            if y is None:
+                return jnp.array([0.0, 1.0])
+            spread = spread_of(jnp.asarray(y, dtype=float))
+            return jnp.stack([jnp.mean(jnp.asarray(y, dtype=float)), jnp.where(spread > 0, spread, 1.0)])
+
+        return cls(*settled("y", compute))
+
+    @classmethod
+    def of_counts(cls, y: Array | None, exposure: Array) -> "Units":
+        """For counts: the log of the overall rate, and the spread of the log rates with their Poisson error.
+
+        Args:
+            y: the counts, shape (n,), or None as for `of`.
+            exposure: what multiplies each row's rate, shape (n,).
+
+        Returns:
+            The units of the log rate, whose centre is log((Σ y + ½) / Σ exposure).
+
+        Example:
+            >>> import numpy as np
+            >>> import bayesgp as bg
+            >>> units = bg.Units.of_counts([4, 6], np.ones(2))
+            >>> round(float(np.exp(units.centre)), 2)
+            5.25
+        """
+
+        def compute() -> Array:
+            if y is None:
+                return jnp.array([0.0, 1.0])
+            counts = jnp.asarray(y, dtype=float)
+            variance = jnp.var(jnp.log((counts + 0.5) / exposure)) + 1 / (1 + counts.mean())
+            return jnp.stack([jnp.log((counts.sum() + 0.5) / exposure.sum()), jnp.sqrt(variance)])
+
+        return cls(*settled("y", compute))
+
+    @property
+    def noise(self) -> dist.Distribution:
+        """The default prior of a noise scale: 95% between 1/75 and 5 times the spread."""
+        return around(self.spread / 4, 1.5)
+
+    @property
+    def log_noise(self) -> "Units":
+        """The units of the logarithm of the noise scale."""
+        return Units(jnp.log(self.spread / 4), 1.0)
+
+
+LOGIT, PROBIT = Units(0.0, 2.0), Units(0.0, 1.25)
+
+
+def empty_space(X: Array, key: str) -> Array:
+    """The log of the factor by which wide gaps stretch each column's sd, as between clusters or out to a far row.
+
+    Gaps are closed to `WIDE_GAP` times the usual one. A factor under `LEAST_STRETCH` counts as none. Shape (d,).
+    """
+
+    def compute() -> Array:
+        if len(X) < 3:
+            return jnp.zeros(X.shape[1])
+        gaps = jnp.diff(jnp.sort(X, axis=0), axis=0)
+        middle = len(gaps) - 1 - jnp.sum(gaps > 0, axis=0, keepdims=True) // 2
+        usual = jnp.take_along_axis(jnp.sort(gaps, axis=0), middle, axis=0)
+        closed = jnp.cumsum(jnp.r_[0 * usual, jnp.minimum(gaps, WIDE_GAP * usual)], axis=0)
+        stretch = spread_of(X) / spread_of(closed)
+        return jnp.where(stretch > LEAST_STRETCH, jnp.log(jnp.minimum(stretch, MOST_STRETCH)), 0.0)
+
+    return settled(f"{key} gaps", compute)
+
+
+def length_prior(typical: Scalar, empty: Scalar) -> dist.Distribution:
+    """`around(typical)`, widened so that the length with the `empty_space` taken out is as likely."""
+    return around(typical * jnp.exp(-empty / 2), jnp.hypot(1.0, empty / 2))
+
+
+def period_prior(x: Array, typical: Scalar, key: str) -> dist.Distribution:
+    """`around(typical)`, cut off below twice the least gap between values of x. On a grid, those are aliases."""
+
+    def compute() -> Array:
+        gaps = jnp.diff(jnp.sort(x), append=jnp.inf)
+        return 2 * jnp.min(jnp.where(gaps > 0, gaps, jnp.inf))
+
+    shortest = jnp.clip(settled(f"{key} period", compute), 1e-9 * typical, typical)
+    logarithm = dist.TruncatedNormal(jnp.log(typical), 1.0, low=jnp.log(shortest))
+    return dist.TransformedDistribution(logarithm, transforms.ExpTransform(domain=logarithm.support))
+
+
+def degrees_of_freedom() -> dist.Distribution:
+    """2 + LogNormal(log 3, 1), which keeps the variance of y finite."""
+    shift = transforms.AffineTransform(2.0, 1.0, domain=dist.constraints.positive)
+    return dist.TransformedDistribution(around(3.0), shift)
+
+
+def flip_rate() -> dist.Distribution:
+    """½ sigmoid(Normal(-2, 1)): 95% between 0.01 and 0.24."""
+    halve = transforms.AffineTransform(0.0, 0.5, domain=dist.constraints.unit_interval)
+    return dist.TransformedDistribution(dist.Normal(-2.0, 1.0), [transforms.SigmoidTransform(), halve])
+
+
+def cut_points(classes: int) -> dist.Distribution:
+    """A normal first cut and log-normal gaps, centred on the cuts that make all classes equally likely."""
+    share = np.arange(1, classes) / classes
+    cuts = 1.5 * np.log(share / (1 - share))
+    loc, scale = np.r_[cuts[0], np.log(np.diff(cuts))], np.r_[2.0, np.full(classes - 2, 0.75)]
+    return dist.TransformedDistribution(dist.Normal(loc, scale).to_event(1), transforms.OrderedTransform())
+
+
+def count_classes(y: Array | None, classes: int | None) -> int:
+    """`classes`, or as many as the codes 0, 1, ... in y show."""
+    if classes is not None:
+        return classes
+    if y is None:
+        raise InputError("Without y the number of classes is unknown: give classes=.")
+    return int(np.max(np.asarray(y))) + 1
+
+
+def zero_share() -> dist.Distribution:
+    """sigmoid(Normal(-1, 1.5)): 95% between 0.02 and 0.87."""
+    return dist.TransformedDistribution(dist.Normal(-1.0, 1.5), transforms.SigmoidTransform())
+
+
+def failure_shape(units: Units) -> dist.Distribution:
+    """For a Weibull or a log-logistic. The sd of log y given t is about 1.5 / shape: at the median, half the spread."""
+    return around(3 / units.spread, 1.25)
+
+
+def gamma_shape(units: Units) -> dist.Distribution:
+    """At the median, the sd of log y given t is about half the spread."""
+    return around(4 / units.spread**2 + 1 / units.spread, 2.0)
+
+
+def concentration_for(share: Scalar, noise: Scalar) -> dist.Distribution:
+    """For a beta distribution about this share. At the median, its logit has an sd of about `noise`."""
+    return around(1 / (share * (1 - share) * noise**2), 2.0)

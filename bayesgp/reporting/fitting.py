@@ -1,0 +1,117 @@
+"""One model by each method, from the cheapest to the fullest that a budget of work allows."""
+
+import dataclasses
+from functools import cache
+from typing import NamedTuple
+
+from bayesgp import inference
+from bayesgp.assess import folding
+from bayesgp.assess.folds import Split
+from bayesgp.assess.refitting import work
+from bayesgp.fits import Fit
+from bayesgp.inference.approximations import EP, MAP, Laplace, Method
+from bayesgp.inference.representation import represented
+from bayesgp.inference.samplers import NUTS
+from bayesgp.inference.samplers.methods import AsNeeded
+from bayesgp.posterior import Mixture
+from bayesgp.program import Program
+from bayesgp.tables.encoding import Inputs, Target
+from bayesgp.utilities.errors import UnsupportedError
+from bayesgp.utilities.runtime import meanwhile
+
+# Budgets in multiplications. Each stands for about two minutes on two cores, with the cross-validation.
+MOST_FOR_DRAW = 1e9  # of NUTS: about 530 rows with the full covariance and 3 hyperparameters
+MOST_FOR_SWEEP = 5e8  # of EP
+ROW = 2e4  # the integrals over one row's t, where the noise is not normal
+DRAWS = AsNeeded(500)  # in each of four chains; a run that has not mixed by then goes on
+
+
+class MethodFits(NamedTuple):
+    """The fits by method."""
+
+    fits: dict[str, Fit]
+    skipped: dict[str, str]  # methods, and why
+    stand_in: str = ""  # what took the sampler's place, if anything did
+
+
+def _row_work(program: Program) -> float:
+    return 0.0 if program.likelihood.conjugate else ROW * program.shape[0] * program.shape[1]
+
+
+def draw_work(program: Program) -> float:
+    """About the multiplications for one draw of NUTS. Its moves of θ, each a factorisation, grow with θ's length."""
+    moves = (3 + program.size / 3) * max(1, program.size // 6)
+    return moves * program.move_work + 3 * _row_work(program)
+
+
+def fit_by_each_method(
+    bound: tuple[Program, Inputs, Target], sampler: Method | None, split: Split | None, seed: int, known: Fit | None
+) -> MethodFits:
+    """A sampler that is given always runs. `known` is a fit of the same model and rows, which is not made twice."""
+    program = represented(bound[0])
+    if sampler is None and (draw_work(program) <= MOST_FOR_DRAW or not program.likelihood.factorises):
+        sampler = NUTS(draws=DRAWS)
+
+    @cache
+    def cheap() -> MethodFits:
+        found = _approximations(bound, seed, known, with_ep=sampler is not None)
+        for fit in found.fits.values() if split is not None else ():
+            folding.estimates(fit, split)  # type: ignore[arg-type]
+        return found
+
+    if sampler is None and cheap().fits:
+        name = list(cheap().fits)[-1]
+        exact = "It is exact for this noise, but" if program.likelihood.conjugate else "It is an approximation, and"
+        words = (
+            f"NUTS would pass the report's budget of work on these {program.shape[0]:,} rows, so {name} stands in for "
+            f"the full posterior. {exact} holds the hyperparameters at their best values."
+        )
+        return MethodFits(cheap().fits, cheap().skipped, words)
+    sampler = NUTS(draws=DRAWS) if sampler is None else sampler
+    with meanwhile(lambda: cheap() and None):  # type: ignore[arg-type, return-value]
+        full = inference.run(sampler, *bound, seed)
+    return MethodFits(cheap().fits | {type(sampler).__name__: full}, cheap().skipped)
+
+
+def _approximations(bound: tuple[Program, Inputs, Target], seed: int, known: Fit | None, with_ep: bool) -> MethodFits:
+    """MAP is Laplace cut down to its mode, and under normal noise EP is Laplace. Neither then needs a search."""
+    program, fits, skipped = represented(bound[0]), dict[str, Fit](), {}
+    is_normal = program.likelihood.conjugate
+    if known is not None and known.settings.get("hyper") == "map" and known.settings.get("solver") != "cg":
+        if is_normal and known.method in ("Exact", "Laplace", "EP"):
+            fits["Laplace"] = _renamed(known, Laplace())
+        elif known.method in ("Laplace", "EP"):
+            fits[known.method] = known
+
+    for method in (Laplace(), MAP(), EP()):
+        name, laplace = type(method).__name__, fits.get("Laplace")
+        if name in fits:
+            continue
+        if laplace is not None and name == "MAP":
+            fits[name] = _mode_of(laplace)
+        elif laplace is not None and is_normal:
+            fits |= {name: _renamed(laplace, method)} if with_ep else {}
+        elif laplace is not None and not with_ep and work(program) + 5 * _row_work(program) > MOST_FOR_SWEEP:
+            skipped[name] = "EP would pass the budget of work."
+        else:
+            try:
+                fits[name] = inference.run(method, *bound, seed)
+            except UnsupportedError as error:
+                skipped[name] = error.reason
+    return MethodFits({name: fits[name] for name in ("MAP", "Laplace", "EP") if name in fits}, skipped)
+
+
+def _renamed(fit: Fit, method: Method) -> Fit:
+    return Fit(type(method).__name__, method.settings, fit.seed, fit.state)
+
+
+def _mode_of(laplace: Fit) -> Fit:
+    """MAP at Laplace's hyperparameters. If Laplace has moved its Gaussian from the mode, the mode is found again."""
+    outcome, program = laplace.state.outcome, laplace.state.program
+    theta, latent = outcome.mixture.take(0)
+    if "corrected" in outcome.facts:
+        latent = MAP().component(program, MAP().objective(program).at(theta))[0]
+    mixture = Mixture.single(program, theta, dataclasses.replace(latent, plug_in=True))
+    facts = {name: value for name, value in outcome.facts.items() if name != "corrected"}
+    outcome = dataclasses.replace(outcome, mixture=mixture, facts=facts, curvature=None)
+    return Fit("MAP", MAP().settings, laplace.seed, dataclasses.replace(laplace.state, outcome=outcome))

@@ -1,6 +1,0 @@
-"""With `approx` left out: chooses how K is represented, checks the choice after the fit, and says what it was."""
-
-from bayesgp.representing.choice import represented, within_budget
-from bayesgp.representing.running import run
-
-__all__ = ["represented", "run", "within_budget"]

@@ -1,5 +1,0 @@
-"""t and the hyperparameters by sampling, on one whitened target."""
-
-from bayesgp.sampling.methods import NUTS, SMC, Gibbs
-
-__all__ = ["NUTS", "SMC", "Gibbs"]

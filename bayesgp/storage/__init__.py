@@ -1,0 +1,1 @@
+"""A posterior as ArviZ's groups, and as a file."""

@@ -1,0 +1,96 @@
+"""Columns that belong to the observation and not to the GP: trials, exposure, error bars and censoring."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.tables.encoding.cells import check_present, numbers, text, try_numbers
+from bayesgp.utilities.messages import quoted, refuse
+
+SEEN, LEFT, RIGHT, INTERVAL = 0, -1, 1, 2  # the codes of brms
+SIDES = {"none": SEEN, "left": LEFT, "right": RIGHT, "interval": INTERVAL}
+_TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0}
+
+
+def _words_or_numbers(cells: pd.Series, words: Mapping[str, int]) -> np.ndarray:
+    """NaN for a cell that is neither."""
+    check_present(cells)
+    values = try_numbers(cells)
+    if not np.isnan(values).any():
+        return values
+    return np.where(np.isnan(values), [words.get(text(cell).strip().casefold(), np.nan) for cell in cells], values)
+
+
+def _trials(cells: pd.Series) -> np.ndarray:
+    values = numbers(cells)
+    refuse(cells, (values < 0) | (values % 1 != 0), "holds the trials, and is not a whole number of at least 0")
+    return values
+
+
+def _error(cells: pd.Series) -> np.ndarray:
+    values = numbers(cells)
+    refuse(cells, values < 0, "holds the standard errors, and is negative", "Give the size of each error bar.")
+    return values
+
+
+def _event(cells: pd.Series) -> np.ndarray:
+    values = _words_or_numbers(cells, _TRUTH)
+    advice = "Write 1 or true where y was seen, and 0 or false where it is only known to be larger."
+    if np.isin(values, (1, 2)).all():
+        advice = f"It looks coded 1 for censored and 2 for an event, as in R's survival: subtract 1. {advice}"
+    refuse(cells, ~np.isin(values, (0, 1)), "marks the events, and is neither 0 nor 1", advice)
+    return values
+
+
+def _censored(cells: pd.Series) -> np.ndarray:
+    values = _words_or_numbers(cells, SIDES)
+    advice = "Write 'none', 'left', 'right' or 'interval', or their codes 0, -1, 1 and 2."
+    bad = ~np.isin(values, list(SIDES.values())) | [isinstance(cell, bool | np.bool_) for cell in cells]
+    refuse(cells, bad, "has an unknown censoring code", advice)
+    return values
+
+
+def _upper(cells: pd.Series) -> np.ndarray:
+    """NaN where the cell is empty or infinite, which `closed_intervals` then judges."""
+    values = try_numbers(cells)
+    refuse(cells, np.isnan(values) & cells.notna(), "should hold numbers but has something else")
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+class Role(NamedTuple):
+    """What a column is to the noise model."""
+
+    encode: Callable[[pd.Series], np.ndarray]
+    stand_in: float  # in new rows that lack the column
+    needed_for: tuple[str, ...] = ()  # which of y's "mean" and "sd" cannot be predicted without it
+
+
+ROLES = {
+    "exposure": Role(numbers, 1.0, ("mean", "sd")),
+    "trials": Role(_trials, 1.0, ("mean", "sd")),
+    "error": Role(_error, 0.0, ("sd",)),
+    "event": Role(_event, 1.0),
+    "censored": Role(_censored, SEEN),
+    "upper": Role(_upper, np.nan),
+}
+CENSORING = ("event", "censored", "upper")  # these are part of the outcome, so residuals depend on them
+
+
+def closed_intervals(frame: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    """The table with `upper` filled in where no interval needs it. `names` holds the column of each role."""
+    if "censored" not in names:
+        return frame
+    codes = frame[names["censored"]]
+    intervals = _censored(codes) == INTERVAL
+    if "upper" not in names:
+        refuse(codes, intervals, "marks an interval", "Name the column where intervals end, by upper=.")
+        return frame
+    cells = frame[names["upper"]]
+    ends = _upper(cells)
+    advice = f"An interval needs its end. Where there is none, write 'right' in {quoted(codes.name)}."
+    refuse(cells, intervals & np.isnan(ends), "is empty or infinite", advice, values=False)
+    frame = frame.copy()
+    frame[names["upper"]] = np.where(intervals, ends, 0.0)
+    return frame
