@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.optimize import minimize
 
 from bayesgp.assess.folds import Split
 from bayesgp.assess.refitting import refit_fold, work
@@ -14,6 +13,7 @@ from bayesgp.assess.transport import Moved, Transport, near
 from bayesgp.fits import Fit
 from bayesgp.inference import method_of
 from bayesgp.inference.approximations import Approximation
+from bayesgp.inference.search.climbing import with_known_curvature
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.posterior import Mixture, Outcome, SiteGaussian
 from bayesgp.utilities.errors import Doubt
@@ -110,22 +110,8 @@ def _maximum(objective: Objective, mode: Evaluation, root: np.ndarray, keep: np.
     masked = dataclasses.replace(objective, program=objective.program.keeping(keep, mode.theta))
     best = masked.at(mode.theta, near(mode, keep))
     best = best if best.converged else masked.at(mode.theta)
-
-    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best
-        point = masked.at(np.clip(mode.theta + root @ x, -masked.bound, masked.bound), best) if x.any() else best
-        best = max(best, point, key=lambda point: point.merit)
-        return min(-point.value, 1e300), -point.gradient @ root
-
-    if len(root):
-        with np.errstate(all="ignore"):
-            options = {
-                "gtol": ROUGH if work(masked.program) > COSTLY_WORK else TOLERANCE,
-                "maxiter": STEPS,
-                "xrtol": 1e-3,
-            }
-            minimize(loss, np.zeros(len(root)), jac=True, method="BFGS", options=options)
-    return best
+    tolerance = ROUGH if work(masked.program) > COSTLY_WORK else TOLERANCE
+    return with_known_curvature(masked, best, root, tolerance, STEPS, least_step=1e-3) if len(root) else best
 
 
 def _reweighted(fit: Fit, split: Split, draws: int, refits: int) -> Iterator[tuple[int, Folded]]:

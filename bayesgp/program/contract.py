@@ -78,7 +78,8 @@ def _run(program: Program, thetas: Array, latents: Array, new_t: bool, new_y: bo
 def _evaluate(program: Program, thetas: np.ndarray, latents: np.ndarray) -> dict[str, Any]:
     """`_run`, on a program without what is learnt later, so that it is compiled once."""
     new_t, new_y = not program.likelihood.no_new_t, not program.likelihood.no_new_y
-    return _run(program.replace(likelihood=Likelihood(), approx=(), rank=0), thetas, latents, new_t, new_y)
+    bare = program.replace(likelihood=Likelihood(), approx=(), rank=0, chooses_approx=False)
+    return _run(bare, thetas, latents, new_t, new_y)
 
 
 def _halves(n: int) -> np.ndarray:

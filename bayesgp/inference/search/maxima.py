@@ -4,9 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
-from bayesgp.inference.search import features
+from bayesgp.inference.search import climbing, features
 from bayesgp.inference.search import starts as proposals
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.inference.search.subset import clustered_rows
@@ -69,7 +68,7 @@ class Search:
         """Search from a start, and add the mode to `found` if it is new."""
         if start.value > -np.inf:
             mode = self.maximise(start, found) if len(start.theta) else start
-            if not any(self._joins(mode, other) for other in found):
+            if not self._is_known(mode, found):
                 found[:] = [other for other in found if not self._joins(other, mode)] + [mode]
 
     def _joins(self, point: Evaluation, mode: Evaluation) -> bool:
@@ -175,37 +174,10 @@ class Search:
 
     def maximise(self, start: Evaluation, known: list[Evaluation]) -> Evaluation:
         """The nearest maximum, by L-BFGS. The search ends early if it joins one that is `known`."""
-        best, units = start, self.objective.units(start.theta)
-        shrink = max(1.0, float(np.linalg.norm(start.gradient * units))) ** -0.5  # the first step is a unit at most
-        scale = shrink * units
+        return climbing.nearest_maximum(self.objective, start, self.tolerance, lambda best: self._is_known(best, known))
 
-        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-            nonlocal best
-            seen = np.allclose(x * scale, best.theta, rtol=0, atol=1e-13)
-            point = best if seen else self.objective.at(x * scale, best)
-            best = max(best, point, key=lambda point: point.merit)
-            if point.value == -np.inf:  # a wall that the line search can back away from
-                step = x - best.theta / scale
-                return 10 + abs(step @ (best.gradient * scale)) - best.value, 20 * step / (step @ step + 1e-300)
-            return -point.value, -point.gradient * scale
-
-        def stop_if_known(_: np.ndarray) -> None:
-            if any(self._joins(best, other) for other in known):
-                raise StopIteration
-
-        bounds = np.outer(self.objective.bound / scale, [-1, 1])
-        options = {"ftol": 1e-6 * self.tolerance / max(1, len(start.mean)), "gtol": self.tolerance * shrink}
-        options |= {"maxiter": 300, "maxls": 8, "maxcor": 30}
-        minimize(
-            loss,
-            start.theta / scale,
-            jac=True,
-            bounds=bounds,
-            method="L-BFGS-B",
-            options=options,
-            callback=stop_if_known,
-        )
-        return best
+    def _is_known(self, point: Evaluation, known: list[Evaluation]) -> bool:
+        return any(self._joins(point, other) for other in known)
 
     def _part(self) -> Program | None:
         """The program on fewer rows, where the search begins: dense, or else under its own approximation."""
@@ -221,7 +193,7 @@ class Search:
 
     def _from_subset(self, fewer: Program, rng: np.random.Generator) -> Evaluation:
         """A mode, by BFGS from the mode and the curvature on part of the rows, where steps are cheap."""
-        program, bound = self.objective.program, self.objective.bound
+        program = self.objective.program
         part = dataclasses.replace(self.objective, program=fewer)
         data_led = self.data_led and not fewer.representation.exact
         guesses = dataclasses.replace(self, objective=part, tolerance=0.05, data_led=data_led).modes(rng)
@@ -231,18 +203,9 @@ class Search:
             best = self._from_prior(rng)[0]
         values, vectors = np.linalg.eigh(part.covariance(guess))
         # The curvature grows as n for a noise scale and hardly at all for an amplitude, so take √n.
-        root, origin = vectors * np.sqrt(values * (fewer.shape[0] / program.shape[0]) ** 0.5), best.theta
-
-        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-            nonlocal best
-            point = self.objective.at(np.clip(origin + root @ x, -bound, bound), best) if x.any() else best
-            best = max(best, point, key=lambda point: point.merit)
-            return min(-point.value, 1e300), -point.gradient @ root
-
+        root = vectors * np.sqrt(values * (fewer.shape[0] / program.shape[0]) ** 0.5)
         least = 5e-3 if program.representation.exact else self.rough
-        options = {"gtol": max(self.tolerance, least), "maxiter": 300, "xrtol": 1e-4}
-        minimize(loss, 0 * origin, jac=True, method="BFGS", options=options)
-        return best
+        return climbing.with_known_curvature(self.objective, best, root, max(self.tolerance, least))
 
     def _slope(self, point: Evaluation) -> float:
         """The steepest gradient that no bound holds back."""
@@ -253,21 +216,9 @@ class Search:
 
     def polish(self, mode: Evaluation) -> Evaluation:
         """Where gradients fail, as when Huber's curvature jumps, finish by Nelder and Mead's simplex."""
-        d, best = len(mode.theta), mode
-        if self._slope(mode) < self.steep or d > 8 or self.is_large:
+        if self._slope(mode) < self.steep or len(mode.theta) > 8 or self.is_large:
             return mode
-
-        def loss(theta: np.ndarray) -> float:
-            nonlocal best
-            point = self.objective.at(theta, best)
-            best = max(best, point, key=lambda point: point.merit)
-            return min(-point.value, 1e300)
-
-        simplex = mode.theta + np.r_[np.zeros((1, d)), 0.1 * np.diag(self.objective.units(mode.theta))]
-        options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 0.02, "maxfev": 100 * d}
-        found = minimize(loss, mode.theta, method="Nelder-Mead", options=options)
-        settled = found.success and -found.fun < best.value + 0.02  # and not at a point that did not converge
-        return best._replace(gradient=0 * best.gradient) if settled else best
+        return climbing.without_gradients(self.objective, mode)
 
     def doubts(self, mode: Evaluation) -> list[Doubt]:
         """Why a mode should not be trusted, if so."""
@@ -284,7 +235,8 @@ class Search:
                 message = f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}"
                 found.append(Doubt("boundary", message))
         slope = self._slope(mode)
-        if slope > self.steep * max(1, program.shape[0] / 100) and not program.likelihood.noise_free:
+        is_steep = slope > self.steep * max(1, program.shape[0] / 100)
+        if is_steep and not (mode.at_kink or program.likelihood.noise_free):
             message = "The search for the hyperparameters stopped short of a maximum. Try more starts, or bg.NUTS()."
             found.append(Doubt("search_not_converged", message, gradient=slope))
         return found

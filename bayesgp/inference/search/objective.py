@@ -31,6 +31,7 @@ class Evaluation(NamedTuple):
     converged: bool
     skew: Any = None  # these two are as in `Solution`
     skewness: float = 0.0
+    at_kink: bool = False  # whether it is a maximum though its gradient is not 0
 
     @property
     def merit(self) -> tuple[bool, float]:
