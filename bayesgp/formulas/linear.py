@@ -167,13 +167,46 @@ def group_effects(part: GroupEffects, coder: Coder, given: GivenPriors, prefix: 
         level = Margin() if part.intercept else next((term.margin for term in terms if term.is_level), None)
         aliased = matrix.aliases(list(range(count)))
         residuals = Residuals.of(matrix.values, matrix.margins, set(matrix.margins), level, aliased)
-        residuals = residuals.sparing([any(j in reported[site] for site in priors) for j in range(count)])
-        if residuals.is_lower.any():
-            moved = tuple(bool(row.any()) for row in residuals.is_lower)
-            effects = effects.changed(mixing=residuals.mixing, spreads=residuals.spreads, moved=moved)
-            priors |= given.take_all(site for site in effects.sites if site not in reported)
+        at_means = _moved(effects, residuals)
+        if any(site in given.priors for site in at_means.sites if site not in reported):
+            effects = at_means
+        else:
+            spared = [any(j in reported[site] for site in priors) for j in range(count)]
+            effects = _moved(effects, residuals.sparing(spared))
+        priors |= given.take_all(site for site in effects.sites if site not in reported)
+        _check_repeats(effects, priors)
+    priors = {site: prior for site, prior in priors.items() if site in effects.sites}
     _check_correlations(effects, priors)
     return effects.changed(priors=priors) * SameLevel(groups)
+
+
+def _moved(effects: Effects, residuals: Residuals) -> Effects:
+    """The effects with their sites at the columns' means."""
+    moved = tuple(bool(row.any()) for row in residuals.is_lower)
+    return effects.changed(mixing=residuals.mixing, spreads=residuals.spreads, moved=moved) if any(moved) else effects
+
+
+def _check_repeats(effects: Effects, priors: Mapping[str, Hyper]) -> None:
+    """A whole summary may be given back as fixed values. It states the covariance twice, and the two must agree."""
+    repeats = [site for site in priors if site not in effects.sites]
+    if not repeats:
+        return
+    fixed = {site: prior for site, prior in priors.items() if isinstance(prior, float | np.ndarray)}
+    if fixed.keys() >= {*effects.sites, *repeats}:
+        size = len(effects.labels)
+        sds, correlations = np.array([fixed[site] for site in list(effects.sites)[:size]]), np.eye(size)
+        for site, (i, j) in list(effects.sites.items())[size:]:
+            correlations[i, j] = correlations[j, i] = fixed[site]
+        covariance = effects.mixing * sds @ correlations @ (effects.mixing * sds).T
+        sds = np.sqrt(np.diag(covariance))
+        implied = {1: sds, 2: covariance / np.outer(sds, sds)}
+        places = {site: effects.reported_sites[site] for site in repeats}
+        if all(np.isclose(fixed[site], implied[len(at)][at], rtol=0.01, atol=0) for site, at in places.items()):
+            return
+    raise InputError(
+        f"priors sets {listed(repeats)} where the columns are 0, and also sets these effects at the columns' means. "
+        "The one follows from the other, so give only one."
+    )
 
 
 def _check_correlations(effects: Effects, priors: Mapping[str, Hyper]) -> None:

@@ -149,6 +149,12 @@ def test_group_slopes_on_raw_years_are_those_on_centred_years():
     assert raw.summary().loc["g_sd[Intercept]", "estimate"] == pytest.approx(at_zero)
     assert centred.summary().loc["g_sd[Intercept]", "estimate"] == pytest.approx(level, abs=1e-4)
 
+    table, estimates = table.assign(year=table.year + 2014.5), raw.summary()["estimate"].to_dict()
+    fixed = bg.fit(bg.formula("y ~ year + (1 + year | g)", priors=estimates), table, bg.Exact())
+    np.testing.assert_allclose(fixed.predict(table).mean, raw.predict(table).mean, atol=1e-6)
+    with pytest.raises(bg.InputError, match="give only one"):
+        bg.fit(bg.formula("y ~ year + (1 + year | g)", priors=estimates | {"g_sd[Intercept]": 1.0}), table, bg.Exact())
+
 
 LINE = table_of(50, 0).assign(y=lambda table: table.x + table.y)
 SLOPE, ERROR = stats.linregress(LINE.x, LINE.y).slope, 1 / np.sqrt(50 * LINE.x.var(ddof=0))
