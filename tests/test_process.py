@@ -64,7 +64,7 @@ def test_a_forked_worker_works_before_jax_has_started_and_is_refused_after():
     code = """
 import multiprocessing
 import numpy as np
-from bayesgp import runtime
+from bayesgp.utilities import runtime
 total = runtime.compiled(lambda x: x.sum())
 def work(n):
     return total(np.ones(n))
@@ -83,7 +83,8 @@ for _ in range(2):
 def test_ctrl_c_ends_the_command_where_an_exception_would_be_lost(tmp_path, ctrl_c):
     code = """
 import signal, sys
-from bayesgp import cli, outputs
+from bayesgp import cli
+from bayesgp.utilities import outputs
 class Collected:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)

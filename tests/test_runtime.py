@@ -34,7 +34,7 @@ def test_programs_of_ever_new_shapes_do_not_use_up_the_memory_mappings():
     """In a process of its own, since dropping the compiled programs would slow the other tests."""
     code = """
 import numpy as np
-from bayesgp import runtime
+from bayesgp.utilities import runtime
 count, total = lambda: len(runtime.MAPPINGS.read_bytes().splitlines()), runtime.compiled(lambda x: (x * x).sum())
 total(np.ones(1))
 start = count()

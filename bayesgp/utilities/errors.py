@@ -72,7 +72,7 @@ class Doubt(str):
         figures: the numbers behind the message, by name.
 
     Example:
-        >>> from bayesgp.errors import Doubt
+        >>> from bayesgp.utilities.errors import Doubt
         >>> doubt = Doubt("divergences", "3 transitions diverged.", count=3)
         >>> "diverged" in doubt, doubt.kind, doubt.figures
         (True, 'divergences', {'count': 3.0})

@@ -3,6 +3,7 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import kernels, models
+from bayesgp.utilities.runtime import compiled
 from tests.machines import by_hand
 from tests.machines.by_hand import FIXED, LABELS, NEW, NOISE, X, Y
 
@@ -43,7 +44,7 @@ def test_the_prior_covariance_is_the_kernel(kernel, size, tolerance):
     inputs = np.random.default_rng(0).uniform(-1, 1, (6, 3))
     resolved = kernel.resolve(kernels.base.Context(inputs, (0, 1, 2), 1.0, kernels.base.labels([kernel])))
     approx = bg.Hilbert(size, 5.0).settle(resolved, inputs)
-    factor = bg.runtime.compiled(lambda k, a, X: a.build([a], [k], X, 1).factors[0])(resolved, approx, inputs)
+    factor = compiled(lambda k, a, X: a.build([a], [k], X, 1).factors[0])(resolved, approx, inputs)
     np.testing.assert_allclose(factor @ factor.T, kernel(inputs), atol=max(tolerance, 1e-7))
 
 

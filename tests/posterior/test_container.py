@@ -59,9 +59,9 @@ def test_a_full_disk_gives_one_error_and_leaves_the_old_file(tmp_path):
     code = """
 import resource, sys
 import numpy as np, pandas as pd, xarray
-from bayesgp.errors import InputError
-from bayesgp.posterior import container
-from bayesgp.tables import write_csv
+from bayesgp import InputError
+from bayesgp.storage import container
+from bayesgp.tables.files import write_csv
 y = np.random.default_rng(0).normal(size=20_000)
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 saves = [lambda to: container.write(to, xarray.DataTree(), {}, {"y": y}), lambda to: write_csv(pd.DataFrame(y), to)]
