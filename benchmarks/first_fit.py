@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -87,14 +88,17 @@ def _in_r(problem: Problem, file: Path) -> dict[str, float]:
     return {"a fit on one row fewer": _printed(["Rscript", "-e", script, file])}
 
 
-def race(data: Path, checkouts: dict[str, Path], runs: int) -> None:
+def race(data: Path, checkouts: dict[str, Path], runs: int, scratch: Path) -> None:
     import pandas as pd
+
+    from bayesgp import datasets
 
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     rows = []
     for name, problem in PROBLEMS.items():
-        bundled = ROOT / "bayesgp" / "datasets" / f"{name}.csv"
-        file = bundled if bundled.exists() else data.resolve() / bundled.name
+        file = scratch / f"{name}.csv"
+        table = pd.read_csv(data / file.name) if name == "la_ozone" else datasets.load(name)
+        table.to_csv(file, index=False)
         for _ in range(runs):
             rows.append({"problem": name, "by": "R", **_in_r(problem, file)})
             for label, checkout in checkouts.items():
@@ -114,4 +118,5 @@ if __name__ == "__main__":
         print(json.dumps(measure(PROBLEMS[given.here], given.data)))
     else:
         other = {} if given.release is None else {"release": given.release.resolve()}
-        race(given.data, {"bayesgp": ROOT} | other, given.runs)
+        with tempfile.TemporaryDirectory() as folder:
+            race(given.data, {"bayesgp": ROOT} | other, given.runs, Path(folder))

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesgp.inference.approximations import EP, Approximation, Laplace, Method
 from bayesgp.inference.samplers.pilot import pilot_objective
 from bayesgp.inference.search.objective import Evaluation, Objective
-from bayesgp.posterior import Conjugate, Mixture, SiteGaussian
+from bayesgp.posterior import Conjugate, Mixture, Outcome, SiteGaussian
 from bayesgp.prediction import coefficient_priors, effects, summary
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.terms import Terms
@@ -41,7 +41,7 @@ def doubts(method: Method, state: FitState) -> list[Doubt]:
         return found + unsure
     if isinstance(method, Laplace) and method.corrects(program):
         mode = objective.at(gaussian.theta[0])
-        found += _one_sided(state, mode, moments) or _skewed(method, state, mode)
+        found += _one_sided(state, mode, moments) or _skewed(method, state, objective, mode)
     return found
 
 
@@ -128,15 +128,22 @@ def _one_sided(state: FitState, mode: Evaluation, moments: pd.DataFrame) -> list
     return [Doubt("skewed_posterior", message, shift=shifts.max())]
 
 
-def _skewed(method: Laplace, state: FitState, mode: Evaluation) -> list[Doubt]:
+def _given_theta(state: FitState, outcome: Outcome) -> pd.DataFrame:
+    """An outcome's coefficients, without the variance that an estimate of θ adds."""
+    outcome = dataclasses.replace(outcome, curvature=None)
+    return effects.coefficients([(1.0, dataclasses.replace(state, outcome=outcome))])
+
+
+def _skewed(method: Laplace, state: FitState, objective: Objective, mode: Evaluation) -> list[Doubt]:
     """Where the posterior of t is skewed, EP is fitted from Laplace's estimate, and the two tables are compared."""
     if mode.skewness < SKEWED or EP().obstacle(state.program):
         return []
-    other = EP(method.hyper).near(state.program, mode.theta)
+    other = EP(method.hyper).near(objective, mode)
     if other is None:
         return []
-    own = effects.coefficients([(1.0, state)])
-    wanted = effects.coefficients([(1.0, dataclasses.replace(state, outcome=other))])
+    own, wanted = effects.coefficients([(1.0, state)]), _given_theta(state, other)
+    from_theta = own["sd"] ** 2 - _given_theta(state, state.outcome)["sd"] ** 2  # which costs EP many more solves
+    wanted["sd"] = np.sqrt(wanted["sd"] ** 2 + from_theta)
     shifts = ((own["mean"] - wanted["mean"]).abs() / wanted["sd"]).fillna(0.0)
     errors = (own["sd"] / wanted["sd"] - 1).abs().fillna(0.0)
     if not (shifts.max() > MEAN or errors.max() > SD):

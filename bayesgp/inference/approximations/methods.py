@@ -14,6 +14,7 @@ from bayesgp.inference.approximations.iterative import by_conjugate_gradients
 from bayesgp.inference.approximations.laplace import LaplaceSolver
 from bayesgp.inference.approximations.variational import VariationalSolver
 from bayesgp.inference.search import integrate
+from bayesgp.inference.search.climbing import with_known_curvature
 from bayesgp.inference.search.maxima import Search
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.inference.search.solution import Solver, exact
@@ -28,6 +29,8 @@ from bayesgp.utilities.runtime import in_threads
 NO_CURVATURE = "its log likelihood has no curvature"
 MOST_INTEGRATED = 10  # hyperparameters, up to which an integral over them can stand for that over a few effects
 PRECISE = {"map": 1e-3, "ml": 1e-3, "integrate": 0.02}  # the gradient at which the search for a maximum stops
+ROUGH_EP = EPSolver(1e-3)
+NEAR = 0.1  # posterior sds from its maximum, at which θ is good enough for a second opinion
 
 
 class Method(eqx.Module, metaclass=Checked):
@@ -155,14 +158,6 @@ class Approximation(Method):
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         search = Search(self.objective(program), self.starts, PRECISE[self.hyper])
         return self._outcome(search, search.modes(rng), rng)
-
-    def near(self, program: Program, theta: np.ndarray) -> Outcome | None:
-        """The outcome at the mode that a rough climb from θ reaches, unless the method fails there."""
-        search = Search(self.objective(program), tolerance=0.05)
-        start = search.objective.at(theta)
-        if start.value == -np.inf:
-            return None
-        return self._outcome(search, [search.maximise(start, []) if program.size else start], np.random.default_rng(0))
 
     def _outcome(self, search: Search, modes: list[Evaluation], rng: np.random.Generator) -> Outcome:
         objective, program = search.objective, search.objective.program
@@ -391,7 +386,17 @@ class EP(Approximation):
 
     def inner(self, program: Program) -> Solver:
         # The evidence is stationary in the sites, so the many points of an integral need not settle as far.
-        return EPSolver(1e-3) if self.hyper == "integrate" else EPSolver()
+        return ROUGH_EP if self.hyper == "integrate" else EPSolver()
+
+    def near(self, other: Objective, mode: Evaluation) -> Outcome | None:
+        """The outcome from a rough climb that begins at another approximation's mode, unless EP fails there."""
+        objective = dataclasses.replace(other, solver=ROUGH_EP)
+        point = objective.at(mode.theta, mode)
+        if point.value == -np.inf:
+            return None
+        if len(mode.theta):
+            point = with_known_curvature(objective, point, np.linalg.cholesky(other.covariance(mode)), NEAR)
+        return self._outcome(Search(objective, steep=np.inf), [point], np.random.default_rng(0))
 
 
 class Variational(Approximation):
