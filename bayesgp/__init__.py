@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Each name is imported when it is first used, so that the command line starts at once.
 _HOMES = {
     "utilities.errors": ("ConvergenceWarning", "DataWarning", "InputError", "UnsupportedError"),
-    "covariance": ("Dense", "Hilbert", "Nystrom", "Vecchia"),
+    "terms": ("Dense", "Hilbert", "Nystrom", "Vecchia"),
     "priors": ("Units",),
     "likelihoods": ("Censoring", "column"),
     "process": ("GaussianProcess",),

@@ -2,20 +2,19 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, rel_entr
 
-from bayesgp.covariance import Sites
 from bayesgp.fits import Fit
 from bayesgp.kernels import Kernel
+from bayesgp.linalg import Sites
 from bayesgp.posterior import Conjugate, LatentPosterior, SiteGaussian
+from bayesgp.posterior.components import runner
 from bayesgp.program import Program
 from bayesgp.tables.encoding import Inputs, Target, check_lengths
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError, UnsupportedError
-from bayesgp.utilities.runtime import compiled
 
 __all__ = ["alignment", "margin", "pac_bayes"]
 
@@ -123,10 +122,9 @@ def _gaussian(fit: Fit, name: str) -> tuple[Array, ...]:
             f"{name} needs one Gaussian over t: use MAP, Laplace, EP, Variational or Exact with hyper='map' or 'ml', "
             "positive noise, and a prior other than Vecchia."
         )
-    return _summarise(program, *mixture.take(0))
+    return runner(program, (), 1)(_summarise, program, *mixture.take(0))
 
 
-@compiled
 def _summarise(program: Program, theta: Array, component: LatentPosterior) -> tuple[Array, ...]:
     """αᵀKα, KL(q ‖ prior), and the mean and variance of t at the training rows."""
     if not isinstance(component, SiteGaussian):
@@ -134,5 +132,5 @@ def _summarise(program: Program, theta: Array, component: LatentPosterior) -> tu
         component = SiteGaussian(Sites(1 / variance[:, None, None], (residual / variance)[:, None]))
     posterior = component.condition(program, theta)
     mode, marginals = posterior.mode, posterior.marginals()
-    divergence = mode.penalty - 0.5 * jnp.sum(component.sites.precision * marginals) + posterior.half_log_det
+    divergence = mode.penalty - 0.5 * (component.sites.precision * marginals).sum() + posterior.half_log_det
     return 2 * mode.penalty, divergence, program.gp(theta).loc + mode.f, marginals[:, 0, 0]

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import inference, kernels, machines
-from bayesgp.covariance import Approx
 from bayesgp.fits import Fit
 from bayesgp.inference.approximations import Laplace, Method
 from bayesgp.inference.defaults import DEFAULTS
 from bayesgp.prediction.prediction import Prediction
 from bayesgp.program import Model
 from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.terms import Representation
 from bayesgp.utilities.errors import InputError
 
 try:
@@ -191,7 +191,7 @@ class _GP(_Estimator):
         *,
         model: Callable[..., Any] | None = None,
         method: Method | None = None,
-        approx: Approx | None = None,
+        approx: Representation | None = None,
         random_state: Any = 0,
     ) -> None:
         self.kernel, self.model, self.method, self.approx = kernel, model, method, approx

@@ -12,12 +12,13 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from numpyro.infer.reparam import Reparam
 
-from bayesgp.covariance import Approx, algebra
-from bayesgp.covariance.sites import each_output
-from bayesgp.covariance.weight_space import expand
 from bayesgp.kernels import RBF, Coefficients, Constant, Kernel
-from bayesgp.kernels.base import Context, labels
+from bayesgp.kernels.base import Context, labels, with_diagonal
+from bayesgp.linalg import algebra
+from bayesgp.linalg.sites import each_output
 from bayesgp.priors import REAL, UNITS_OF_T, Hyper, Units, column_indices, current_record, hyperparameter, positions
+from bayesgp.terms import Representation
+from bayesgp.terms.base import Prior
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError, UnsupportedError
 
@@ -55,7 +56,7 @@ class GaussianProcess(dist.Distribution):
         [ 1. -2.]
     """
 
-    pytree_data_fields = ("kernels", "X", "loc", "approx")
+    pytree_data_fields = ("kernels", "X", "loc", "own_mean", "approx")
 
     def __init__(
         self,
@@ -64,17 +65,18 @@ class GaussianProcess(dist.Distribution):
         mean: Any = 0.0,
         *,
         outputs: int | None = None,
-        approx: Approx | None = None,
+        approx: Representation | None = None,
         units: Units | Sequence[Units] | None = None,
         skip: int | str | Sequence[int | str | None] | None = None,
     ) -> None:
         skipped = () if skip is None else positions(X, skip)
-        X = jnp.asarray(np.asarray(X, dtype=float) if hasattr(X, "columns") else X, dtype=float)
+        X = (np if isinstance(X, np.ndarray) or hasattr(X, "columns") else jnp).asarray(X, dtype=float)
         if X.ndim not in (1, 2):
             raise InputError(f"X must have shape (n,) or (n, d), and has shape {X.shape}.")
-        if approx is not None and not isinstance(approx, Approx):
+        if approx is not None and not isinstance(approx, Representation):
             raise InputError(f"approx must be Nystrom(...), Hilbert(...) or Vecchia(...), and is {approx!r}.")
-        self.X, self.approx = X.reshape(len(X), -1), approx
+        X = X.reshape(len(X), -1)  # if it is NumPy's, so are the statistics that the default priors take from it
+        self.X, self.approx = jnp.asarray(X, dtype=float), approx
         if isinstance(kernel, list | tuple):
             outputs = outputs or len(kernel)
         given = [RBF() if k is None else k for k in _listed("kernel", kernel, outputs)]
@@ -98,15 +100,15 @@ class GaussianProcess(dist.Distribution):
         usable = tuple(j for j in usable if j not in grouped) or usable
         kernels = []
         for k, m, scale in zip(given, means * len(given), scales):
-            k = k.resolve(Context(self.X, usable, scale.spread, names, scale.centre))
+            k = k.resolve(Context(X, usable, scale.spread, names, scale.centre))
             intercept = Constant(jnp.asarray(record.widen * scale.spread, dtype=float), name=INTERCEPT)
             kernels.append(k + intercept if m is None else k)
         self.kernels = tuple(kernels)
 
         pairs = enumerate(zip(each_output(means, count), scales))
         parts = [self._mean(f"mean_{c}" if count > 1 else "mean", m, scale, outputs) for c, (m, scale) in pairs]
-        self.loc = jnp.broadcast_to(jnp.concatenate(parts, axis=1), (len(X), outputs or 1))
-        self.loc += jnp.stack([k.mean(self.X) for k in kernels], axis=1)
+        self.own_mean = jnp.broadcast_to(jnp.concatenate(parts, axis=1), (len(X), outputs or 1))
+        self.loc = self.own_mean + jnp.stack([k.mean(self.X) for k in kernels], axis=1)
         super().__init__(event_shape=(len(X), outputs) if outputs else (len(X),))
 
     def _mean(self, name: str, given: Hyper, units: Units, outputs: int | None) -> Array:
@@ -129,6 +131,11 @@ class GaussianProcess(dist.Distribution):
     @constraints.dependent_property(is_discrete=False)
     def support(self) -> Any:
         return constraints.independent(constraints.real, len(self.event_shape))
+
+    @property
+    def prior(self) -> Prior:
+        """Its kernels, inputs and mean."""
+        return Prior(self.kernels, self.X, self.loc, self.own_mean)
 
     @property
     def mean(self) -> Array:
@@ -157,13 +164,12 @@ class GaussianProcess(dist.Distribution):
                 stacklevel=2,
             )
         diagonals = [algebra.jittered(kernel.diagonal(self.X), jitter) for kernel in self.kernels]
-        return [
-            jnp.linalg.cholesky(algebra.with_diagonal(k.matrix(self.X), d)) for k, d in zip(self.kernels, diagonals)
-        ]
+        return [jnp.linalg.cholesky(with_diagonal(k.matrix(self.X), d)) for k, d in zip(self.kernels, diagonals)]
 
     def colour(self, z: Array) -> Array:
         """t = mean + chol(K) z, for z of shape (C, n)."""
-        return (self.loc + expand(self.factors(), z)).reshape(self.event_shape)
+        f = jnp.stack([L @ own for L, own in zip(each_output(self.factors(), len(z)), z)], axis=1)
+        return (self.loc + f).reshape(self.event_shape)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         z = jax.random.normal(key, (int(np.prod(sample_shape)), *self.loc.shape[::-1]))

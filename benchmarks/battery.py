@@ -23,7 +23,7 @@ from scipy.special import ndtri
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.inference.search.maxima import Search
-from bayesgp.utilities.runtime import one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
 
 ROWS, COLUMNS = 120, 8
 WITHIN = 2.0  # nats

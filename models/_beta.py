@@ -4,11 +4,11 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import expit, logit
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper, concentration_for, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -18,7 +18,7 @@ def beta(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     concentration: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     censored: Key = None,
     upper: Key = None,

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import BetaBinomial, Key, log_chances, trials_of, units_of_successes
 from bayesgp.priors import Hyper, concentration_for, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -19,7 +19,7 @@ def beta_binomial(
     trials: int | str | None = None,
     link: str = "logit",
     concentration: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     trials_column: Key = None,
 ) -> None:

@@ -2,11 +2,11 @@
 
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Binomial, Key, trials_of, units_of_successes
 from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def binomial(
     mean: Hyper = None,
     trials: int | str | None = None,
     link: str = "logit",
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     trials_column: Key = None,
 ) -> None:

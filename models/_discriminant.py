@@ -2,11 +2,11 @@
 
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import SignedNormal, signs
 from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -16,7 +16,7 @@ def discriminant(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     noise: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """p(y | t) = N(y; t, noise²), for labels y = ±1.
 

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper, gamma_shape, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -18,7 +18,7 @@ def gamma(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     shape: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     event: Key = None,
     censored: Key = None,

@@ -3,11 +3,11 @@
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits, error_of, with_error
 from bayesgp.priors import NONNEGATIVE, Hyper, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def gaussian(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     noise: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     error: Key = None,
     censored: Key = None,

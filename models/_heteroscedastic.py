@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess, second_output
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -18,7 +18,7 @@ def heteroscedastic(
     y: Array | None = None,
     kernel: Kernel | list[Kernel | None] | None = None,
     mean: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     censored: Key = None,
     upper: Key = None,

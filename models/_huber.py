@@ -2,11 +2,11 @@
 
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Huber, Key, Limits
 from bayesgp.priors import Hyper, around, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def huber(
     mean: Hyper = None,
     noise: Hyper = None,
     threshold: Hyper = 1.345,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     censored: Key = None,
     upper: Key = None,

@@ -2,11 +2,11 @@
 
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Binary
 from bayesgp.priors import LOGIT, PROBIT, Hyper, Range, flip_rate, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def label_noise(
     mean: Hyper = None,
     flip: Hyper = None,
     link: str = "logistic",
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """p(y | t) = flip + (1 - 2 flip) p₀(y | t), with p₀ logistic or probit.
 

@@ -3,11 +3,11 @@
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def laplacian(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     noise: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     censored: Key = None,
     upper: Key = None,

@@ -2,16 +2,20 @@
 
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Binary
 from bayesgp.priors import LOGIT, Hyper
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
 def logistic(
-    X: Array, y: Array | None = None, kernel: Kernel | None = None, mean: Hyper = None, approx: Approx | None = None
+    X: Array,
+    y: Array | None = None,
+    kernel: Kernel | None = None,
+    mean: Hyper = None,
+    approx: Representation | None = None,
 ) -> None:
     """p(y = 1 | t) = 1 / (1 + exp(-t)).
 

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits, LogLogistic
 from bayesgp.priors import Hyper, failure_shape, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def loglogistic(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     shape: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     event: Key = None,
     censored: Key = None,

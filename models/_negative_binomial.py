@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import exposure_of
 from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -19,7 +19,7 @@ def negative_binomial(
     mean: Hyper = None,
     dispersion: Hyper = None,
     exposure: int | str | None = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """y has mean μ = exposure · exp(t) and variance μ + dispersion · μ².
 

@@ -2,11 +2,11 @@
 
 import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Ordinal
 from bayesgp.priors import LOGIT, REAL, Hyper, count_classes, cut_points, hyperparameter
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -17,7 +17,7 @@ def ordinal(
     mean: Hyper = None,
     cuts: Hyper = None,
     classes: int | None = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """p(y ≤ k | t) = σ(cuts_k - t).
 

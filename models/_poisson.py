@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import exposure_of
 from bayesgp.priors import Hyper, Units
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -18,7 +18,7 @@ def poisson(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     exposure: int | str | None = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """p(y | t) = Poisson(y; exposure · exp(t)).
 

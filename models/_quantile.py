@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Censoring, Key, Limits
 from bayesgp.priors import Hyper, around, hyperparameter, quantile_level
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -19,7 +19,7 @@ def quantile(
     mean: Hyper = None,
     level: float = 0.5,
     noise: Hyper = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
     *,
     censored: Key = None,
     upper: Key = None,

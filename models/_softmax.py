@@ -3,10 +3,10 @@
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.priors import LOGIT, Hyper, count_classes
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
@@ -16,7 +16,7 @@ def softmax(
     kernel: Kernel | None = None,
     mean: Hyper = None,
     classes: int | None = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """p(y = c | t) = exp(t_c) / Σ exp(t_k).
 

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Key, ZeroInflated, exposure_of
 from bayesgp.priors import Hyper, around, hyperparameter
 from bayesgp.process import second_output
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 from ._zeros import rate_and_gate
@@ -23,7 +23,7 @@ def zero_inflated_negative_binomial(
     zero: Hyper = None,
     dispersion: Hyper = None,
     exposure: Key = None,
-    approx: Approx | None = None,
+    approx: Representation | None = None,
 ) -> None:
     """y is a structural 0 with probability `zero`, and otherwise as under `negative_binomial`.
 

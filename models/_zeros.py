@@ -6,17 +6,24 @@ import jax.numpy as jnp
 import numpyro
 from jax.scipy.special import logit
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Key
 from bayesgp.priors import LOGIT, Hyper, Range, Units, hyperparameter, zero_share
 from bayesgp.process import GaussianProcess
+from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
 
 
 def rate_and_gate(
-    X: Array, y: Array | None, size: Array, kernel: Any, mean: Hyper, zero: Hyper, approx: Approx | None, skip: Key
+    X: Array,
+    y: Array | None,
+    size: Array,
+    kernel: Any,
+    mean: Hyper,
+    zero: Hyper,
+    approx: Representation | None,
+    skip: Key,
 ) -> tuple[Array, Array]:
     """The log rate, and the logit of a structural zero."""
     if isinstance(zero, str):

@@ -7,7 +7,7 @@ import joblib
 import pytest
 
 from bayesgp.utilities import runtime
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 
 def test_threads_that_hide_warnings_do_not_hide_later_ones(monkeypatch):

@@ -13,7 +13,8 @@ from bayesgp.posterior import Evidence, Outcome
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import compiled, in_batches
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled
 
 MAX_SE = 0.25
 LEAST_DRAWS = 8  # in each chain

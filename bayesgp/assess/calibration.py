@@ -27,7 +27,8 @@ from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
-from bayesgp.utilities.runtime import compiled, float64, in_parallel
+from bayesgp.utilities.parallel import in_parallel
+from bayesgp.utilities.runtime import float64, staged
 
 LEVEL = 0.01  # the chance that a correct method fails, over all quantities together
 MOST_DRAWS, LEAST_DRAWS = 99, 19  # among which the truth is ranked
@@ -126,7 +127,7 @@ def _watched(program: Program) -> list[tuple[int, int]]:
     return [(row, c) for row in ([0] if C > 1 else sorted({0, n // 2})) for c in range(C)]
 
 
-@compiled
+@staged
 def _quantities(program: Program, theta: Array, f: Array) -> Array:
     """The hyperparameters, some values of t, and the log likelihood, which alone can see that the data were ignored."""
 

@@ -1,19 +1,18 @@
 """Each row's density under each component of a posterior, with that row's own pull taken out where that is possible."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance.sites import times
-from bayesgp.likelihoods.quadrature import log_expectation, normal_scores
+from bayesgp.likelihoods.quadrature import normal_scores
+from bayesgp.linalg.sites import times
 from bayesgp.posterior import Conjugate, LatentPosterior, SiteGaussian
+from bayesgp.posterior.components import each_component
 from bayesgp.prediction.marginals import normal_log_density
 from bayesgp.program import Program
-from bayesgp.program.reader import row_weights
-from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches
+from bayesgp.program.rows import Rows
+from bayesgp.utilities.arrays import Array, in_turn, namespace
 
 
 class RowDensities(NamedTuple):
@@ -30,9 +29,8 @@ def terms(
     program: Program, theta: np.ndarray, q: LatentPosterior, signs: bool, latent: np.ndarray | None = None
 ) -> RowDensities:
     """The terms of the components (θ, q). `latent` holds their f, if that is at hand."""
-    size = 1 if len(theta) == 1 else 25
     if isinstance(q, Conjugate):
-        error, spread, noise = in_batches(lambda batch: _normal(program, batch), theta, size)
+        error, spread, noise = each_component(_normal, program, (theta,))
         share = np.minimum(noise / spread, 1.0)
         spread, inside = (noise, noise) if q.plug_in else (spread, noise * (2 - share))
         opposite = normal_log_density(error, 2 * program.y, spread) if signs else None
@@ -43,10 +41,10 @@ def terms(
         return RowDensities(held_out, fitted, np.zeros(error.shape), opposite)
     if isinstance(q, SiteGaussian):
         others = program.shape[1] - 1
-        scores = normal_scores((128 if size == 1 else 16) if others else 1, others)
-        return in_batches(lambda batch: _cavities(program, batch, scores, signs), (theta, q), size)
-    log_lik = in_batches(lambda batch: _points(program, batch), (theta, q if latent is None else latent), 50)
-    plain = unweighted(log_lik, row_weights(program, theta[0]))
+        scores = normal_scores((128 if len(theta) == 1 else 16) if others else 1, others)
+        return each_component(_cavities, program, (theta, q), scores, signs)
+    log_lik = each_component(_points, program, (theta, q if latent is None else latent))
+    plain = unweighted(log_lik, program.row_weights(theta[0]))
     return RowDensities(plain, plain, np.zeros((len(theta), 1)), weighted=log_lik)
 
 
@@ -55,58 +53,40 @@ def unweighted(log_lik: Any, weights: Any) -> Any:
     return log_lik / (weights + (weights == 0))
 
 
-@compiled
 def _normal(program: Program, theta: Array) -> tuple[Array, Array, Array]:
-    def component(theta: Array) -> tuple[Array, Array, Array]:
-        posterior = program.exact_posterior(theta)
-        return *posterior.leave_one_out(), program.exact_sites(theta).variance
-
-    return jax.lax.map(component, theta)
+    return *program.exact_posterior(theta).leave_one_out(), program.exact_sites(theta).variance
 
 
-@compiled
-def _points(program: Program, batch: tuple[Array, LatentPosterior | Array]) -> Array:
-    def component(theta: Array, f: LatentPosterior | Array) -> Array:
-        return program.log_lik(theta, f.mean(program, theta) if isinstance(f, LatentPosterior) else f)
-
-    return jax.lax.map(lambda pair: component(*pair), batch)
+def _points(program: Program, theta: Array, f: LatentPosterior | Array) -> Array:
+    return program.log_lik(theta, f.mean(program, theta) if isinstance(f, LatentPosterior) else f)
 
 
-@compiled
-def _cavities(program: Program, batch: tuple[Array, SiteGaussian], scores: Array, signs: bool) -> RowDensities:
+def _cavities(program: Program, theta: Array, q: SiteGaussian, scores: Array, signs: bool) -> RowDensities:
     """The cavity has covariance (V⁻¹ - W)⁻¹ for marginal V and site precision W. Vehtari et al. (2016)."""
+    posterior = program.covariance(theta, truncated=not q.mean_field).condition(q.sites)
+    mean, V, slope = posterior.mean, posterior.marginals(), q.sites.slope
+    xp, leverage, cavity = namespace(V), V @ q.sites.precision, posterior.cavity_marginals(q.sites, V)
+    proper = (cavity.diagonal(axis1=1, axis2=2) >= 0).all(axis=1)
+    cavity = xp.where(proper[:, None, None], cavity, V)
+    step = times(cavity, slope(mean))
+    # The cavity assumes that the other sites stay as they are, which fails if the row moves them far.
+    pull = xp.sqrt(abs((step * slope(mean)).sum(axis=1)))
+    cavity_risk = xp.maximum(abs(leverage.trace(axis1=1, axis2=2)) / 0.4, pull / 0.7)
+    if q.mean_field:
+        V = posterior.mean_field().marginals()
+        cavity = posterior.mean_field().cavity_marginals(q.sites, V)
 
-    def component(theta: Array, q: SiteGaussian) -> RowDensities:
-        posterior = program.covariance(theta).condition(q.sites)
-        mean, V, slope = posterior.mean, posterior.marginals(), q.sites.slope
-        leverage, cavity = V @ q.sites.precision, posterior.cavity_marginals(q.sites, V)
-        proper = jnp.all(jnp.diagonal(cavity, axis1=1, axis2=2) >= 0, axis=1)
-        cavity = jnp.where(proper[:, None, None], cavity, V)
-        step = times(cavity, slope(mean))
-        # The cavity assumes that the other sites stay as they are, which fails if the row moves them far.
-        pull = jnp.sqrt(jnp.abs(jnp.sum(step * slope(mean), axis=1)))
-        cavity_risk = jnp.maximum(jnp.abs(jnp.trace(leverage, axis1=1, axis2=2)) / 0.4, pull / 0.7)
-        if q.mean_field:
-            V = posterior.mean_field().marginals()
-            cavity = posterior.mean_field().cavity_marginals(q.sites, V)
+    def density(rows: Rows, mean: Array, covariance: Array) -> Array:
+        return rows.log_lik(mean) if q.plug_in else rows.log_expectation(mean, covariance, scores)
 
-        def density(y: Array, mean: Array, covariance: Array, weights: Array) -> Array:
-            def log_lik(f: Array) -> Array:
-                return unweighted(program.replace(y=y).log_lik(theta, f), weights)
-
-            return log_lik(mean) if q.plug_in else log_expectation(log_lik, mean, covariance, scores)
-
-        weights, is_weighted = program.row_weights(theta), program.likelihood.weighted
-        cases = [(program.y, mean - step, cavity, weights), (program.y, mean, V, weights)]
-        if signs:
-            cases.append((-program.y, mean - step, cavity, weights))
-        if is_weighted:
-            cases.append((program.y, mean - step, cavity, jnp.ones(len(weights))))
-        found = jax.lax.map(lambda case: density(*case), tuple(map(jnp.stack, zip(*cases))))
-        valid = proper & (found[0] > -1e299)
-        cavity_risk = jnp.where(valid, cavity_risk, jnp.inf)
-        held_out = jnp.where(valid, found[0], found[1])
-        weighted = jnp.where(valid, found[-1], weights * held_out) if is_weighted else None
-        return RowDensities(held_out, found[1], cavity_risk, found[2] if signs else None, weighted)
-
-    return jax.lax.map(lambda pair: component(*pair), batch)
+    weights, weighted, opposite = program.row_weights(theta), None, None
+    factors = unweighted(1.0, weights)
+    plain = program.rows(theta).scaled(factors)
+    held_out, fitted = in_turn(partial(density, plain), xp.stack([mean - step, mean]), xp.stack([cavity, V]))
+    valid = proper & (held_out > -1e299)
+    held_out = xp.where(valid, held_out, fitted)
+    if signs:
+        opposite = density(program.replace(y=-program.y).rows(theta).scaled(factors), mean - step, cavity)
+    if program.likelihood.weighted:
+        weighted = xp.where(valid, density(program.rows(theta), mean - step, cavity), weights * held_out)
+    return RowDensities(held_out, fitted, xp.where(valid, cavity_risk, np.inf), opposite, weighted)

@@ -13,7 +13,8 @@ from bayesgp.likelihoods.completion import completed
 from bayesgp.program import Program
 from bayesgp.storage import export
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled, random_key
 
 DRAWS, ROWS = 500, 5000  # the most that are looked at
 NEIGHBOURS = 5

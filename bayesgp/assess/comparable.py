@@ -61,7 +61,7 @@ def _censored_otherwise(fit: Fit, other: Fit) -> int:
 def _measure(fit: Fit) -> str:
     if fit.state.target.kind not in ("real", "signs"):
         return "a probability"
-    if nullity := fit.state.program.representation.lost_dimensions():
+    if nullity := getattr(fit.state.program.representation, "nullity", 0):
         return f"a density in {fit.state.program.shape[0] - nullity} dimensions"
     return "a density" if fit.state.target.kind == "real" else "a density on two labels"
 

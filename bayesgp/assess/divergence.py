@@ -51,10 +51,11 @@ def draw_probes(page: Page, count: int, rng: np.random.Generator) -> np.ndarray:
         draws = rng.normal(mean, np.sqrt(variance))
     else:
         nodes = (mixture.theta[index], page.f[index], page.covariance[index], rng.standard_normal((MOST, m, C)))
-        draws = _draws(mixture.program, page.X, (random_key(rng, MOST), *nodes))
+        draws = _draws(mixture.program.bare, page.X, (random_key(rng, MOST), *nodes))
     return rng.permuted(draws.astype(float), axis=0)[:count]
 
 
+@seldom_called
 def _log_densities(
     program: Program, X: Array, probes: Array, theta: Array, mean: Array, covariance: Array, rule: tuple[Array, Array]
 ) -> Array:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bayesgp.assess.folds import Split
-from bayesgp.assess.refitting import refit_fold, work
+from bayesgp.assess.refitting import refit_fold
 from bayesgp.assess.transport import Moved, Transport, near
 from bayesgp.fits import Fit
 from bayesgp.inference import method_of
@@ -17,7 +17,7 @@ from bayesgp.inference.search.climbing import with_known_curvature
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.posterior import Mixture, Outcome, SiteGaussian
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 FEWEST, FEWEST_SOLVED, MOST_SOLVED = 64, 12, 64  # components; the last two where each needs its sites found again
 SOLVE = 20  # factorisations that it takes to find the sites and the gradient at one θ
@@ -46,7 +46,7 @@ def holds_hyperparameters(fit: Fit) -> bool:
 def affordable_draws(fit: Fit, split: Split, budget: float, most: int) -> int:
     """How many components can be moved to every fold for `budget` multiplications."""
     program = fit.state.program
-    count = budget / (len(split) * work(program))
+    count = budget / (len(split) * program.work)
     if isinstance(fit.state.mixture.latent, SiteGaussian):
         return int(np.clip(count / SOLVE, FEWEST_SOLVED, MOST_SOLVED))
     if not program.likelihood.conjugate:
@@ -91,7 +91,9 @@ def estimates(fit: Fit, split: Split) -> list[Evaluation]:
     if key not in known:
         mode = objective.at(theta)
         root = np.linalg.cholesky(objective.covariance(mode)) if len(theta) else np.zeros((0, 0))
-        known[key] = in_threads(lambda fold: _maximum(objective, mode, root, split.keep(fold)), range(len(split)))
+        known[key] = in_threads(
+            lambda fold: _maximum(objective, mode, root, split.keep(fold)), range(len(split)), objective.program.work
+        )
     return known[key]
 
 
@@ -110,7 +112,7 @@ def _maximum(objective: Objective, mode: Evaluation, root: np.ndarray, keep: np.
     masked = dataclasses.replace(objective, program=objective.program.keeping(keep, mode.theta))
     best = masked.at(mode.theta, near(mode, keep))
     best = best if best.converged else masked.at(mode.theta)
-    tolerance = ROUGH if work(masked.program) > COSTLY_WORK else TOLERANCE
+    tolerance = ROUGH if masked.program.work > COSTLY_WORK else TOLERANCE
     return with_known_curvature(masked, best, root, tolerance, STEPS, least_step=1e-3) if len(root) else best
 
 

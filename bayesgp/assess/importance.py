@@ -1,25 +1,24 @@
 """How well a Gaussian over t would serve as a proposal for its posterior. Yao, Vehtari, Simpson & Gelman (2018)."""
 
-import jax
 import numpy as np
 
 from bayesgp.fits import Fit
 from bayesgp.posterior import SiteGaussian
+from bayesgp.posterior.components import runner
 from bayesgp.program import Program
 from bayesgp.utilities import arviz_adapter
-from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, one_blas_thread
+from bayesgp.utilities.arrays import Array, in_turn
+from bayesgp.utilities.parallel import one_blas_thread
 
 
-@compiled
 def _log_weights(program: Program, theta: Array, component: SiteGaussian, scores: Array) -> Array:
-    posterior = component.condition(program, theta)
+    posterior, rows = component.condition(program, theta), program.rows(theta)
 
     def log_weight(z: Array) -> Array:
         point = posterior.transform(z)
-        return program.log_lik(theta, point.f).sum() - point.penalty + 0.5 * z @ z
+        return rows.log_lik(point.f).sum() - point.penalty + 0.5 * z @ z
 
-    return jax.lax.map(log_weight, scores, batch_size=250)
+    return in_turn(log_weight, scores[:, : len(posterior.offset)])
 
 
 def pareto_k(fit: Fit, draws: int = 4000) -> float | None:
@@ -34,4 +33,6 @@ def pareto_k(fit: Fit, draws: int = 4000) -> float | None:
         return None
     scores = np.random.default_rng(fit.seed).standard_normal((draws, program.shape[1] * program.rank))
     with one_blas_thread():
-        return float(arviz_adapter.pareto_smooth(_log_weights(program, theta, component, scores))[1])
+        return float(
+            arviz_adapter.pareto_smooth(runner(program, (), 1)(_log_weights, program, theta, component, scores))[1]
+        )

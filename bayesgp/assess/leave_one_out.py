@@ -12,18 +12,18 @@ from bayesgp.assess.cavities import RowDensities, terms, unweighted
 from bayesgp.assess.marginal import integral, once_per_fit
 from bayesgp.assess.refitting import evenly, refit, without
 from bayesgp.assess.transport import GOOD_K
-from bayesgp.covariance import Sites
 from bayesgp.fits import Fit
 from bayesgp.inference import METHODS, method_of, warn
 from bayesgp.inference.approximations import Approximation
 from bayesgp.inference.search.objective import Evaluation
+from bayesgp.linalg import Sites
 from bayesgp.posterior import Conjugate, LatentDraw, Outcome, SiteGaussian
-from bayesgp.program.reader import LEFT_OUT, row_weights
+from bayesgp.program.reader import LEFT_OUT
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import Doubt, UnsupportedError
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 # Rows with k above the first of a pair are shifted to a cavity widened by the second.
 SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8), (GOOD_K, 2.5))
@@ -93,7 +93,11 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
         rows.risk[:], cap, steps = np.inf, len(rows.risk), []  # this mode has no cavity
     order = np.argsort(-rows.risk, kind="stable")
     worst = order[((rows.risk > 1) | rows.uneven)[order]][:cap]
-    results = in_threads(lambda i: _held_refit(fit, i), worst) if kind == "held" else _free_refits(fit, worst, rng)
+    results = (
+        in_threads(lambda i: _held_refit(fit, i), worst, mixture.program.work)
+        if kind == "held"
+        else _free_refits(fit, worst, rng)
+    )
     for i, (value, trusted) in zip(worst, results):
         if trusted or rows.risk[i] == np.inf:
             rows.elpd[i], rows.risk[i] = value, 0.0 if trusted else np.inf
@@ -112,7 +116,7 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     }
     fitted = _average(np.log(weights)[:, None], found.fitted, None)
     density = rows.elpd if found.opposite is None else -_average(np.log(weights)[:, None], -found.held_out, None)
-    counts = row_weights(mixture.program, mixture.theta[0])
+    counts = mixture.program.row_weights(mixture.theta[0])
     parameters = float(counts @ (fitted - density))
     return arviz_adapter.elpd_data(counts * rows.elpd, rows.k, GOOD_K, parameters, len(weights), notes)
 
@@ -197,7 +201,7 @@ def _shift(fit: Fit, rows: _Rows) -> int:
         theta, component = mixture.take(chosen)
         assert isinstance(component, LatentDraw)
         log_weights, log_lik = shifting.shifted(fit.state.program, theta, component.weights, worst, wider)
-        log_lik = unweighted(log_lik, row_weights(fit.state.program, theta[0])[worst, None])
+        log_lik = unweighted(log_lik, fit.state.program.row_weights(theta[0])[worst, None])
         smoothed, k = arviz_adapter.pareto_smooth(log_weights + np.tile(np.log(mixture.weights[chosen] + 1e-300), 2))
         better = k < np.maximum(rows.k[worst], GOOD_K)
         rows.elpd[worst[better]], rows.k[worst[better]] = logsumexp(smoothed + log_lik, axis=1)[better], k[better]
@@ -214,8 +218,8 @@ def _held_refit(fit: Fit, row: int) -> tuple[float, bool]:
     point = Evaluation(theta, 0.0, theta, 0.0, start, start.shift, True)
     if not (component.plug_in and not masked.likelihood.has_curvature):
         objective = method.objective(masked)
-        point = objective.at(theta, point)
-        point = point if point.converged else objective.at(theta)
+        point = objective.at(theta, point, with_gradient=False)
+        point = point if point.converged else objective.at(theta, with_gradient=False)
     refitted, converged = method.component(masked, point)
     found = terms(
         fit.state.program, theta[None], jax.tree.map(lambda a: a[None], refitted), fit.state.target.kind == "signs"

@@ -9,9 +9,8 @@ from bayesgp.inference import method_of
 from bayesgp.inference.samplers.methods import Markov
 from bayesgp.inference.samplers.pilot import masked
 from bayesgp.posterior import Outcome
-from bayesgp.prediction.state import KERNEL_COST
 from bayesgp.program import Program
-from bayesgp.utilities.runtime import one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
 
 SHORT = {"warmup": 100, "draws": 300, "particles": 1000}  # the most that a refit takes of each setting
 FOLD_WARMUP = 200  # draws, over the two chains that refit a fold
@@ -34,12 +33,6 @@ def refit_fold(fit: Fit, keep: np.ndarray, draws: int, rng: np.random.Generator)
     short = dataclasses.replace(method, **sizes)
     with one_blas_thread():
         return short.run(masked(program, keep), rng)
-
-
-def work(program: Program) -> float:
-    """About the multiplications in one factorisation of the posterior, with the kernel's entries."""
-    n, C = program.shape
-    return C * n * program.width * (program.width + KERNEL_COST)
 
 
 def without(program: Program, row: int) -> Program:

@@ -16,7 +16,8 @@ from bayesgp.inference.samplers.pilot import pilot
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled
 
 MAX_ROWS = 512
 CHUNK = 8  # rows moved at once
@@ -35,7 +36,9 @@ def _moved(target: WhitenedPosterior, chunks: Array, count: Array, wider: Array,
 
         def along(axis: int, rows: Array) -> tuple[Array, Array, Array]:
             """For k rows: the moves of f under T and its inverse, (2, k, n, C), log prior ratios, and log |T'|."""
-            column = posterior.columns(rows, axis)
+            column = jax.vmap(posterior.covariance_times)(
+                (rows[:, None] == jnp.arange(len(f)))[:, :, None] * axes[:, axis]
+            )
             variance = column.f[jnp.arange(len(rows)), rows] @ axes[:, axis] + 1e-300
             mean, now = means[rows, axis], f[rows] @ axes[:, axis]
             kept = jnp.maximum(1 - sites.precisions[axis][rows] * variance, 1e-12)

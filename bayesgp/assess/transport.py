@@ -15,16 +15,17 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from bayesgp.covariance import AxisSites, Sites
 from bayesgp.inference.approximations import Approximation
 from bayesgp.inference.samplers.pilot import masked, pilot, pilot_objective
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.inference.search.objective import Evaluation, Objective
+from bayesgp.linalg import AxisSites, Sites
 from bayesgp.posterior import Conjugate, LatentDraw, LatentPosterior, Mixture, Outcome, SiteGaussian
 from bayesgp.program import Program
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches, in_threads
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled
 
 GOOD_K = 0.7  # Vehtari, Simpson, Gelman, Yao & Gabry (2024)
 EVEN, UNEVEN = 0.3, 0.15  # efficiencies above which k does not matter, and below which no k can make up for them
@@ -128,7 +129,7 @@ class Transport:
         """The approximation's log density of each θ, and its Gaussian there."""
         method, objective, start = self.method, self._objective(program), near(self._middle, np.asarray(program.keep))
         assert method is not None
-        points = in_threads(lambda at: objective.at(at, start), theta)
+        points = objective.values_at(theta, start)
         components = [method.component(program, point)[0] for point in points]
         return np.array([point.value for point in points]), jax.tree.map(lambda *leaves: np.stack(leaves), *components)
 

@@ -7,16 +7,15 @@ import numpy as np
 from bayesgp.assess import folding
 from bayesgp.assess.folds import Split, split_of
 from bayesgp.assess.leave_one_out import check_can_leave_out
-from bayesgp.assess.refitting import work
 from bayesgp.assess.transport import GOOD_K
 from bayesgp.fits import Fit
 from bayesgp.inference import warn
 from bayesgp.prediction import joint
-from bayesgp.program.reader import row_weights
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import InputError, UnsupportedError
-from bayesgp.utilities.runtime import float64, one_blas_thread, padded_size
+from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.runtime import float64, padded_size
 
 BUDGET = 2e11  # multiplications for moving a posterior to all folds
 MOST_DRAWS, MOST_TERMS = 1024, 10_000  # components in a fold; and their number times that of the groups
@@ -73,7 +72,7 @@ def split_for(fits: list[Fit], groups: Any, forward: Any, folds: Any, seed: int 
     """The folds of `cross_validate`, with as many of groups as the costliest of the fits can afford."""
     for fit in fits:
         check_can_leave_out(fit)
-    most = BUDGET / (folding.FEWEST * max(work(fit.state.program) for fit in fits))
+    most = BUDGET / (folding.FEWEST * max(fit.state.program.work for fit in fits))
     split = split_of(fits, groups, forward, folds, seed, int(np.clip(most, *GROUP_FOLDS)))
     if split.scheme == "groups" and (largest := np.bincount(split.unit).max()) > joint.MOST_ROWS:
         raise UnsupportedError(
@@ -99,7 +98,7 @@ def quiet_validation(fit: Fit, split: Split, refits: int | None = None) -> Any:
             if not (folded.reliable and precise and np.isfinite(values).all()):
                 flagged.append(fold)
 
-    counts = row_weights(fit.state.program, fit.state.mixture.theta[0])
+    counts = fit.state.program.row_weights(fit.state.mixture.theta[0])
     if by_group:
         counts = np.bincount(split.unit, counts) / np.bincount(split.unit)
     terms = counts * np.where(counts > 0, terms, 0.0)

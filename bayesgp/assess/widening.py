@@ -12,10 +12,11 @@ from bayesgp.posterior import Evidence
 from bayesgp.program import Program
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import seldom_called
 
 
-@compiled
+@seldom_called
 def _log_priors(program: Program, theta: Array) -> Array:
     return jax.vmap(program.log_prior)(theta)
 

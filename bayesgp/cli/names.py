@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from bayesgp import kernels, models
-from bayesgp.covariance import Approx, Dense, Hilbert, Nystrom, Vecchia
 from bayesgp.inference import METHODS
 from bayesgp.kernels import names as kernel_names
 from bayesgp.tables.encoding import Target
+from bayesgp.terms import Dense, Hilbert, Nystrom, Representation, Vecchia
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import look_up
 
 _MODELS = {name: getattr(models, name) for name in models.__all__}
-_APPROX: dict[str, Callable[[int | None], Approx]] = {
+_APPROX: dict[str, Callable[[int | None], Representation]] = {
     "nystrom": lambda size: Nystrom(500 if size is None else size),
     "dense": lambda size: Dense(),
     "hilbert": Hilbert,
@@ -43,7 +43,7 @@ def kernel(formula: str, ard: bool) -> tuple[str, kernels.Kernel]:
     return f"{name} (ARD)" if ard else name, functools.reduce(operator.add, products)
 
 
-def approx(text: str) -> Approx:
+def approx(text: str) -> Representation:
     """From a name with an optional size, such as nystrom:500."""
     name, colon, size = text.partition(":")
     build = look_up("approximation", name, _APPROX)

@@ -10,7 +10,8 @@ from bayesgp.program import Program
 from bayesgp.program.jaxprs import Dependence, dependence
 from bayesgp.storage import export
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import float64, in_batches, seldom_called
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import float64, seldom_called
 
 MOST_NUMBERS = 12  # a larger site, or one with a value for each row, gets one line and no figures
 DRAWS = 4000  # of t, for a method without chains

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayesgp import formulas, models
-from bayesgp.covariance import Sites
 from bayesgp.fits.fit import Fit
+from bayesgp.linalg import Sites
 from bayesgp.posterior.curvature import Curvature, Deferred
 from bayesgp.posterior.expansion import Expansion
 from bayesgp.posterior.mixture import Conjugate, LatentDraw, LatentPosterior, Mixture, SiteGaussian
@@ -19,12 +19,13 @@ from bayesgp.prediction.state import FitState
 from bayesgp.priors import Record
 from bayesgp.program import Model, Program
 from bayesgp.program.binding import rebind
-from bayesgp.storage import container, migration
+from bayesgp.storage import container, migration, representations
 from bayesgp.storage.fingerprint import differences, fingerprint
 from bayesgp.storage.recipes import rebuild
 from bayesgp.storage.saving import CHECK, NEAR, Arrays
 from bayesgp.tables.encoding import Target
 from bayesgp.tables.encoding.design import Design
+from bayesgp.terms import Representation
 from bayesgp.utilities.errors import ConvergenceWarning, Doubt, InputError
 from bayesgp.utilities.runtime import float64
 
@@ -72,15 +73,16 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     inputs, target = Design.from_dict(saved["inputs"]), Target.from_dict(saved["target"])
     if isinstance(given, Model) and given.formula is not None and "formula" in saved["model"]:
         given = formulas.settle_again(given, inputs, arrays["X"])
-        given = migration.with_plain_columns(given) if saved["first_format"] < 3 else given
+        given = migration.with_plain_columns(given) if migration.PLAIN_COLUMNS in saved["defaults"] else given
     model = _model(saved["model"], arrays, given)
     defaults = {name: np.asarray(value) for name, value in each("defaults").items()}
     settled = {"keep": arrays["counted"], "centre": arrays["centre"], "scale": arrays["scale"], "defaults": defaults}
-    settled |= {"widen": np.array(saved["prior_widening"]), "approx": tuple(rebuild(saved["covariances"], arrays))}
+    settled |= {"widen": np.array(saved["prior_widening"])}
     X = arrays["X"][:, 0] if inputs.flat else arrays["X"]
-    record = Record(inputs.names, inputs.owners, saved["first_format"])
+    record = Record(inputs.names, inputs.owners, tuple(saved["numbered"]))
     program = rebind(model, record, X, arrays["y"], saved["sites"], settled)
-    if saved["first_format"] < 3 and program.snapshot.has_code:
+    program = program.represented(_representations(saved, arrays, program), rebuild(saved["starts"], arrays))
+    if migration.ANY_DIAGONAL in defaults and program.snapshot.has_code:
         program = migration.with_its_diagonal(program, lambda each: _differences(each, arrays))
     _check_program(program, arrays, given is not None)
     if saved["form"]["kind"] == "conjugate" and not program.likelihood.conjugate:
@@ -93,6 +95,12 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     if NEAR + "theta" in arrays:
         outcome = dataclasses.replace(outcome, curvature=_curvature(saved["form"], arrays, program))
     return Fit(saved["method"], each("settings"), saved["seed"], FitState(outcome, inputs, target))
+
+
+def _representations(saved: dict[str, Any], arrays: Arrays, program: Program) -> list[Representation]:
+    if "representations" not in saved:
+        return migration.representations(saved["covariances"], program, arrays)
+    return [representations.from_record(rebuild({"dict": each}, arrays)) for each in saved["representations"]]
 
 
 def _with_doubts(fields: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from bayesgp.prediction import summary
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import compiled
+from bayesgp.utilities.runtime import seldom_called
 
 
 class Relevance(pd.DataFrame):
@@ -25,7 +25,7 @@ class Relevance(pd.DataFrame):
         return style.finish(ax, "relevance: sd of the input / length-scale")
 
 
-@compiled
+@seldom_called
 def _spreads(program: Program) -> dict[str, Array]:
     """By site, the sd of each of the GP's inputs. A periodic length-scale has no unit, so there it is 1 or 0."""
     trace = program.trace(np.zeros(program.size))

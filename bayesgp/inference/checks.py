@@ -1,35 +1,28 @@
 """Checks on a finished fit that hold for every method."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from bayesgp.covariance.base import Shortfall
 from bayesgp.inference import residuals
 from bayesgp.inference.search.objective import latent_mean, slopes_and_curvatures
 from bayesgp.kernels.coefficients import Offset
 from bayesgp.posterior import Outcome
 from bayesgp.program import Program
 from bayesgp.program.contract import audit
-from bayesgp.program.reader import prior_at
-from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.terms.shortfall import shortfall
+from bayesgp.utilities.arrays import Latents, Theta
 from bayesgp.utilities.errors import Doubt, InputError
 from bayesgp.utilities.messages import row_numbers
-from bayesgp.utilities.runtime import compiled, seldom_called, some_rows
+from bayesgp.utilities.runtime import some_rows
 
 ROWS = 4000  # on which a low-rank prior is checked
 POINTS = 8  # of the posterior, at which the program is audited
 
 
-@seldom_called
-def _residual(program: Program, theta: Theta) -> Any:
-    return program.exact_sites(theta).residual
-
-
 def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> None:
     """Refuse a fit without noise that does not pass through the data."""
-    residual = _residual(program, theta)
+    residual = program.exact_sites(theta).residual
     if np.any(bad := ~(np.abs(fitted[:, 0] - residual) <= 1e-3 * np.max(np.abs(residual)))):
         raise InputError(
             f"With noise=0 the fit must pass through y, and y lies outside the span of the kernel "
@@ -37,17 +30,12 @@ def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> Non
         )
 
 
-@compiled
-def _shortfall(program: Program, theta: Theta, rows: Array, curvature: Latents) -> Shortfall:
-    return program.covariance(theta).shortfall(rows, curvature[rows])
-
-
 def _covariates(program: Program) -> list[int]:
     """The columns along which t may vary. Those of the noise model, and a formula's offsets, are not among them."""
     columns = range(len(program.layout.names))
     if program.model.formula is None:
         return [j for j in columns if j not in dict(program.layout.row_data)]
-    leaves = [leaf for kernel in prior_at(program, np.zeros(program.size))[0] for leaf in kernel.leaves]
+    leaves = [leaf for kernel in program.gp(np.zeros(program.size)).kernels for leaf in kernel.leaves]
     return [j for j in columns if any(j in leaf.columns and not isinstance(leaf, Offset) for leaf in leaves)]
 
 
@@ -67,8 +55,7 @@ def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tupl
     """Doubts if the fit is likely to suffer from a low-rank prior, and the share of prior variance that it misses."""
     approx, doubts = program.representation, []
     rows = some_rows(len(curvatures), ROWS)
-    shortfall = _shortfall(program, theta, rows, np.abs(curvatures))
-    missed, reachable, ratio, determined = map(float, shortfall)
+    missed, reachable, ratio, determined = shortfall(program.covariance(theta), rows, np.abs(curvatures[rows]))
     # Learnt hyperparameters hide a low rank behind more noise and a longer length-scale. Then every weight is in use.
     if ratio > (0.05 if determined > 0.87 else 0.25):
         message = (

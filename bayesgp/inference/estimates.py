@@ -53,7 +53,7 @@ def _typical_gaussian(method: Method, state: FitState) -> tuple[Objective, Mixtu
     theta, latent = mixture.take(heaviest)
     if isinstance(latent, Conjugate | SiteGaussian):
         return objective, Mixture.single(program, theta, dataclasses.replace(latent, plug_in=False))
-    return objective, Mixture.single(program, theta, SiteGaussian(objective.at(theta).sites))
+    return objective, Mixture.single(program, theta, SiteGaussian(objective.at(theta, with_gradient=False).sites))
 
 
 def _score(objective: Objective, theta: np.ndarray, name: str) -> float:

@@ -21,7 +21,8 @@ from bayesgp.program.simulation import prior_draws
 from bayesgp.tables.encoding import Inputs, Target, check_lengths
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import ConvergenceWarning, InputError
-from bayesgp.utilities.runtime import float64, one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.runtime import float64
 
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
 

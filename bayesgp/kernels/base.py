@@ -22,10 +22,11 @@ from bayesgp.priors import (
     spread_of,
 )
 from bayesgp.utilities.arguments import Checked
-from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.arrays import Array, Scalar, namespace, on_host
 from bayesgp.utilities.errors import InputError
-from bayesgp.utilities.runtime import compiled, float64
+from bayesgp.utilities.runtime import TraceGuard, evaluated_once, staged
 
+MANY_ENTRIES = 1 << 20  # of a matrix, from which XLA computes it so much faster than NumPy that compiling pays
 UNIT_DIAGONAL = "unit diagonal"  # among the defaults of a saved fit that needs `UnitDiagonal`
 
 
@@ -47,11 +48,7 @@ class Kernel(eqx.Module, metaclass=Checked):
         if any(leaf.is_free for leaf in self.leaves):
             raise InputError(f"{self!r} has free hyperparameters: give each a number to evaluate it.")
         rows, others = (None if A is None else np.array(A, dtype=float).reshape(len(A), -1) for A in (X, Z))
-        if any(leaf.has_users_code for leaf in self.leaves):  # compiled code would keep the globals of its first call
-            return np.asarray(float64(_evaluate)(as_arrays(self), rows, others))
-        # Compiled code sees no values, so they are checked in a run on shapes alone.
-        float64(jax.eval_shape)(lambda X: _evaluate(as_arrays(self), X, None), rows)
-        return _compiled_evaluate(as_arrays(self), rows, others)
+        return evaluated_once(lambda X, Z: _evaluate(as_arrays(self), X, Z), rows, others)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -83,11 +80,20 @@ class Kernel(eqx.Module, metaclass=Checked):
 
     def mean(self, X: Array) -> Array:
         """What this kernel adds to the prior mean, shape (n,). Only coefficients and offsets add anything."""
-        return jnp.zeros(len(X))
+        return namespace(X).zeros(len(X))
 
     def matrix(self, X: Array) -> Array:
         """The covariance of the rows of X, shape (n, n)."""
-        return jnp.where(jnp.eye(len(X), dtype=bool), self.diagonal(X), self.cross(X, X))
+        return with_diagonal(self.cross(X, X), self.diagonal(X))
+
+    def between(self, X: Array, Z: Array, is_same: Array) -> Array:
+        """`cross`, with a row's own variance where `is_same`, shape (n, m), says that it is in both."""
+        cross = self.cross(X, Z)
+        return namespace(cross).where(is_same, self.diagonal(Z), cross)
+
+    def entries(self, X: Array, rows: Array, others: Array) -> Array:
+        """`matrix(X)[rows][:, others]`, without the rest of it."""
+        return self.between(X[rows], X[others], rows[:, None] == others)
 
 
 def _evaluate(kernel: Kernel, X: Any, Z: Array | None) -> Any:
@@ -95,7 +101,13 @@ def _evaluate(kernel: Kernel, X: Any, Z: Array | None) -> Any:
     return kernel.matrix(X) if Z is None else kernel.cross(X, Z)
 
 
-_compiled_evaluate = compiled(_evaluate)
+def with_diagonal(A: Array, diagonal: Array) -> Array:
+    """A with another diagonal."""
+    if not on_host(A, diagonal):
+        return jnp.where(jnp.eye(len(A), dtype=bool), diagonal, A)
+    changed = np.array(A)
+    np.fill_diagonal(changed, diagonal)
+    return changed
 
 
 def as_arrays(tree: Any) -> Any:
@@ -142,8 +154,9 @@ class ColumnScales(NamedTuple):
 
     @classmethod
     def of(cls, X: Array, key: str) -> "ColumnScales":
-        centre, spread = settled(key, lambda: jnp.stack([X.mean(axis=0), spread_of(X)]))
-        return cls(centre, jnp.where(spread > 0, spread, 1.0), jnp.maximum(jnp.sum(spread > 0), 1))
+        centre, spread = settled(key, lambda: namespace(X).stack([X.mean(axis=0), spread_of(X)]))
+        xp = namespace(spread)
+        return cls(centre, xp.where(spread > 0, spread, 1.0), xp.maximum(xp.sum(spread > 0), 1))
 
 
 class Leaf(Kernel):
@@ -153,7 +166,9 @@ class Leaf(Kernel):
     _: dataclasses.KW_ONLY
     columns: Any = eqx.field(default=None, static=True, converter=as_columns)
     name: str | None = eqx.field(default=None, static=True)
+    _guard: TraceGuard | None = eqx.field(default=None, static=True)  # the fit's snapshot, if this holds a user's code
     groups_rows: ClassVar[bool] = False  # whether its columns hold levels, which other kernels then skip
+    needs_jax: ClassVar[bool] = False  # whether a built-in kernel cannot run in NumPy, as a user's is never asked to
 
     @property
     def moves_mean(self) -> bool:
@@ -167,7 +182,7 @@ class Leaf(Kernel):
     def own(self, X: Array) -> Array:
         """The diagonal of `formula(X, X)`. It is 1 for each built-in kernel that gives no other."""
         if not self.has_users_code:
-            return jnp.ones(len(X))
+            return namespace(X).ones(len(X))
         return jax.vmap(lambda row: self.formula(row[None], row[None])[0, 0])(X)
 
     def changed(self, **values: Any) -> Self:
@@ -214,7 +229,8 @@ class Leaf(Kernel):
             amplitude = hyperparameter(prefix + "amplitude", kernel.amplitude, default, NONNEGATIVE)
         if jnp.ndim(amplitude):
             raise InputError(f"{prefix}amplitude must be one number, and has shape {jnp.shape(amplitude)}.")
-        kernel = kernel.changed(amplitude=amplitude, columns=columns)
+        guard = current_record().guard if kernel.has_users_code else None
+        kernel = kernel.changed(amplitude=amplitude, columns=columns, _guard=guard)
         return UnitDiagonal(kernel) if UNIT_DIAGONAL in current_record().defaults and _lacks_own(kernel) else kernel
 
     def select(self, X: Array) -> Array:
@@ -222,18 +238,32 @@ class Leaf(Kernel):
         return X if self.columns in (None, tuple(range(X.shape[1]))) else X[:, np.array(self.columns)]
 
     def cross(self, X: Array, Z: Array) -> Array:
-        return self.amplitude**2 * self.formula(self.select(X), self.select(Z))
+        is_traced = self.needs_jax or self.has_users_code or len(X) * len(Z) >= MANY_ENTRIES
+        return (_traced_cross if is_traced and on_host(X, Z) else _cross)(self, X, Z, self._guard)
 
     def diagonal(self, X: Array) -> Array:
-        return self.amplitude**2 * self.own(self.select(X))
+        is_traced = self.needs_jax or self.has_users_code
+        return (_traced_diagonal if is_traced and on_host(X) else _diagonal)(self, X, self._guard)
 
     def __repr__(self) -> str:
         def show(value: Any) -> str:
             return f"{type(value).__name__}(...)" if isinstance(value, dist.Distribution) else str(value)
 
         given = [(field.name, getattr(self, field.name), field.default) for field in dataclasses.fields(self)]
+        given = [each for each in given if not each[0].startswith("_")]
         shown = [f"{name}={show(value)}" for name, value, default in given if str(value) != str(default)]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _cross(leaf: Leaf, X: Array, Z: Array, _: TraceGuard | None) -> Array:
+    return leaf.amplitude**2 * leaf.formula(leaf.select(X), leaf.select(Z))
+
+
+def _diagonal(leaf: Leaf, X: Array, _: TraceGuard | None) -> Array:
+    return leaf.amplitude**2 * leaf.own(leaf.select(X))
+
+
+_traced_cross, _traced_diagonal = staged(_cross), staged(_diagonal)
 
 
 def _lacks_own(leaf: Leaf) -> bool:
@@ -253,7 +283,7 @@ class UnitDiagonal(Kernel):
         return self.leaf.cross(X, Z)
 
     def diagonal(self, X: Array) -> Array:
-        return jnp.full(len(X), self.leaf.amplitude**2)
+        return self.leaf.amplitude**2 * namespace(X).ones(len(X))
 
 
 def is_hyper(field: dataclasses.Field) -> bool:
@@ -335,7 +365,7 @@ class Constant(Leaf):
     amplitude: Hyper = None
 
     def formula(self, X: Array, Z: Array) -> Array:
-        return jnp.ones((len(X), len(Z)))
+        return namespace(X, Z).ones((len(X), len(Z)))
 
 
 class White(Leaf):
@@ -353,4 +383,4 @@ class White(Leaf):
     amplitude: Hyper = None
 
     def formula(self, X: Array, Z: Array) -> Array:
-        return jnp.zeros((len(X), len(Z)))
+        return namespace(X, Z).zeros((len(X), len(Z)))

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from bayesgp.kernels.base import ColumnScales, Context, Kernel, Leaf, Product, as_columns
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.priors import NONNEGATIVE, REAL, Hyper, column_indices, current_record, hyperparameter
-from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.arrays import Array, Scalar, namespace
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
 
@@ -48,7 +48,7 @@ class Weights(Inner):
         return self.columns[len(self.labels) :]
 
     def select(self, X: Array) -> Array:
-        return mixed(super().select(X), self.mixing) if self.columns else jnp.ones((len(X), 1))
+        return mixed(super().select(X), self.mixing) if self.columns else namespace(X).ones((len(X), 1))
 
     def basis(self, X: Array) -> Array:
         return (X - self.centre) * self.scale
@@ -128,15 +128,16 @@ class Coefficients(Leaf):
     def resolve(self, context: Context) -> Weights:
         key, prefix = next(context.labels)
         columns, labels = self._named_columns(context)
-        X = context.X[:, np.array(columns)] if columns else jnp.ones((len(context.X), 1))
+        X = context.X[:, np.array(columns)] if columns else namespace(context.X).ones((len(context.X), 1))
         default = self._default(X, context, key, prefix)
         location, scale, centre = (jnp.broadcast_to(jnp.asarray(each, dtype=float), len(labels)) for each in default)
         for label, prior in (self.priors or {}).items():
             if label not in labels:
                 raise InputError(f"Coefficients has no coefficient {label!r}. {nearest_names(label, labels)}")
             mean, sd = _normal(label, prior)
-            location = location.at[labels.index(label)].set(mean)
-            scale = scale.at[labels.index(label)].set(sd)
+            is_own = np.arange(len(labels)) == labels.index(label)
+            location = jnp.where(is_own, mean, location)
+            scale = jnp.where(is_own, sd, scale)
         return Weights(location, scale, centre, labels, columns=columns, name=self.name)
 
 
@@ -193,7 +194,7 @@ class Offset(Inner):
     amplitude: Hyper = 1.0
 
     def basis(self, X: Array) -> Array:
-        return jnp.zeros((len(X), 1))
+        return namespace(X).zeros((len(X), 1))
 
     def mean(self, X: Array) -> Array:
         return self.select(X)[:, 0]

@@ -13,12 +13,13 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import betaln
 from numpyro.distributions import constraints
+from scipy import special
 
 from bayesgp.kernels.base import ColumnScales, Context, Kernel
 from bayesgp.kernels.coefficients import SPREADS, mixed
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.priors import NONNEGATIVE, Hyper, Range, column_indices, hyperparameter
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, namespace
 
 DEGREES = 3  # of freedom in the default prior of a group's sd, as in brms
 
@@ -40,6 +41,10 @@ class HalfStudentT(dist.Distribution):
 
     def log_prob(self, value: Array) -> Array:
         return dist.StudentT(DEGREES, 0.0, self.scale).log_prob(value) + np.log(2.0)
+
+    def unconstrained_quantiles(self, levels: np.ndarray) -> Array:
+        """Those of its logarithm."""
+        return jnp.log(self.scale) + np.log(special.stdtrit(DEGREES, (1 + levels) / 2))
 
 
 class LKJ(dist.Distribution):
@@ -73,6 +78,11 @@ class LKJ(dist.Distribution):
         partial = (value - self.centre) / self.width
         log_kernel = 0.0 if b == 1 else (b - 1) * jnp.log1p(-(partial**2))
         return log_kernel - betaln(b, 0.5) - jnp.log(self.width)
+
+    def unconstrained_quantiles(self, levels: np.ndarray) -> Array:
+        """Those of the logit of (1 + p)/2."""
+        b = (self.dimension - 1) / 2
+        return special.logit(special.betaincinv(b, b, levels))
 
 
 class Effects(Inner):
@@ -115,7 +125,8 @@ class Effects(Inner):
 
     def select(self, X: Array) -> Array:
         slopes = X[:, np.array(self.columns, dtype=int)]
-        return mixed(jnp.column_stack([jnp.ones(len(X)), slopes]) if self.intercept else slopes, self.mixing)
+        xp = namespace(X)
+        return mixed(xp.column_stack([xp.ones(len(X)), slopes]) if self.intercept else slopes, self.mixing)
 
     def basis(self, X: Array) -> Array:
         return X @ self.root
@@ -149,13 +160,13 @@ class Effects(Inner):
         """The Cholesky factor of the correlation matrix, filled one column after another."""
         size = len(self.labels)
         given = self.priors or {}
-        root = jnp.eye(size)  # a row's diagonal entry holds what is left of its unit length
+        root: list[list[Any]] = np.eye(size).tolist()  # a row's diagonal entry holds what is left of its unit length
         for site, (i, j) in list(self.sites.items())[size:]:
-            centre = root[i, :i] @ root[j, :i]
-            width = root[i, i] * root[j, j]
+            centre = jnp.asarray(sum(root[i][k] * root[j][k] for k in range(i)), dtype=float)
+            width = jnp.asarray(root[i][i] * root[j][j])
             value = hyperparameter(site, given.get(site), LKJ(centre, width, size - i + 1), Range(-1.0, 1.0))
             partial = (value - centre) / width
-            left = root[j, j]
-            root = root.at[j, i].set(left * partial)
-            root = root.at[j, j].set(left * jnp.sqrt(jnp.maximum(1 - partial**2, 1e-30)))
-        return root
+            left = root[j][j]
+            root[j][i] = left * partial
+            root[j][j] = left * jnp.sqrt(jnp.maximum(1 - partial**2, 1e-30))
+        return jnp.array(root)

@@ -13,7 +13,7 @@ from bayesgp.kernels.base import Leaf, as_columns
 from bayesgp.kernels.inner import DATA
 from bayesgp.priors import Hyper, Range, hyperparameter
 from bayesgp.tables.encoding.cells import as_frame, check_present, text
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, namespace
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import quoted
 
@@ -43,7 +43,7 @@ class Group(Leaf):
     groups_rows: ClassVar[bool] = True
 
     def formula(self, X: Array, Z: Array) -> Array:
-        return jnp.all(X[:, None] == Z, axis=-1).astype(X.dtype)
+        return (X[:, None] == Z).all(axis=-1).astype(X.dtype)
 
 
 def edge_labels(edges: Any) -> tuple[tuple[str, str], ...]:
@@ -69,6 +69,21 @@ def _spectrum(count: int, edges: tuple[tuple[int, int], ...], by_degree: bool) -
     scale = adjacency.sum(axis=1, keepdims=True) ** -0.5 if by_degree else np.ones((count, 1))
     values, vectors = np.linalg.eigh(scale * adjacency * scale.T)
     return np.minimum(values, 1.0) if by_degree else values, scale * vectors
+
+
+@functools.lru_cache(maxsize=4)
+def _nodes_of(edges: tuple[tuple[Any, Any], ...]) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        values = np.array(edges, dtype=float)
+    except ValueError:
+        raise InputError(
+            "The edges of Graph are text, and its column holds numbers. Give both in the same terms. Edges of "
+            "text need the kernel to be an option of the model, as in bg.Model(program, kernel=...)."
+        ) from None
+    nodes, positions = np.unique(values, return_inverse=True)
+    if len(nodes) > MAX_NODES:
+        raise InputError(f"The graph has {len(nodes):,} nodes; the limit is {MAX_NODES:,}.")
+    return nodes, positions.reshape(-1, 2)
 
 
 class _Edges(eqx.Module):
@@ -112,17 +127,7 @@ class Graph(Leaf, _Edges):
 
     def _nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The nodes' sorted values in X, and each edge as two positions among them."""
-        try:
-            values = np.array(self.codes or self.edges, dtype=float)
-        except ValueError:
-            raise InputError(
-                "The edges of Graph are text, and its column holds numbers. Give both in the same terms. Edges of "
-                "text need the kernel to be an option of the model, as in bg.Model(program, kernel=...)."
-            ) from None
-        nodes, positions = np.unique(values, return_inverse=True)
-        if len(nodes) > MAX_NODES:
-            raise InputError(f"The graph has {len(nodes):,} nodes; the limit is {MAX_NODES:,}.")
-        return nodes, positions.reshape(-1, 2)
+        return _nodes_of(self.codes or self.edges)
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         if X.shape[1] != 1:
@@ -136,18 +141,21 @@ class Graph(Leaf, _Edges):
 
     def _find(self, X: Array) -> tuple[Array, Array]:
         """Each row's position among the nodes, and whether it is one of them."""
-        nodes = jnp.asarray(self._nodes()[0])
-        position = jnp.minimum(jnp.searchsorted(nodes, X[:, 0], method="compare_all"), len(nodes) - 1)
+        xp = namespace(X)
+        nodes = xp.array(self._nodes()[0])
+        position = xp.minimum(xp.sum(nodes < X, axis=1), len(nodes) - 1)
         return position, nodes[position] == X[:, 0]
 
     def formula(self, X: Array, Z: Array) -> Array:
         rows, linked = self._find(X)
         others, others_linked = self._find(Z)
-        return jnp.where(linked[:, None] & others_linked, self.node_covariance[rows][:, others], X == Z.T)
+        xp = namespace(X, Z, self.node_covariance)
+        return xp.where(linked[:, None] & others_linked, xp.asarray(self.node_covariance)[rows][:, others], X == Z.T)
 
     def own(self, X: Array) -> Array:
         rows, linked = self._find(X)
-        return jnp.where(linked, jnp.diagonal(self.node_covariance)[rows], 1.0)
+        xp = namespace(X, self.node_covariance)
+        return xp.where(linked, xp.diagonal(self.node_covariance)[rows], 1.0)
 
     def __repr__(self) -> str:
         text = Leaf.__repr__(self.changed(codes=None))

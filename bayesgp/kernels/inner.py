@@ -30,7 +30,7 @@ class Inner(Leaf):
         return self.basis(X) @ self.basis(Z).T
 
     def own(self, X: Array) -> Array:
-        return jnp.sum(self.basis(X) ** 2, axis=1)
+        return (self.basis(X) ** 2).sum(axis=1)
 
 
 class Linear(Inner):
@@ -68,7 +68,7 @@ class Linear(Inner):
         lengthscale: Scalar = 1.0
         if self.amplitude is None:
             columns = ColumnScales.of(X, key)
-            centre, lengthscale = columns.centre, columns.spread * jnp.sqrt(columns.varying)
+            centre, lengthscale = columns.centre, columns.spread * columns.varying**0.5
         if self.ard or self.lengthscale is not None:
             lengthscale = draw_length(prefix + "lengthscale", self.lengthscale, self.ard, X, key)
         return self.changed(centre=centre, lengthscale=lengthscale)
@@ -123,8 +123,10 @@ class Given(Inner):
 
     amplitude: Hyper = eqx.field(default=None, kw_only=True)
 
+    needs_jax = True
+
     def size(self, X: Array, key: str) -> Scalar:
-        return settled(key, lambda: jnp.sqrt(jnp.mean(self.own(X))))
+        return settled(key, lambda: jnp.sqrt(jnp.mean(self.own(jnp.asarray(X)))))
 
 
 class Features(Given):

@@ -7,15 +7,16 @@ import math
 from typing import ClassVar, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesgp.kernels.base import ColumnScales, Leaf
 from bayesgp.priors import Hyper, around, current_record, empty_space, hyperparameter, length_prior, period_prior
-from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.arrays import Array, Scalar, constant, namespace, on_host
 from bayesgp.utilities.errors import InputError
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
+FARTHEST = 200.0  # e-folds, beyond which a kernel stops falling on the host, where smaller numbers are slow
 
 
 def per_column(name: str, value: Array, width: int) -> Array:
@@ -43,7 +44,7 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
     if given is not None:
         return per_column(name, hyperparameter(name, given, None, shape=(width,) if ard else ()), width)
     columns = ColumnScales.of(X, key)
-    typical, empty = jnp.sqrt(columns.varying), empty_space(X, key)
+    typical, empty = columns.varying**0.5, empty_space(X, key)
     if ard:
         return hyperparameter(name, None, length_prior(typical * columns.spread, empty))
     if width == 1:
@@ -54,19 +55,28 @@ def draw_length(name: str, given: Hyper, ard: bool, X: Array, key: str) -> Array
 
 def squared_distance(X: Array, Z: Array, lengthscale: Array) -> Array:
     """r², shape (n, m). Differences are taken before scaling, so a far origin costs no precision."""
-    inverse = jnp.broadcast_to(1 / lengthscale, X.shape[1:])
+    xp = namespace(X, Z, lengthscale)
+    inverse = xp.ones(X.shape[1]) / lengthscale
     if X.shape[1] <= FEW_COLUMNS:
-        return jnp.asarray(sum(((X[:, j, None] - Z[:, j]) * inverse[j]) ** 2 for j in range(X.shape[1])))
-    origin = jax.lax.stop_gradient(Z[0])
+        first, *others = (((X[:, j, None] - Z[:, j]) * inverse[j]) ** 2 for j in range(X.shape[1]))
+        return sum(others, first)
+    origin = constant(Z[0])
     X, Z = (X - origin) * inverse, (Z - origin) * inverse
-    norms = jnp.sum(X**2, axis=1)[:, None] + jnp.sum(Z**2, axis=1)
+    norms = xp.sum(X**2, axis=1)[:, None] + xp.sum(Z**2, axis=1)
     squared = norms - 2 * X @ Z.T
-    return jnp.where(squared > 8 * jnp.finfo(squared.dtype).eps * norms, squared, 0.0)  # equal rows get exactly 0
+    return xp.where(squared > 8 * xp.finfo(squared.dtype).eps * norms, squared, 0.0)  # equal rows get exactly 0
 
 
 def _root(squared: Array) -> Array:
     """√, with gradient 0 at 0."""
+    if on_host(squared):
+        return np.sqrt(squared)
     return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1.0)), 0.0)
+
+
+def _decay(x: Array) -> Array:
+    """exp(-x)."""
+    return np.exp(-np.minimum(x, FARTHEST)) if on_host(x) else jnp.exp(-x)
 
 
 class Stationary(Leaf):
@@ -112,7 +122,7 @@ class RBF(Stationary):
     smoothness = math.inf
 
     def profile(self, squared: Array) -> Array:
-        return jnp.exp(-0.5 * squared)
+        return _decay(0.5 * squared)
 
 
 class Laplacian(Stationary):
@@ -130,7 +140,7 @@ class Laplacian(Stationary):
     smoothness = 0.5
 
     def profile(self, squared: Array) -> Array:
-        return jnp.exp(-_root(squared))
+        return _decay(_root(squared))
 
 
 class Matern32(Stationary):
@@ -149,7 +159,7 @@ class Matern32(Stationary):
 
     def profile(self, squared: Array) -> Array:
         s = _root(3 * squared)
-        return (1 + s) * jnp.exp(-s)
+        return (1 + s) * _decay(s)
 
 
 class Matern52(Stationary):
@@ -168,7 +178,7 @@ class Matern52(Stationary):
 
     def profile(self, squared: Array) -> Array:
         s = _root(5 * squared)
-        return (1 + s + 5 / 3 * squared) * jnp.exp(-s)
+        return (1 + s + 5 / 3 * squared) * _decay(s)
 
 
 class RationalQuadratic(Stationary):
@@ -188,7 +198,7 @@ class RationalQuadratic(Stationary):
     alpha: Hyper = None
 
     def profile(self, squared: Array) -> Array:
-        return jnp.exp(-self.alpha * jnp.log1p(squared / (2 * self.alpha)))
+        return _decay(self.alpha * namespace(squared, self.alpha).log1p(squared / (2 * self.alpha)))
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         kernel = super().draw(X, key, prefix)
@@ -208,7 +218,7 @@ class Spherical(Stationary):
     """
 
     def profile(self, squared: Array) -> Array:
-        r = jnp.minimum(_root(squared), 1.0)
+        r = namespace(squared).minimum(_root(squared), 1.0)
         return 1 - 1.5 * r + 0.5 * r**3
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
@@ -242,13 +252,15 @@ class Spline(Stationary):
             raise InputError(f"Spline's order must be odd, from 1 to 11, and is {self.order}.")
 
     def formula(self, X: Array, Z: Array) -> Array:
+        xp = namespace(X, Z, self.lengthscale)
+
         def spline(x: Scalar) -> Array:
             p = int(self.order)
             half = (p + 1) // 2
-            terms = ((-1) ** k * math.comb(p + 1, k) * jnp.maximum(half - k - x, 0.0) ** p for k in range(half))
-            return jnp.asarray(sum(terms))
+            terms = ((-1) ** k * math.comb(p + 1, k) * xp.maximum(half - k - x, 0.0) ** p for k in range(half))
+            return xp.asarray(sum(terms))
 
-        return jnp.prod(spline(jnp.abs(X[:, None] - Z) / self.lengthscale) / spline(0.0), axis=-1)
+        return xp.prod(spline(xp.abs(X[:, None] - Z) / self.lengthscale) / spline(0.0), axis=-1)
 
 
 class Periodic(Stationary):
@@ -267,17 +279,18 @@ class Periodic(Stationary):
     period: Hyper = None
 
     def formula(self, X: Array, Z: Array) -> Array:
-        origin = jax.lax.stop_gradient(Z[0])
+        xp = namespace(X, Z, self.period)
+        origin = constant(Z[0])
         angles = zip((jnp.pi * (X - origin) / self.period).T, (jnp.pi * (Z - origin) / self.period).T)
         # sin(x - z) as a matrix product takes n + m sines. Written elementwise, XLA would fuse it and take 4nm.
-        sines = [jnp.c_[jnp.sin(x), -jnp.cos(x)] @ jnp.stack([jnp.cos(z), jnp.sin(z)]) for x, z in angles]
-        lengths = jnp.broadcast_to(self.lengthscale, X.shape[1:])
-        return jnp.exp(-2 * sum((sine / length) ** 2 for sine, length in zip(sines, lengths)))
+        sines = [xp.stack([xp.sin(x), -xp.cos(x)], 1) @ xp.stack([xp.cos(z), xp.sin(z)]) for x, z in angles]
+        lengths = self.lengthscale * np.ones(X.shape[1])
+        return _decay(2 * sum((sine / length) ** 2 for sine, length in zip(sines, lengths)))
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         name, width = prefix + "lengthscale", X.shape[1]
         lengthscale = hyperparameter(name, self.lengthscale, around(1.0), shape=(width,) if self.ard else ())
-        if self.period is None and width == 1 and current_record().first_format > 1:
+        if self.period is None and width == 1:
             period = hyperparameter(
                 prefix + "period", None, period_prior(X[:, 0], ColumnScales.of(X, key).spread[0], key)
             )

@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from joblib import Parallel, delayed
 
-from bayesgp.covariance import Conditional, Functional
-from bayesgp.covariance.algebra import in_turn, jittered
-from bayesgp.covariance.sites import times
 from bayesgp.inference import warn
 from bayesgp.inference.approximations import EP, Approximation, Exact, Laplace, Variational
 from bayesgp.inference.search.maxima import Search
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.likelihoods.quadrature import small_root
+from bayesgp.linalg import Conditional, Functional
+from bayesgp.linalg.algebra import jittered
+from bayesgp.linalg.sites import times
 from bayesgp.machines.base import Machine, bound, outcome_of, usual_model
 from bayesgp.posterior import LatentPosterior
 from bayesgp.posterior.mixture import Predictor
@@ -31,9 +31,10 @@ from bayesgp.prediction.state import FitState
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.utilities.arguments import check_count
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, in_turn
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
-from bayesgp.utilities.runtime import compiled, float64, n_jobs, sharing_cores
+from bayesgp.utilities.parallel import n_jobs, sharing_cores
+from bayesgp.utilities.runtime import float64, staged
 
 ROWS = 500  # for each expert, by default
 
@@ -57,6 +58,7 @@ class Committee(LatentPosterior):
     """M experts on parts of one size. A shorter part repeats a row, which `keep` leaves out."""
 
     separates_terms = False
+    needs_jax = True
 
     parts: Array  # row numbers, (M, size)
     keep: Array  # (M, size)
@@ -99,7 +101,7 @@ def _inverses(matrices: Array) -> Array:
     return 1 / matrices if matrices.shape[1] == 1 else in_turn(jnp.linalg.inv, matrices)
 
 
-@compiled
+@staged
 def _log_prior(program: Program, theta: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(program.log_prior)(theta)
 
@@ -135,7 +137,7 @@ def _pooled(whole: Objective, panel: _Panel) -> Objective:
     """The objective over θ whose evidence is the panel's."""
 
     class Pooled(Objective):
-        def at(self, theta: Array, near: Evaluation | None = None) -> Evaluation:
+        def at(self, theta: Array, near: Evaluation | None = None, with_gradient: bool = True) -> Evaluation:
             point = panel.at(theta, near)
             value, slope = _log_prior(panel.objectives[0].program, point.theta) if self.prior else (0.0, 0.0)
             return point._replace(value=point.value + float(value), gradient=point.gradient + slope)

@@ -10,23 +10,20 @@ from typing import Any
 import numpy as np
 
 from bayesgp import models
-from bayesgp.covariance import Nystrom
-from bayesgp.covariance.algebra import JITTER
-from bayesgp.covariance.iterative import product
-from bayesgp.covariance.nystrom import host_diagonal, host_entries
 from bayesgp.inference import warn
 from bayesgp.kernels import Kernel
+from bayesgp.linalg.algebra import JITTER
+from bayesgp.linalg.iterative import product
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned
 from bayesgp.posterior import Conjugate
 from bayesgp.prediction.state import FitState
 from bayesgp.priors import Hyper
-from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
-from bayesgp.program.reader import prior_at
+from bayesgp.terms import Nystrom
 from bayesgp.utilities.arguments import check_count
-from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import Doubt, InputError
-from bayesgp.utilities.runtime import compiled, float64, one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.runtime import float64
 
 GROWTH = 1.15  # of the subset between two lower bounds, each of which costs a product with K
 
@@ -39,7 +36,7 @@ class _Subset:
 
     def __init__(self, kernel: Kernel, X: np.ndarray, y: np.ndarray, variance: float, size: int) -> None:
         self.kernel, self.X, self.variance, self.y = kernel, X, variance, y / np.sqrt(variance)
-        self.left = host_diagonal(kernel, X) / variance  # the prior variance that F misses
+        self.left = kernel.diagonal(X) / variance  # the prior variance that F misses
         self.negligible, self.times = 10 * JITTER * self.left, product(kernel, X)
         self.F, self.G = np.empty((2, size, len(y)))
         self.residual = self.y.copy()
@@ -54,7 +51,7 @@ class _Subset:
         """Add the row of `pool` that lowers P most."""
         k = len(self.rows)
         F, G = self.F[:k], self.G[:k]
-        columns = host_entries(self.kernel, self.X, np.arange(len(self.y)), pool).T / self.variance
+        columns = self.kernel.entries(self.X, np.arange(len(self.y)), pool).T / self.variance
         features = (columns - F[:, pool].T @ F) / np.sqrt(self.left[pool, None])
         overlap = features @ G.T
         norms = np.sqrt(1 + np.maximum(np.sum(features**2, axis=1) - np.sum(overlap**2, axis=1), 0.0))
@@ -70,11 +67,6 @@ class _Subset:
         r = self.residual
         primal, curvature = 0.5 * r @ self.y, r @ r + r @ self.times(r[:, None])[:, 0] / self.variance
         return primal, 2 * primal**2 / curvature if primal else 0.0
-
-
-@compiled
-def _regression(program: Program, theta: Array) -> tuple[Array, Array]:
-    return program.exact_sites(theta)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,7 +130,7 @@ def sparse_greedy(
     require_memory(8 * n * (2 * size + 4 * candidates), n, "Lower max_size.")
     with one_blas_thread():
         theta, doubts = tuned(program, rng)
-        (kernels, rows, _), (residual, variance) = prior_at(program, theta), _regression(program, theta)
+        (kernels, rows, *_), (residual, variance) = program.gp(theta), program.exact_sites(theta)
         if np.ptp(variance):
             raise InputError("sparse_greedy needs one noise scale for all rows.")
         subset = _Subset(kernels[0], rows, np.asarray(residual), float(variance[0]), size)

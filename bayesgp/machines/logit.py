@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit, softmax
 
-from bayesgp.covariance import LatentPoint, Sites
 from bayesgp.inference.approximations.newton import Newton
+from bayesgp.linalg import LatentPoint, Sites
 from bayesgp.utilities.arrays import Array, Latents, RowMatrices
 
 NEWTON = Newton(lengths=(1.0, 0.0, 0.4, 0.1, 1e-2, 1e-4), tolerance=1e-9)  # the problem is concave, so a few serve
@@ -45,11 +45,11 @@ class Logit(NamedTuple):
         point = self.point(w)
         return float(self.log_liks(point.f, point.f, np.zeros(1))[0] - point.penalty)
 
-    def derivatives(self, f: Latents) -> tuple[np.ndarray, np.ndarray]:
-        """The log likelihood's gradient in t, shape (n, C), and minus its Hessian by row, shape (n, C, C)."""
+    def derivatives(self, f: Latents) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log likelihood, its gradient in t, shape (n, C), and minus its Hessian by row, shape (n, C, C)."""
         t = self.offset + f
         p = expit(t) if t.shape[1] == 1 else softmax(t, axis=1)
-        return self.targets - p, p[:, :, None] * (np.eye(t.shape[1]) - p[:, None])
+        return self.log_liks(f, f, np.zeros(1))[0], self.targets - p, p[:, :, None] * (np.eye(t.shape[1]) - p[:, None])
 
     def hessian(self, W: RowMatrices) -> np.ndarray:
         """Minus the Hessian of the log density in w, shape (k, k)."""

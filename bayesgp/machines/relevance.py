@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from bayesgp import kernels, models
-from bayesgp.covariance import Conditional, Functional
 from bayesgp.inference import warn
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.linalg import Conditional, Functional
 from bayesgp.machines.base import Machine, bound, outcome_of, tuned, usual_model
 from bayesgp.machines.sequential import Classification, NormalRegression, select
 from bayesgp.posterior import LatentPosterior
@@ -20,9 +19,10 @@ from bayesgp.posterior.mixture import Predictor
 from bayesgp.prediction.state import FitState
 from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, namespace
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
-from bayesgp.utilities.runtime import compiled, float64, one_blas_thread, padded_size
+from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.runtime import float64, padded_size
 
 DEFAULT_KERNEL = kernels.RBF()
 
@@ -43,7 +43,7 @@ class RelevanceWeights(LatentPosterior):
     def predictor(self, program: Program, theta: Array) -> Predictor:
         def basis(X: Array) -> Array:
             raw = X[:, self.columns] if self.centres is None else _kernel(program, theta).cross(X, self.centres)
-            return jnp.where(self.is_bias, 1.0, raw - self.origin)
+            return namespace(raw).where(self.is_bias, 1.0, raw - self.origin)
 
         def predict(functional: Functional) -> Conditional:
             design = functional.apply(basis, 0)[:, None] * self.outputs.T
@@ -57,7 +57,6 @@ def _kernel(program: Program, theta: Array) -> kernels.Kernel:
     return program.gp(theta).kernels[0].left  # type: ignore[union-attr]
 
 
-@compiled
 def _kernel_columns(program: Program, theta: Array) -> Array:
     X = program.gp(theta).X
     return _kernel(program, theta).cross(X, X)

@@ -81,7 +81,7 @@ class Classification:
         functions, outputs = np.divmod(active, self.outputs)
         logit = Logit(self.basis[:, functions], outputs, self.targets, precision)
         mean = logit.mode(start)
-        gradient, W = logit.derivatives(logit.point(mean).f)
+        _, gradient, W = logit.derivatives(logit.point(mean).f)
         root, length = _inverse_root(logit.hessian(W)), self.squared.T @ np.diagonal(W, axis1=1, axis2=2)
         explained = [self.basis.T @ ((W[:, c, outputs] * logit.design) @ root) for c in range(self.outputs)]
         sparsity = length - np.sum(np.square(explained), axis=2).T

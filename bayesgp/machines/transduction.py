@@ -25,11 +25,10 @@ from bayesgp.prediction.state import FitState
 from bayesgp.priors import Hyper
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.program.reader import prior_at
 from bayesgp.utilities.arguments import check_count
-from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
-from bayesgp.utilities.runtime import compiled, float64, one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.runtime import float64
 
 TEMPERATURES = np.r_[0.9 ** np.arange(1, 8), 0.4 * 0.5 ** np.arange(9)]
 STEPS = 30  # of EM at each temperature, at most
@@ -63,14 +62,10 @@ def _anneal(problem: Logit, u: np.ndarray, labelled: int, temperatures: Any, bal
     return _Run(u, problem, trace)
 
 
-@compiled
-def _matrix(program: Program, theta: Array) -> Array:
-    return program.gp(theta).covariance_matrix
-
-
 def _features(program: Program, theta: np.ndarray) -> np.ndarray:
     """Φ with K = ΦΦᵀ, without the directions whose prior variance is too small to move the logistic function."""
-    variances, vectors = np.linalg.eigh(_matrix(program, theta))
+    prior = program.gp(theta)
+    variances, vectors = np.linalg.eigh(prior.kernels[0].matrix(prior.X))
     lengths = np.sqrt(np.maximum(variances[::-1], 0.0))
     return (vectors[:, ::-1] * lengths)[:, lengths >= min(1e-4, lengths[0])]
 
@@ -134,7 +129,7 @@ def transduce(
     check_memory(program, "Give fewer unlabelled rows.")
     with one_blas_thread():
         theta, doubts = tuned(known, rng)
-        features, loc = _features(program, theta), prior_at(program, theta)[2]
+        features, loc = _features(program, theta), program.gp(theta).loc
         r = features.shape[1]
         problem = Logit(features, np.zeros(r, int), np.array(program.y[:, None], float), np.ones(r), loc)
         start = problem._replace(design=features[:n], targets=problem.targets[:n], offset=loc[:n]).mode(np.zeros(r))
@@ -145,7 +140,7 @@ def transduce(
             runs.append(_anneal(problem, start + rng.standard_normal(r), n, cooler, share))
     u, problem, trace = max(runs, key=lambda run: run.trace[-1])
     component, codes = (
-        Expansion(problem.derivatives(problem.point(u).f)[0], None, plug_in=True),
+        Expansion(problem.derivatives(problem.point(u).f)[1], None, plug_in=True),
         (problem.targets[:, 0] > 0.5).astype(int),
     )
     program, labels = program.replace(y=codes), np.array(target.labels)[codes[n:]]

@@ -1,14 +1,14 @@
 """The posterior that conjugate gradients give: a kernel expansion over the training rows."""
 
-import jax.numpy as jnp
+from typing import Any
 
-from bayesgp.covariance import Conditional
-from bayesgp.covariance.algebra import sum_over_rows
-from bayesgp.covariance.functional import Functional, Unexplained
-from bayesgp.covariance.sites import each_output
+from bayesgp.linalg import Conditional
+from bayesgp.linalg.algebra import batches
+from bayesgp.linalg.functional import Functional, Unexplained
+from bayesgp.linalg.sites import each_output
 from bayesgp.posterior.mixture import LatentPosterior, Predictor
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Theta
+from bayesgp.utilities.arrays import Array, Theta, namespace
 
 
 class Expansion(LatentPosterior):
@@ -24,15 +24,14 @@ class Expansion(LatentPosterior):
         gp, (n, C) = program.gp(theta), program.shape
 
         def predict(functional: Functional) -> Conditional:
-            def batch(rows: Array, real: Array) -> tuple[Array, Array | None]:
-                each = [functional.of_kernel(k).cross(kernel, gp.X[rows]) * real for k, kernel in enumerate(gp.kernels)]
-                mean = jnp.stack(
-                    [cross @ part for cross, part in zip(each_output(each, C), self.alpha[rows].T)], axis=1
-                )
-                return mean, None if self.directions is None else each[0] @ self.directions[rows]
-
-            mean, explained = sum_over_rows(batch, n, 2048)
-            if explained is None:
+            mean: Any = 0.0
+            explained: Any = 0.0
+            for rows in batches(n):
+                each = [functional.of_kernel(k).cross(kernel, gp.X[rows]) for k, kernel in enumerate(gp.kernels)]
+                parts = [cross @ alpha for cross, alpha in zip(each_output(each, C), self.alpha[rows].T)]
+                mean += namespace(*parts).stack(parts, axis=1)
+                explained += 0.0 if self.directions is None else each[0] @ self.directions[rows]
+            if self.directions is None:
                 return Conditional(mean)
             return Conditional(mean, None, (Unexplained(gp.kernels[0], functional, explained),))
 

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from bayesgp.covariance import Conditional, ExactPosterior, Functional, Posterior, SitePosterior, Sites
+from bayesgp.linalg import Conditional, ExactPosterior, Functional, Posterior, SitePosterior, Sites
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array, Latents, Theta
@@ -24,21 +24,22 @@ class LatentPosterior(eqx.Module):
 
     plug_in: bool = eqx.field(default=False, static=True, kw_only=True)
     separates_terms: ClassVar[bool] = True  # whether its f is the sum of the kernel's terms, as a GP's is
+    needs_jax: ClassVar[bool] = False  # whether its methods run only in compiled code
 
     @abstractmethod
     def predictor(self, program: Program, theta: Theta) -> Predictor:
         """Factorise, and return the function that gives the posterior of any linear functional of f."""
 
     def can_draw(self, program: Program) -> bool:
-        """Whether `draw` works."""
+        """Whether `draws` works."""
         return False
 
     def mean(self, program: Program, theta: Theta) -> Latents:
         """The mean of f at the training rows."""
         raise NotImplementedError
 
-    def draw(self, program: Program, theta: Theta, noise: Array) -> Latents:
-        """f at the training rows, from 2C(n + rank) standard normal numbers."""
+    def draws(self, program: Program, theta: Theta, noise: Array) -> Array:
+        """f at the training rows, from each row of 2C(n + rank) standard normal numbers."""
         raise NotImplementedError
 
 
@@ -58,8 +59,8 @@ class Gaussian(LatentPosterior):
     def mean(self, program: Program, theta: Theta) -> Latents:
         return self.condition(program, theta).mean
 
-    def draw(self, program: Program, theta: Theta, noise: Array) -> Latents:
-        return self.condition(program, theta).draw(noise)
+    def draws(self, program: Program, theta: Theta, noise: Array) -> Array:
+        return self.condition(program, theta).draws(noise)
 
 
 class Conjugate(Gaussian):
@@ -76,7 +77,7 @@ class SiteGaussian(Gaussian):
     mean_field: bool = eqx.field(default=False, static=True)
 
     def condition(self, program: Program, theta: Theta) -> SitePosterior:
-        posterior = program.covariance(theta).condition(self.sites)
+        posterior = program.covariance(theta, truncated=not self.mean_field).condition(self.sites)
         return posterior.mean_field() if self.mean_field else posterior
 
 
@@ -95,8 +96,8 @@ class LatentDraw(LatentPosterior):
     def mean(self, program: Program, theta: Theta) -> Latents:
         return program.covariance(theta).latent(self.weights).f
 
-    def draw(self, program: Program, theta: Theta, noise: Array) -> Latents:
-        return self.mean(program, theta)
+    def draws(self, program: Program, theta: Theta, noise: Array) -> Array:
+        return self.mean(program, theta) + np.zeros((len(noise), 1, 1))
 
 
 class Mixture(eqx.Module):

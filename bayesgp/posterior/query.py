@@ -6,12 +6,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance import Functional
+from bayesgp.linalg import Functional
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Theta
+from bayesgp.utilities.arrays import Array, Theta, namespace
 
 
 class Shares(eqx.Module):
@@ -58,24 +57,21 @@ class Query(eqx.Module):
         return Query(points, shares, self.reference)
 
     def functional(self, program: Program, theta: Theta) -> tuple[Array, Functional]:
-        """The prior mean, shape (m, C), and the functional of f. For compiled code."""
+        """The prior mean, shape (m, C), and the functional of f."""
         gps = [program.gp(theta, self.points[:, k]) for k in range(self.points.shape[1])]
         if self.shares is None:
-            return jnp.asarray(gps[0].loc), Functional.at(gps[0].X)
+            return gps[0].loc, Functional.at(gps[0].X)
         centre = None if self.reference is None else program.gp(theta, self.reference)
-        terms = tuple(jnp.swapaxes(each, 0, 1) for each in self.shares.summands)
-        points = jnp.stack([gp.X for gp in gps])
+        terms = tuple(each.swapaxes(0, 1) for each in self.shares.summands)
+        xp = namespace(gps[0].X)
+        points = xp.stack([gp.X for gp in gps])
         functional = Functional(points, np.ones(len(gps)), terms, None if centre is None else centre.X)
 
-        loc = sum(self.shares.mean[:, k] * _own_mean(gp) for k, gp in enumerate(gps))
+        loc = sum(self.shares.mean[:, k] * gp.own_mean for k, gp in enumerate(gps))
         if centre is not None:
-            loc -= self.shares.mean[:, 0] * _own_mean(centre).mean(axis=0)
+            loc -= self.shares.mean[:, 0] * centre.own_mean.mean(axis=0)
         by_kernel = [
             sum(functional.of_kernel(c).apply(summand.mean, j) for j, summand in enumerate(kernel.terms))
             for c, kernel in enumerate(gps[0].kernels)
         ]
-        return loc + jnp.stack(by_kernel, axis=1), functional
-
-
-def _own_mean(gp: Any) -> Array:
-    return gp.loc - jnp.stack([kernel.mean(gp.X) for kernel in gp.kernels], axis=1)
+        return loc + xp.stack(by_kernel, axis=1), functional

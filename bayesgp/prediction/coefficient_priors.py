@@ -22,7 +22,8 @@ from bayesgp.prediction.state import FitState
 from bayesgp.prediction.terms import Terms
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import in_batches, seldom_called
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import seldom_called
 
 
 class Priors(NamedTuple):

@@ -18,7 +18,8 @@ from bayesgp.program import Program
 from bayesgp.tables.encoding import Target
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import ConvergenceWarning, UnsupportedError
-from bayesgp.utilities.runtime import compiled, in_batches
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import seldom_called, staged
 
 NODES = 16_384  # values of (θ, t) that stand for the posterior, where E[y | t] is no rising function of t alone
 PROBES, REACH = 2048, 8.0  # values of t at which that function is tabulated, and how many sds they reach
@@ -35,6 +36,7 @@ def _given(program: Program, X: Array, classes: Classes, theta: Array, f: Array)
     return jax.nn.softmax(logs.T, axis=1) @ values
 
 
+@seldom_called
 def _moments(
     program: Program, X: Array, classes: Classes, theta: Array, mean: Array, covariance: Array, rule: Any
 ) -> tuple[Array, Array]:
@@ -50,14 +52,15 @@ def _moments(
     return centre + first, jnp.maximum(second - first**2, 0.0)
 
 
-@compiled
+@staged
 def _at_draws(program: Program, X: Array, classes: Classes, batch: tuple[Array, Array]) -> Array:
     return jax.vmap(lambda theta, f: _given(program, X, classes, theta, f))(*batch)
 
 
-@compiled
-def _shifts(covariance: Array, scores: Array) -> Array:
-    return jax.vmap(lambda covariance, score: small_root(covariance) @ score)(covariance, scores)
+def _shifts(covariance: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """From shapes (nodes, m, C, C) and (nodes, C) to (nodes, m, C)."""
+    roots = small_root(covariance.reshape(-1, *covariance.shape[2:])).reshape(covariance.shape)
+    return np.sum(roots * scores[:, None, None], axis=3)
 
 
 def check_mean(pages: Pages, mean: np.ndarray, remedy: str, stacklevel: int = 3) -> None:
@@ -145,7 +148,7 @@ class Expected(Marginals):
                 index, scores = nodes
                 shifts = _shifts(page.covariance[index, rows], scores)
                 drawn = (page.mixture.theta[index], page.f[index, rows] + shifts)
-                values = _at_draws(page.mixture.program, page.X[rows], self._classes, drawn)
+                values = _at_draws(page.mixture.program.bare, page.X[rows], self._classes, drawn)
                 return (page.t[index, rows] + shifts)[:, :, 0], values
 
             found.append(in_batches(batch, (page.mixture.stratified(count), scores), 256))
@@ -266,7 +269,7 @@ class Expected(Marginals):
 
         def draw(part: Part, size: int, rng: np.random.Generator) -> np.ndarray:
             theta, f, _ = draws.at_new_rows(part.mixture, part.query, size, rng)
-            program = part.mixture.program
+            program = part.mixture.program.bare
             return in_batches(lambda batch: _at_draws(program, part.X, self._classes, batch), (theta, f), 256)
 
         return self.pages.sample(count, seed, draw).reshape(count, *self._shape)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import logsumexp
 
-from bayesgp.covariance import algebra
 from bayesgp.likelihoods.quadrature import normal_scores
+from bayesgp.linalg import algebra
 from bayesgp.posterior.mixture import LatentPosterior, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.prediction.draws import dense_root
@@ -24,7 +24,8 @@ from bayesgp.program import Program
 from bayesgp.tables.encoding import Target
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import ConvergenceWarning, UnsupportedError
-from bayesgp.utilities.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled, random_key
 
 MOST_ROWS = 2000  # whose covariance is held whole
 DRAWS, LEAST_DRAWS = 32_768, 64  # of z: over all components, and for each

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayesgp.prediction import draws, quantiles
 from bayesgp.prediction.marginals import Page, normal_log_density
@@ -146,6 +147,8 @@ class Latent(Marginals):
         def page(levels: list[float], pages: list[Page], rows: slice) -> np.ndarray:
             components = self._components(pages, rows)
             mean, sd = self.pages.moments(*components)
+            if len(self.pages.weights) == 1:
+                return np.stack([mean + sd * ndtri(level) for level in levels])
             cdf = quantiles.normal_cdf(self.pages.weights, *components)
             return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
 

@@ -12,46 +12,42 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from bayesgp.likelihoods.quadrature import hermite_rule, log_expectation, normal_rule, normal_scores, place, small_root
+from bayesgp.posterior.components import each_component
 from bayesgp.posterior.mixture import Gaussian, LatentPosterior, Mixture, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches, padded_size, random_key
+from bayesgp.utilities.arrays import Array, in_turn
+from bayesgp.utilities.runtime import padded_size, random_key, seldom_called, staged
 
 PAGE = 3_000_000  # numbers in the covariances of one page
 BLOCK = 512  # new rows whose features are held at once
 FEATURES = 10_000_000  # and the most numbers in those features
 NARROW = {8: 0.6, 4: 0.25}  # so many nodes integrate a probability to 1e-7 below this sd of t, on a link's scale
-SMALL = 4000  # numbers in a fit and a query, below which one component takes milliseconds however it is compiled
-CHUNK = 4  # quadrature nodes evaluated at once
+CHUNK = 4  # quadrature nodes that compiled code evaluates at once
+SINGLE = 512  # nodes, which only the rule of a single component has
+WHOLE = 2_000_000  # nodes times rows, up to which a single component's are all evaluated at once
 
 
-def _marginals(
-    program: Program, components: tuple[Array, LatentPosterior], query: Query, blocks: Array
-) -> tuple[Array, Array, Array]:
-    def component(pair: tuple[Array, LatentPosterior]) -> tuple[Array, Array, Array]:
-        at = conditional(program, *pair)
+def _marginals(program: Program, theta: Array, latent: LatentPosterior, query: Query, blocks: Array) -> Any:
+    at = conditional(program, theta, latent)
 
-        def block(rows: Array) -> tuple[Array, Array, Array]:
-            loc, f = at(query.take(rows))
-            return f.mean, loc + f.mean, f.covariance()
+    def block(rows: Array) -> tuple[Array, Array, Array]:
+        loc, f = at(query.take(rows))
+        return f.mean, loc + f.mean, f.covariance()
 
-        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(block, blocks))
-
-    return jax.lax.map(component, components)
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), in_turn(block, blocks))
 
 
-_of_many = compiled(_marginals)
-_of_one = compiled(_marginals, unoptimised_below=SMALL)
-
-
-@compiled
-def _each(function: Callable[..., Any], program: Program, X: Array, shared: Any, components: Any) -> Any:
-    return jax.lax.map(lambda component: function(program, X, shared, *component), components)
+def _of_component(
+    program: Program, component: tuple[Any, ...], function: Callable[..., Any], X: Array, shared: Any
+) -> Any:
+    return function(program, X, shared, *component)
 
 
 def fold(term: Callable[..., Any], add: Callable[[Any, Any], Any], zero: Any, rule: Any) -> Any:
     """Combine `term(scores, weights)` over chunks of a quadrature rule. A chunk without weight costs nothing."""
+    if len(rule[1]) * zero.size <= WHOLE and not 1 < len(rule[1]) < SINGLE:
+        return add(zero, term(*rule))
     size = math.gcd(CHUNK, len(rule[1]))
     chunks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rule)
 
@@ -61,11 +57,13 @@ def fold(term: Callable[..., Any], add: Callable[[Any, Any], Any], zero: Any, ru
     return jax.lax.scan(step, zero, chunks)[0]
 
 
+@staged
 def _normal(program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
     noise = program.trace(theta, mean, X).observation.distribution
     return noise.loc, noise.scale**2 + covariance[:, 0, 0]
 
 
+@seldom_called
 def _moments(
     program: Program, X: Array, _: Any, theta: Array, mean: Array, covariance: Array, rule: Any, key: Array
 ) -> Any:
@@ -88,6 +86,7 @@ def _moments(
     return centre + first, second - first**2
 
 
+@seldom_called
 def _classes(
     program: Program, X: Array, codes: Array, theta: Array, mean: Array, covariance: Array, rule: Any
 ) -> Array:
@@ -104,13 +103,18 @@ def _classes(
     return fold(term, jnp.logaddexp, jnp.full((len(codes), len(X)), -jnp.inf), rule).T
 
 
+def _log_prob(program: Program, X: Array, y: Array, theta: Array, f: Array) -> Array:
+    return program.trace(theta, f, X, y).observation.log_prob(y)
+
+
+_staged_log_prob = staged(_log_prob)
+
+
 def _density(program: Program, X: Array, y: Array, theta: Array, mean: Array, covariance: Array, scores: Any) -> Array:
     """log p(y), shape (m,). Without scores, at the mean of t."""
-
-    def log_lik(f: Array) -> Array:
-        return program.trace(theta, f, X, y).observation.log_prob(y)
-
-    return log_lik(mean) if scores is None else log_expectation(log_lik, mean, covariance, scores)
+    if scores is None:
+        return _staged_log_prob(program, X, y, theta, mean)
+    return log_expectation(jax.tree_util.Partial(_log_prob, program, X, y, theta), mean, covariance, scores)
 
 
 class Page:
@@ -125,9 +129,7 @@ class Page:
         latent = mixture.latent
         if isinstance(latent, Gaussian) and self.rows <= BLOCK:  # a mode then shares its Gaussian's compiled code
             latent = dataclasses.replace(latent, plug_in=False)
-        components = (mixture.theta, latent)
-        marginals = _of_one if len(mixture) == 1 else _of_many
-        found = in_batches(lambda batch: marginals(mixture.program, batch, query, blocks), components, self._batch)
+        found = each_component(_marginals, mixture.program, (mixture.theta, latent), query, blocks)
         self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)
         if mixture.latent.plug_in:
             self.covariance = np.zeros_like(self.covariance)
@@ -137,14 +139,10 @@ class Page:
         size = padded_size(self.rows)
         return values[np.minimum(np.arange(size if size <= BLOCK else -(-size // BLOCK) * BLOCK), self.rows - 1)]
 
-    @property
-    def _batch(self) -> int:
-        return 1 if len(self.mixture) == 1 else 32
-
     def map(self, function: Callable[..., Any], shared: Any, *extra: Any) -> Any:
         """`function(program, X, shared, θ, mean of f, covariance, *extra)` for each component."""
-        program, components = self.mixture.program, (self.mixture.theta, self.f, self.covariance, *extra)
-        return in_batches(lambda batch: _each(function, program, self.X, shared, batch), components, self._batch)
+        components = (self.mixture.theta, self.f, self.covariance, *extra)
+        return each_component(_of_component, self.mixture.program.bare, (components,), function, self.X, shared)
 
     def _scores(self, budget: int, least: int, dimension: int) -> np.ndarray:
         """Evenly spread normal scores, other ones for each component, shape (S, count, dimension)."""

@@ -11,7 +11,8 @@ from bayesgp.likelihoods.quadrature import normal_scores, small_root
 from bayesgp.prediction.marginals import Page
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled, random_key, staged
 
 NODES = 4096  # values of (θ, t) that stand for the posterior; probabilities are resolved to 1 / NODES
 FEWEST = 512  # of them, where the noise's own cdf does the rest
@@ -26,7 +27,7 @@ def normal_cdf(weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> C
     return lambda x: np.tensordot(weights, ndtr((x - mean) / sd), 1)
 
 
-@compiled
+@staged
 def _noise_cdf(program: Program, X: Array, x: Array, nodes: tuple[Array, ...]) -> Array:
     def node(theta: Array, mean: Array, covariance: Array, score: Array) -> Array:
         return program.trace(theta, mean + small_root(covariance) @ score, X).observation.cdf(x)
@@ -53,13 +54,13 @@ def _nodes(page: Page, index: np.ndarray, scores: np.ndarray) -> tuple[Array, ..
 
 def _averaged_cdf(page: Page, count: int) -> Cdf:
     """The noise's own, averaged over `count` nodes."""
-    program, rule, size = page.mixture.program, _rule(page, count), min(count, BATCH)
+    program, rule, size = page.mixture.program.bare, _rule(page, count), min(count, BATCH)
     return lambda x: in_batches(lambda part: _noise_cdf(program, page.X, x, _nodes(page, *part)), rule, size).mean(0)
 
 
 def _drawn_cdf(page: Page, count: int) -> Cdf:
     """From one draw of the noise at each of `count` nodes."""
-    program, keyed = page.mixture.program, (random_key(np.random.default_rng(0), count), _rule(page, count))
+    program, keyed = page.mixture.program.bare, (random_key(np.random.default_rng(0), count), _rule(page, count))
     draws = in_batches(lambda part: _noise_draws(program, page.X, part[0], _nodes(page, *part[1])), keyed, BATCH)
     return lambda x: np.mean(draws <= x, axis=0)
 

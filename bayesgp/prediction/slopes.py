@@ -15,7 +15,6 @@ from bayesgp.tables.encoding import Inputs
 from bayesgp.tables.encoding.design import Design
 from bayesgp.utilities.errors import InputError, UnsupportedError
 from bayesgp.utilities.messages import nearest_names, quoted
-from bayesgp.utilities.runtime import compiled
 
 # The step, in length-scales. Rounding costs the variance 1e-16 / STEP² of its prior, and truncation STEP², or about
 # STEP where draws have only one derivative.
@@ -50,7 +49,6 @@ def _lengths(leaf: Leaf, spread: np.ndarray) -> np.ndarray:
     return spread[list(leaf.columns)]
 
 
-@compiled
 def _increments(leaf: Leaf, pairs: np.ndarray) -> list[np.ndarray]:
     """For each pair of rows, the prior variance of their difference, and that of the first."""
     matrices = [leaf.matrix(pair) for pair in pairs]

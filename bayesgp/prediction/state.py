@@ -3,7 +3,6 @@
 import dataclasses
 from dataclasses import dataclass
 
-import equinox as eqx
 import numpy as np
 import pandas as pd
 
@@ -19,10 +18,8 @@ from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.tables.encoding.design import Codes, Design, Factor, labels
 from bayesgp.utilities.errors import InputError, UnsupportedError
 from bayesgp.utilities.messages import row_numbers
-from bayesgp.utilities.runtime import float64
 
-BUDGET, FEWEST = 5e10, 500  # multiplications for one table, and the components that it uses in any case
-KERNEL_COST = 200  # of one entry of a kernel with a few terms, in multiplications
+BUDGET, FEWEST = 1e11, 500  # multiplications for one table, and the components that it uses in any case
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +58,7 @@ class FitState:
             return False
         if program.model.formula is not None:
             return True
-        kernels = float64(eqx.filter_eval_shape)(lambda theta: program.gp(theta).kernels, self.mixture.theta[0])
+        kernels = program.gp(self.mixture.theta[0]).kernels
         return any(leaf.groups_rows or isinstance(leaf, Weights) for kernel in kernels for leaf in kernel.leaves)
 
     def decode(self, matrix: np.ndarray) -> pd.DataFrame | np.ndarray:
@@ -125,9 +122,7 @@ class FitState:
 
     def affordable(self, least: int = FEWEST) -> "FitState":
         """The state with as many components as `BUDGET` allows, each of which costs a factorisation."""
-        n, C = self.program.shape
-        each = n * self.program.width * (self.program.width / 3 + KERNEL_COST) * C
-        return self.thinned(max(least, int(BUDGET / each)))
+        return self.thinned(max(least, int(BUDGET / self.program.work)))
 
     def thinned(self, count: int) -> "FitState":
         """The state with at most `count` components, spread evenly over its weights. Chains are joined into one."""

@@ -2,49 +2,26 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program
-from bayesgp.program.handlers import unwrap
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import float64, in_batches, seldom_called
 
 LEVELS = (0.05, 0.5, 0.95)
 
 
-@seldom_called
-def _values(program: Program, theta: Array) -> dict[str, Array]:
-    return jax.vmap(program.values)(theta)
-
-
 def site_values(program: Program, theta: np.ndarray) -> dict[str, np.ndarray]:
     """Each hyperparameter's site, in the program's order, with a first axis over the rows of θ."""
-    found = in_batches(lambda batch: _values(program, batch), theta, 1024) if program.size else {}
+    found = program.host.evaluator.at_each("values", theta)
     return {name: found[name] for name, _ in program.layout.hypers}
 
 
-@float64
 def site_columns(program: Program) -> dict[str, tuple[int, ...]]:
     """The columns of X behind each site that holds one length-scale for each column."""
-    found = {}
-
-    def look(theta: Array) -> None:
-        trace = program.trace(theta)
-        if trace.gp.X.shape[1] != len(program.layout.names):
-            return
-        for leaf in (leaf for kernel in trace.gp.kernels for leaf in kernel.leaves):
-            for name, shape in program.layout.hypers:
-                if getattr(leaf, "lengthscale", None) is trace.sites[name]["value"] and shape == (len(leaf.columns),):
-                    found[name] = leaf.columns
-
-    jax.eval_shape(look, np.zeros(program.size))
-    return found
+    return program.outline.facts["site_columns"]
 
 
 def flat_values(program: Program, theta: np.ndarray) -> pd.DataFrame:
@@ -64,28 +41,18 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> 
     return np.interp(levels, np.cumsum(mass) - mass / 2, distinct)
 
 
-@seldom_called
 def _settled(program: Program) -> dict[str, Any]:
-    record = program.record()
-    sites = program.trace(jnp.zeros(program.size), record=record).sites
-    priors = {name: unwrap(sites[name]["fn"]) for name, _ in program.layout.hypers}
-    parameters = {
-        name: {type(fn).__name__: [jnp.asarray(getattr(fn, key)) for key in _parameter_names(fn)]}
-        for name, fn in priors.items()
-    }
-    fixed = record.fixed
+    found = program.host.evaluator.at("settings", np.zeros(program.size))
     if program.model.formula is not None:  # whose mean is in its terms
-        fixed = {name: value for name, value in fixed.items() if name not in ("mean", "mean_0", "mean_1")}
-    return {"priors": parameters, "fixed": fixed, "integrated": record.integrated, "relative": record.relative}
+        found["fixed"] = {
+            name: value for name, value in found["fixed"].items() if name not in ("mean", "mean_0", "mean_1")
+        }
+    return found
 
 
 def relative_lengths(program: Program) -> dict[str, Array]:
     """By site, the columns' sds that a shared length-scale is a multiple of."""
     return _settled(program)["relative"]
-
-
-def _parameter_names(fn: dist.Distribution) -> list[str]:
-    return [key for key in fn.arg_constraints if hasattr(fn, key)]
 
 
 def priors(program: Program) -> dict[str, str]:

@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.covariance.nystrom import host_entries
 from bayesgp.kernels import Constant, Kernel
 from bayesgp.kernels.base import Leaf
 from bayesgp.kernels.coefficients import Offset, Weights
 from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.query import Query, Shares
 from bayesgp.process import INTERCEPT
-from bayesgp.program.reader import gp_inputs, prior_at
 from bayesgp.utilities.errors import InputError, UnsupportedError
 from bayesgp.utilities.messages import listed, nearest_names, quoted
 from bayesgp.utilities.runtime import some_rows
@@ -78,7 +76,7 @@ class Terms:
     def __init__(self, mixture: Mixture) -> None:
         self.mixture = mixture
         self.program = program = mixture.program
-        self.kernels, self.inputs, loc = prior_at(program, mixture.weights @ mixture.theta)
+        self.kernels, self.inputs, loc, _ = program.gp(mixture.weights @ mixture.theta)
         self.X = np.reshape(program.X, (len(program.X), -1))
         self.sees_X = np.array_equal(self.inputs, self.X)  # so that the kernels' columns are those of X
         formula = program.model.formula
@@ -106,7 +104,8 @@ class Terms:
     def carried(self, X: np.ndarray, direction: np.ndarray, step: float) -> np.ndarray:
         """A direction at encoded rows, as one in the inputs that the program makes of them for its GP."""
         shape = (len(X), *self.program.X.shape[1:])
-        ahead, behind = (gp_inputs(self.program, (X + sign * step * direction).reshape(shape)) for sign in (1, -1))
+        moved = ((X + sign * step * direction).reshape(shape) for sign in (1, -1))
+        ahead, behind = (self.program.gp(np.zeros(self.program.size), rows).X for rows in moved)
         return (ahead - behind) / (2 * step)
 
     def _add(self, c: int, kernel: Kernel, names: Sequence[str], prefix: str) -> None:
@@ -242,7 +241,7 @@ class Terms:
         rows = some_rows(len(self.X), REFERENCE_ROWS)
         if len(rows) <= FEW_REFERENCE_ROWS:
             return self.reference
-        K = sum(host_entries(summand, self.inputs, rows, rows) for summand in term.summands.values())
+        K = sum(summand.entries(self.inputs, rows, rows) for summand in term.summands.values())
         return self.reference[_herded(np.asarray(K), FEW_REFERENCE_ROWS)]
 
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
 from bayesgp.priors.record import settled
-from bayesgp.utilities.arrays import Array, Scalar
+from bayesgp.utilities.arrays import Array, Scalar, namespace
 from bayesgp.utilities.errors import InputError
 
 WIDE_GAP = 30  # usual gaps between rows; the widest among a million uniform rows is 20
@@ -20,12 +20,12 @@ LEAST_STRETCH, MOST_STRETCH = 3.0, 1e4  # the plain prior reaches the first, and
 
 def around(typical: Scalar, width: Scalar = 1.0) -> dist.Distribution:
     """The log-normal prior with median `typical`. At width 1 it holds 95% within a factor of 7."""
-    return dist.LogNormal(jnp.log(typical), width)
+    return dist.LogNormal(namespace(typical).log(typical), width)
 
 
 def spread_of(values: Array) -> Array:
     """The standard deviation of each column, exactly 0 for a constant one."""
-    return jnp.std(values - values[0], axis=0)
+    return (values - values[0]).std(axis=0)
 
 
 class Units(NamedTuple):
@@ -121,30 +121,32 @@ def empty_space(X: Array, key: str) -> Array:
 
     def compute() -> Array:
         if len(X) < 3:
-            return jnp.zeros(X.shape[1])
-        gaps = jnp.diff(jnp.sort(X, axis=0), axis=0)
-        middle = len(gaps) - 1 - jnp.sum(gaps > 0, axis=0, keepdims=True) // 2
-        usual = jnp.take_along_axis(jnp.sort(gaps, axis=0), middle, axis=0)
-        closed = jnp.cumsum(jnp.r_[0 * usual, jnp.minimum(gaps, WIDE_GAP * usual)], axis=0)
+            return np.zeros(X.shape[1])
+        xp = namespace(X)
+        gaps = xp.diff(xp.sort(X, axis=0), axis=0)
+        middle = len(gaps) - 1 - xp.sum(gaps > 0, axis=0, keepdims=True) // 2
+        usual = xp.take_along_axis(xp.sort(gaps, axis=0), middle, axis=0)
+        closed = xp.cumsum(xp.concatenate([0 * usual, xp.minimum(gaps, WIDE_GAP * usual)]), axis=0)
         stretch = spread_of(X) / spread_of(closed)
-        return jnp.where(stretch > LEAST_STRETCH, jnp.log(jnp.minimum(stretch, MOST_STRETCH)), 0.0)
+        return xp.where(stretch > LEAST_STRETCH, xp.log(xp.minimum(stretch, MOST_STRETCH)), 0.0)
 
     return settled(f"{key} gaps", compute)
 
 
 def length_prior(typical: Scalar, empty: Scalar) -> dist.Distribution:
     """`around(typical)`, widened so that the length with the `empty_space` taken out is as likely."""
-    return around(typical * jnp.exp(-empty / 2), jnp.hypot(1.0, empty / 2))
+    return around(typical * namespace(empty).exp(-empty / 2), (1 + empty**2 / 4) ** 0.5)
 
 
 def period_prior(x: Array, typical: Scalar, key: str) -> dist.Distribution:
     """`around(typical)`, cut off below twice the least gap between values of x. On a grid, those are aliases."""
 
     def compute() -> Array:
-        gaps = jnp.diff(jnp.sort(x), append=jnp.inf)
-        return 2 * jnp.min(jnp.where(gaps > 0, gaps, jnp.inf))
+        xp = namespace(x, typical)
+        gaps = xp.diff(xp.sort(x), append=np.inf)
+        return xp.maximum(2 * xp.min(xp.where(gaps > 0, gaps, np.inf)), 1e-9 * typical)
 
-    shortest = jnp.clip(settled(f"{key} period", compute), 1e-9 * typical, typical)
+    shortest = jnp.minimum(settled(f"{key} period", compute), typical)
     logarithm = dist.TruncatedNormal(jnp.log(typical), 1.0, low=jnp.log(shortest))
     return dist.TransformedDistribution(logarithm, transforms.ExpTransform(domain=logarithm.support))
 

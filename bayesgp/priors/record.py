@@ -12,6 +12,7 @@ import numpy as np
 from bayesgp.utilities.arrays import Array, Scalar
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
+from bayesgp.utilities.runtime import TraceGuard
 
 UNITS_OF_T = "units of t"  # among the defaults, for a t that is given no units, and is the location of y
 
@@ -22,9 +23,10 @@ class Record:
 
     names: tuple[str, ...] = ()  # of the columns of X
     owners: tuple[str, ...] = ()  # the user's column behind each
-    first_format: int = 3  # in which a loaded fit was first saved; docs/saved-format.md says what it then keeps
+    numbered: tuple[str, ...] = ()  # the same for a column that is given by its position; left out, the owners
     defaults: dict[str, Array] = field(default_factory=dict)
     widen: Scalar = 1.0  # stretches the normal priors of coefficients and of a left-out mean, which are no sites
+    guard: TraceGuard | None = None  # the fit's snapshot, which the kernels that hold a user's code keep
     fixed: dict[str, Array] = field(default_factory=dict)
     integrated: dict[str, Array] = field(default_factory=dict)  # the centre and spread of each left-out mean
     relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
@@ -63,8 +65,8 @@ def settled(name: str, compute: Callable[[], Array]) -> Array:
 def column_indices(columns: Any, width: int) -> tuple[int, ...]:
     """Positions in X of the user's columns, given by position or name. A text column means all its indicators."""
     record = current_record()
-    owners: Sequence[object] = record.owners
-    if record.first_format == 1 or len(owners) != width:  # the program has made its own X
+    owners: Sequence[object] = record.numbered or record.owners
+    if len(owners) != width:  # the program has made its own X
         owners = range(width)
     sources, found = list(dict.fromkeys(owners)), list[int]()
     for column in [columns] if isinstance(columns, str | int) else columns:

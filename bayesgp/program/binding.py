@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from bayesgp.covariance import Approx, Dense
+from bayesgp.kernels import Kernel
 from bayesgp.priors import UNITS_OF_T, Record, Units
 from bayesgp.program.contract import Findings, examine
-from bayesgp.program.handlers import Message, placeholder, run
+from bayesgp.program.handlers import placeholder, run
 from bayesgp.program.layout import Layout, target_kind
 from bayesgp.program.limits import check_memory
 from bayesgp.program.model import Model
@@ -19,15 +19,19 @@ from bayesgp.program.proof import prove
 from bayesgp.program.reader import Program
 from bayesgp.program.simulation import unconstrained_draw
 from bayesgp.program.snapshot import Snapshot
+from bayesgp.program.stages import DATA
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.tables.encoding.targets import as_column
+from bayesgp.terms import Dense, Representation
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
-from bayesgp.utilities.runtime import float64, seldom_called
+from bayesgp.utilities.runtime import evaluated_once, float64, seldom_called, signature
 
 P = ParamSpec("P")
 T = TypeVar("T")
-PRIOR_DRAWS = 256  # from which each hyperparameter's centre and scale are taken
+PRIOR_DRAWS = 256  # from which the hyperparameters' centres and scales are taken, where they have no closed form
+
+_TARGET_KINDS: dict[Any, tuple[str, int | None]] = {}  # of the built-in programs that this process has read
 
 
 def _explaining_tracers(function: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate[Model, P], T]:
@@ -44,11 +48,16 @@ def _explaining_tracers(function: Callable[Concatenate[Model, P], T]) -> Callabl
     return explained
 
 
-def _abstractly(model: Model, X: np.ndarray, y: np.ndarray, record: Record, look: Callable[[list[Message]], T]) -> T:
-    """`look` at the program's sites without computing anything. The options are concrete here, so they are checked."""
-    seen = []
-    jax.eval_shape(lambda X, y: seen.append(look(run(model, X, y, record, placeholder))), X, y)
-    return seen[0]
+def _target_kind(model: Model, X: np.ndarray, record: Record) -> tuple[str, int | None]:
+    snapshot, found = Snapshot(model), []
+    options = {name: value for name, value in model.options.items() if name not in ("kernel", "mean", "approx")}
+    key = None if snapshot.has_code else (model.program, signature(options)[1])
+    if key in _TARGET_KINDS:
+        return _TARGET_KINDS[key]
+    jax.eval_shape(
+        lambda X, y: found.append(target_kind(run(snapshot.model, X, y, record, placeholder))), X, np.zeros(len(X))
+    )
+    return found[0] if key is None else _TARGET_KINDS.setdefault(key, found[0])
 
 
 @_explaining_tracers
@@ -60,52 +69,74 @@ def learn_target(model: Model, inputs: Inputs, X: np.ndarray, y: Any) -> tuple[M
     if y is not None:
         as_column(y)  # the program would meet a y of several columns first, and fail in its own way
     asks = model.leaves_out("classes") and y is not None
-    trial = Snapshot(Model(model, classes=2) if asks else model).model
-    kind, count = _abstractly(trial, X, np.zeros(len(X)), Record(inputs.names, inputs.owners), target_kind)
+    kind, count = _target_kind(Model(model, classes=2) if asks else model, X, Record(inputs.names, inputs.owners))
     if y is None:
         return model, Target(kind, "y", {"binary": (0, 1), "signs": (-1, 1)}.get(kind, tuple(range(count or 0))))
     target = Target.learn(y, kind, None if asks else count)
     return Model(model, classes=len(target.labels)) if asks else model, target
 
 
-def _proved(model: Model, X: np.ndarray, y: np.ndarray, record: Record) -> Program:
-    """A snapshot of the model, with its layout and likelihood, and as yet no defaults, scale of θ or covariance."""
-    snapshot = Snapshot(model)
-    layout = _abstractly(snapshot.model, X, y, record, lambda sites: Layout.of(sites, record))
+def _is_built_in(snapshot: Snapshot, n: int) -> bool:
+    options = jax.tree.leaves(snapshot.model.options, is_leaf=lambda node: isinstance(node, Kernel))
+    return not snapshot.has_code and not any(n in getattr(each, "shape", ()) for each in options)
+
+
+def _surveyed(model: Model, X: np.ndarray, y: np.ndarray, record: Record, informed: bool = True) -> Program:
+    """A snapshot of the model, with its layout and the defaults that it takes from the data.
+
+    The options are concrete in this run, so they are checked. So are the data of a built-in program.
+    """
+    snapshot, layouts = Snapshot(model), []
+    is_built_in = _is_built_in(snapshot, len(X))
+
+    def survey(X: Array, y: Array) -> dict[str, Array]:
+        layouts.append(Layout.of(run(snapshot.model, X, y, record, placeholder), record, is_built_in))
+        if not informed:
+            record.defaults.clear()
+            run(snapshot.model, X, None, record, placeholder)
+        return record.defaults
+
+    defaults = evaluated_once(lambda: survey(X, y)) if is_built_in else evaluated_once(survey, X, y)
+    (layout,), size = layouts, layouts[0].size
     layout.check_exposures(X)
-    centre, scale = np.zeros(layout.size), np.ones(layout.size)
-    program = Program(snapshot, snapshot.model, X, y, np.ones(len(y)), {}, centre, scale, np.array(1.0), layout)
-    return program.replace(likelihood=prove(program))
+    defaults |= {UNITS_OF_T: np.array(Units())} if layout.unit_scale else {}
+    return Program(
+        snapshot, snapshot.model, X, y, np.ones(len(y)), defaults, np.zeros(size), np.ones(size), np.array(1.0), layout
+    )
 
 
-def _examined(program: Program, findings: Findings, approx: tuple[Approx, ...]) -> Program:
-    rank = max(each.dimension(kernel, findings.inputs) for each, kernel in zip(approx, findings.kernels))
-    return program.replace(likelihood=findings.likelihood, approx=approx, rank=rank)
+def _examined(program: Program, findings: Findings, approx: tuple[Representation, ...]) -> Program:
+    return program.replace(likelihood=findings.likelihood).represented(approx, program.starts)
 
 
 @seldom_called
-def _survey(program: Program, y: Array | None, keys: Array, scores: Array) -> tuple[dict[str, Array], Any]:
-    """The defaults that the program takes from the data, and draws from its prior."""
-    record = program.record()
-    run(program.model, program.X, y, record, placeholder)
-    return record.defaults, jax.vmap(functools.partial(unconstrained_draw, program, y, record))(keys, scores)
+def _prior_draws(program: Program, y: Array | None, keys: Array, scores: Array) -> Array:
+    return jax.vmap(functools.partial(unconstrained_draw, program, y, program.record()))(keys, scores)
 
 
-def _with_defaults(program: Program, informed: bool, units: np.ndarray) -> Program:
-    """The program with its default priors settled, and θ centred and scaled by its prior."""
-    if program.layout.unit_scale:
-        program = program.replace(defaults={UNITS_OF_T: units})
+def _quantiles(program: Program, informed: bool) -> np.ndarray:
+    """The median of each unconstrained number under the prior, between its 16% and its 84% point. Shape (3, d)."""
+    split, names = program.outline.split, program.layout.slices
+    if split.results["quantiles"].keys() == names.keys() and split.last_stage("quantiles") == DATA:
+        found = program.host.evaluator.at("quantiles", np.zeros(program.size))
+        return np.sort(np.hstack([np.zeros((3, 0)), *(found[name] for name in names)]), axis=0)
     rng, grid = np.random.default_rng(0), ndtri((np.arange(PRIOR_DRAWS) + 0.5) / PRIOR_DRAWS)
     scores = rng.permuted(np.tile(grid, (program.size, 1)), axis=1).T
     keys = rng.integers(2**32, size=(PRIOR_DRAWS, 2), dtype=np.uint32)
-    defaults, draws = _survey(program, program.y if informed else None, keys, scores)
-    low, centre, high = np.quantile(draws, [0.1587, 0.5, 0.8413], axis=0)
+    return np.quantile(
+        _prior_draws(program, program.y if informed else None, keys, scores), [0.1587, 0.5, 0.8413], axis=0
+    )
+
+
+def _standardised(program: Program, informed: bool) -> Program:
+    """The program with θ centred and scaled by its prior."""
+    low, centre, high = _quantiles(program, informed)
     for name, where in program.layout.slices.items():
         if not np.isfinite(high - low)[where].all():
             raise InputError(
                 f"The prior of {name!r} gives values that are not finite. Check its parameters and the data."
             )
-    return program.replace(defaults=defaults, centre=centre, scale=np.where(high > low, (high - low) / 2, 1.0))
+    return program.replace(centre=centre, scale=np.where(high > low, (high - low) / 2, 1.0))
 
 
 @_explaining_tracers
@@ -115,13 +146,13 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     `whole` says that the covariance of all rows will be factorised, so that it must fit in memory. If the fit is to
     choose its representation, that is checked then.
     """
-    proved = _proved(model, X, y, Record(inputs.names, inputs.owners))
-    program = _with_defaults(proved, informed, np.array(Units()))
+    program = _surveyed(model, X, y, Record(inputs.names, inputs.owners), informed)
+    program = _standardised(program.replace(likelihood=prove(program)), informed)
     findings = examine(program, informed)
     if informed and program.layout.unit_scale and findings.units is not None:
-        program = _with_defaults(proved, informed, findings.units)
+        program = _standardised(program.replace(defaults=program.defaults | {UNITS_OF_T: findings.units}), informed)
         findings = examine(program, informed)
-    approx = (findings.approx or Dense()).adapted(findings.kernels, findings.inputs, findings.likelihood.conjugate)
+    approx = (findings.approx or Dense()).adapted(findings.likelihood.conjugate)
     if whole and approx.low_rank:  # settling a high rank is itself costly
         check_memory(_examined(program, findings, (approx,) * len(findings.kernels)))
     settled = tuple(approx.settle(kernel, findings.inputs) for kernel in findings.kernels)
@@ -141,7 +172,7 @@ def rebind(
     model: Model, record: Record, X: np.ndarray, y: np.ndarray, sites: list[Any], settled: dict[str, Any]
 ) -> Program:
     """The model on the data of a saved fit, with the hyperparameter `sites` and the choices that the fit `settled`."""
-    program = _proved(model, X, y, record)
+    program = _surveyed(model, X, y, record)
     if program.layout.hypers != tuple((name, tuple(shape)) for name, shape in sites):
         now, then = (
             ", ".join(f"{name}{list(shape) or ''}" for name, shape in each) for each in (program.layout.hypers, sites)
@@ -149,5 +180,6 @@ def rebind(
         raise InputError(
             f"This is not the program of the fit: its hyperparameters are ({now}), and those saved are ({then})."
         )
-    program = program.replace(**settled)
-    return _examined(program, examine(program, True), program.approx)
+    program = program.replace(**settled | {"defaults": program.defaults | settled["defaults"]})
+    program = program.replace(likelihood=prove(program))
+    return program.replace(likelihood=examine(program, True).likelihood)

@@ -26,7 +26,7 @@ def ranges(program: Program, X: Array | None = None, y: Array | None = None) -> 
     values = np.asarray(program.y if y is None else y)
     if not program.likelihood.censored:
         return np.zeros(len(values), int), values, values
-    return _ranges(program, X, values)
+    return _ranges(program if X is None else program.bare, X, values)
 
 
 def sides(program: Program, X: Array | None = None, y: Array | None = None) -> np.ndarray:

@@ -1,25 +1,24 @@
-"""Runs a program at many values of θ and t, to check what its trace cannot prove: before a fit, and again after it."""
+"""Runs a program at many values of θ and t, to check what its trace cannot prove: before a fit, and again after it.
+
+The tests check the built-in programs once and for all, so of those only the data and the log density are checked here.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 
-from bayesgp.covariance import Approx
 from bayesgp.kernels import Kernel
-from bayesgp.program.handlers import log_density, running
 from bayesgp.program.likelihood import Likelihood
-from bayesgp.program.proof import location_and_scale, some_rows
+from bayesgp.program.outline import some_rows
 from bayesgp.program.reader import Program
 from bayesgp.program.response import check_response
-from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.terms import Representation
+from bayesgp.utilities.arrays import stacked
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import row_numbers
-from bayesgp.utilities.runtime import seldom_called
 
+SIZES = (0.3, 1.0, 2.0)  # of the random values of θ and f
 PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
 FEW_ROWS = 0.45  # the share of the rows that an entry reaches is a third for three groups, and 1 for a coefficient
 MANY_ENTRIES = 10  # in a plate, beyond which they are taken for the weights of a basis, and not for coefficients
@@ -32,54 +31,18 @@ class Findings(NamedTuple):
     likelihood: Likelihood
     kernels: tuple[Kernel, ...]
     inputs: np.ndarray
-    approx: Approx | None
+    approx: Representation | None
     units: np.ndarray | None  # the centre and spread of y about its location, if that has a kernel to itself
 
 
-def _as_written(program: Program, values: dict[str, Array]) -> Array:
-    """The log density of y and the hyperparameters given t, by NumPyro's own handlers."""
-    with running(program.record()):
-        sites = numpyro.handlers.trace(numpyro.handlers.substitute(program.model, values)).get_trace(
-            program.X, program.y
-        )
-    return jnp.asarray(sum(log_density(sites[name]) for name in (*program.layout.slices, program.layout.observed)))
-
-
-@seldom_called
-def _run(program: Program, thetas: Array, latents: Array, new_t: bool, new_y: bool) -> dict[str, Any]:
-    layout, rows = program.layout, some_rows(len(program.X))
-
-    def at(theta: Theta, f: Latents) -> dict[str, Any]:
-        trace = program.trace(theta, f)
-        found: dict[str, Any] = location_and_scale(trace)
-        found["log_lik"] = trace.observation.log_lik(program.y)
-        found["allowed"] = trace.observation.allows(program.y)
-        found["log_prior"] = jnp.asarray(sum(trace.log_priors.values(), 0.0))
-        values = {name: trace.sites[name]["value"] for name in (*layout.slices, layout.latent)}
-        found["as_written"] = _as_written(program, values)
-        if new_t:
-            gp = program.gp(theta, program.X[rows])
-            found["new_t"] = jnp.c_[gp.X, gp.loc]
-            found["old_t"] = jnp.c_[trace.gp.X, trace.gp.loc][rows]
-        if new_y:
-            bare, given = (program.trace(theta, f[rows], program.X[rows], y) for y in (None, program.y[rows]))
-            found["new_y"] = [each.observation.log_lik(program.y[rows]) for each in (bare, given)]
-        return found
-
-    centre = program.trace(jnp.zeros(program.size))
-    gp, seen = centre.gp, jnp.asarray(centre.sites[layout.observed]["value"])
-    found = {"gp": (gp.kernels, gp.X, gp.loc, gp.variance, gp.approx), "seen": seen, "censoring": None}
-    found["centre"] = location_and_scale(centre)
-    if (censoring := centre.observation.censoring) is not None:
-        found["censoring"] = censoring.at(program.y)
-    return jax.vmap(at)(thetas, latents) | found
-
-
 def _evaluate(program: Program, thetas: np.ndarray, latents: np.ndarray) -> dict[str, Any]:
-    """`_run`, on a program without what is learnt later, so that it is compiled once."""
-    new_t, new_y = not program.likelihood.no_new_t, not program.likelihood.no_new_y
-    bare = program.replace(likelihood=Likelihood(), approx=(), rank=0, chooses_approx=False)
-    return _run(bare, thetas, latents, new_t, new_y)
+    """The outline's checks at each pair of θ and f, along a first axis."""
+    return stacked(list(map(program.host.checks, thetas, latents)))
+
+
+def _probes(program: Program) -> int:
+    """At how many points the program is run."""
+    return len(SIZES) if program.layout.is_built_in else len(_halves(len(program.X)))
 
 
 def _halves(n: int) -> np.ndarray:
@@ -107,8 +70,9 @@ def _mixes(program: Program, thetas: np.ndarray, latents: np.ndarray, log_lik: n
 
 
 def _check_data(program: Program, found: dict[str, Any], informed: bool, noise_free: bool) -> None:
-    (_, inputs, loc, variance, _), layout, n = found["gp"], program.layout, len(program.X)
-    if found["seen"].shape != (n,) or (informed and not np.array_equal(found["seen"], program.y)):
+    (kernels, inputs, loc, _), layout, n = program.gp(np.zeros(program.size)), program.layout, len(program.X)
+    variance = np.stack([kernel.diagonal(inputs) for kernel in kernels], axis=1)
+    if found["seen"][0].shape != (n,) or (informed and not np.array_equal(found["seen"][0], program.y)):
         raise InputError(
             f"Site {layout.observed!r} must observe y itself, or predictions and evidence would be about something "
             "else. Transform y before the fit, or use a TransformedDistribution."
@@ -120,9 +84,8 @@ def _check_data(program: Program, found: dict[str, Any], informed: bool, noise_f
             f"The inputs, mean or variance of site {layout.latent!r} are not finite in {row_numbers(bad)}."
         )
     if informed:
-        check_response(
-            program, found["allowed"].any(axis=0), np.isfinite(found["log_lik"]).any(axis=0), found["censoring"]
-        )
+        censoring = found["censoring"] and [each[0] for each in found["censoring"]]
+        check_response(program, found["allowed"].any(axis=0), np.isfinite(found["log_lik"]).any(axis=0), censoring)
     if informed and np.any(bad := ~found["allowed"].any(axis=0)):
         raise InputError(f"y is outside the support of site {layout.observed!r} in {row_numbers(bad)}.")
     if informed and not noise_free and np.any(bad := ~np.isfinite(found["log_lik"]).any(axis=0)):
@@ -136,13 +99,13 @@ def _check_data(program: Program, found: dict[str, Any], informed: bool, noise_f
 def examine(program: Program, informed: bool) -> Findings:
     """Check the contract at random θ and t, and keep those of the likelihood's capabilities that hold."""
     (n, C), layout, claimed, rng = program.shape, program.layout, program.likelihood, np.random.default_rng(0)
-    count = len(_halves(n))
-    sizes = np.resize([0.3, 1.0, 2.0], count)
+    count, is_probed = _probes(program), not layout.is_built_in
+    sizes = np.resize(SIZES, count)
     thetas = rng.standard_normal((count, program.size)) * sizes[:, None]
     latents = rng.standard_normal((count, n, C)) * sizes[:, None, None]
     found = _evaluate(program, thetas, latents)
 
-    if claimed.location:
+    if claimed.location and (is_probed or layout.unit_scale):
         offset = _evaluate(program, thetas, 0 * latents)["loc"]
         if not np.all(np.abs(found["loc"] - offset - latents[..., 0]) <= 1e-12 + 1e-14 * np.abs(offset)):
             claimed = claimed.without_location()
@@ -150,20 +113,21 @@ def examine(program: Program, informed: bool) -> Findings:
     _check_data(program, found, informed, noise_free)
 
     no_new_t, no_new_y = claimed.no_new_t, claimed.no_new_y
-    if not claimed.conjugate and _mixes(program, thetas, latents, found["log_lik"]):
+    if is_probed and not claimed.conjugate and _mixes(program, thetas, latents, found["log_lik"]):
         no_new_t = f"a row of {layout.observed!r} depends on other rows of {layout.latent!r}"
         claimed = dataclasses.replace(claimed.without_location(), factorises=False)
-    elif not no_new_t and not _same(found["new_t"], found["old_t"], 1e-8):
+    elif is_probed and not no_new_t and not _same(found["new_t"], found["old_t"], 1e-8):
         no_new_t = _NOT_BY_ROW
-    elif not no_new_y:  # a censored distribution may look at its own row of y, but a shortcut may not
+    elif is_probed and not no_new_y:  # a censored distribution may look at its own row of y, but a shortcut may not
         new = found["new_y"][0 if claimed.conjugate else 1]
         no_new_y = "" if _same(new, found["log_lik"][:, some_rows(n)], 1e-8) else _NOT_BY_ROW
     likelihood = dataclasses.replace(claimed, noise_free=noise_free, no_new_t=no_new_t, no_new_y=no_new_t or no_new_y)
-    kernels, inputs, _, _, approx = found["gp"]
-    units = None
-    if likelihood.location and len(kernels) == C:
+    kernels, inputs, _, _ = program.gp(np.zeros(program.size))
+    approx, units = program.host.evaluator.at("approx", np.zeros(program.size)), None
+    if likelihood.location and layout.unit_scale and len(kernels) == C:
         is_free = layout.integrates_mean or program.model.formula is not None or np.ptp(offset.mean(axis=1)) > 0
-        units = _units(program.y - found["centre"]["loc"], bool(is_free))
+        centre = program.host.checks(np.zeros(program.size), np.zeros(program.shape))
+        units = _units(program.y - centre["loc"], bool(is_free))
     if program.snapshot.has_code and likelihood.factorises:
         likelihood = dataclasses.replace(likelihood, latent_sites=_latent_sites(program, thetas, latents))
     return Findings(likelihood, kernels, inputs, approx, units)
@@ -196,7 +160,7 @@ def _latent_sites(program: Program, thetas: np.ndarray, latents: np.ndarray) -> 
 
 def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
     """Run the program as written at some points of the posterior, and raise unless it is the model that was fitted."""
-    likelihood, points = program.likelihood, np.arange(len(_halves(len(program.X)))) % len(thetas)
+    likelihood, points = program.likelihood, np.arange(_probes(program)) % len(thetas)
     thetas, latents = thetas[points], latents[points]
     found = _evaluate(program, thetas, latents)
     used = found["log_lik"]
@@ -212,7 +176,8 @@ def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
             f"{found['as_written'][worst]:.6g} as written, and the fit used {used[worst]:.6g}. Write the observed site "
             "as one distribution with a batch of rows."
         )
-    if likelihood.factorises and not likelihood.conjugate and _mixes(program, thetas, latents, found["log_lik"]):
+    may_mix = likelihood.factorises and not likelihood.conjugate and not program.layout.is_built_in
+    if may_mix and _mixes(program, thetas, latents, found["log_lik"]):
         raise InputError(
             f"{program.model.name} was misread: in the posterior, though not in the prior, a row of "
             f"{program.layout.observed!r} depends on other rows of {program.layout.latent!r}."

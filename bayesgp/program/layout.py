@@ -26,7 +26,8 @@ class Layout:
 
     names: tuple[str, ...]  # of the columns of X
     owners: tuple[str, ...]  # the user's column behind each
-    first_format: int  # as in `Record`
+    numbered: tuple[str, ...]  # as in `Record`
+    is_built_in: bool  # whether it holds no user's code and no option for each row, so that no probe need check it
     latent: str
     observed: str
     hypers: tuple[tuple[str, tuple[int, ...]], ...]  # each site's name and unconstrained shape
@@ -41,7 +42,7 @@ class Layout:
     integrates_mean: bool  # whether the GP's mean is left out, and so has a normal prior
 
     @classmethod
-    def of(cls, sites: list[Message], record: Record) -> "Layout":
+    def of(cls, sites: list[Message], record: Record, is_built_in: bool) -> "Layout":
         """From one run. Raises `InputError` with the site that breaks the contract."""
         for name, count in Counter(site["name"] for site in sites).items():
             if count > 1:
@@ -55,7 +56,8 @@ class Layout:
         return cls(
             record.names,
             record.owners,
-            record.first_format,
+            record.numbered,
+            is_built_in,
             latent["name"],
             observed["name"],
             hypers=tuple((site["name"], _unconstrained_shape(site["fn"])) for site in priors),

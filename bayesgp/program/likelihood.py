@@ -30,6 +30,7 @@ class Likelihood:
     conjugate: bool = False  # and the scale is free of t, so that the sites are exact and t integrates out
     noise_free: bool = False  # and that scale is 0
     piecewise_linear: bool = False  # the log density is linear on each side of the location, at a scale free of t
+    shared_scale: bool = False  # all rows of y have one scale
     censored: bool = False  # some rows of y may only be known to lie in a range
     support: str = "real"  # of the uncensored y: or "positive", "share", "counts", "successes" or "other"
     has_cdf: bool = True

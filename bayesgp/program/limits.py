@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from bayesgp.covariance.weight_space import BATCH
+from bayesgp.linalg.algebra import BATCH
 from bayesgp.program.reader import Program
 from bayesgp.utilities.errors import InputError
 

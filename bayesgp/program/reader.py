@@ -1,32 +1,38 @@
 """A program bound to its data, as functions of the hyperparameters θ and the latent values.
 
 θ is one vector: every hyperparameter on its unconstrained scale, centred and scaled by its prior. The latent values
-are f = t - mean, of shape (n, C). The methods that take θ run inside compiled code.
+are f = t - mean, of shape (n, C). On the host, the methods that take θ evaluate the program's one trace. Inside
+compiled code they run the program itself.
 """
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesgp.covariance import Approx, Covariance, Dense, ExactPosterior, ExactSites, Sites
+from bayesgp.linalg import ExactPosterior, ExactSites, Factored, Sites, Tape
 from bayesgp.priors import Record
 from bayesgp.process import GaussianProcess
 from bayesgp.program.handlers import Message, log_density, run
+from bayesgp.program.host import Host, Values
 from bayesgp.program.layout import Layout
 from bayesgp.program.likelihood import Likelihood, Observation
 from bayesgp.program.model import Model
+from bayesgp.program.outline import Outline, outline_of
+from bayesgp.program.rows import RowDensity, Rows
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, Scalar, Theta
+from bayesgp.terms import Dense, Representation
+from bayesgp.terms.base import ENTRY, Prior
+from bayesgp.utilities.arrays import Array, ByRow, Latents, Scalar, Theta, Tree, namespace, static
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import compiled, seldom_called
+from bayesgp.utilities.runtime import is_tracing, padded_rows, seldom_called, staged
 
 LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
+_TRACED = {"snapshot", "model", "X", "y", "defaults", "centre", "scale", "widen", "layout"}  # what a `Host` has read
 
 
 class Trace(NamedTuple):
@@ -38,12 +44,22 @@ class Trace(NamedTuple):
     log_priors: dict[str, Array]
     log_jacobian: Scalar  # of the map from θ to the hyperparameters
 
+    @property
+    def location_and_scale(self) -> dict[str, Array]:
+        """The `loc` and `scale` of y by row, if it has both."""
+        noise, rows = self.observation.distribution, self.gp.loc.shape[:1]
+        if not (hasattr(noise, "loc") and hasattr(noise, "scale")) or noise.shape() != rows:
+            return {}
+        if isinstance(noise, dist.TransformedDistribution):  # those of a log-normal are not on the scale of y
+            return {}
+        return {name: jnp.broadcast_to(getattr(noise, name), rows) for name in ("loc", "scale")}
+
 
 class _Reached(Exception):
     """Ends a run at the GP's site, which it carries."""
 
 
-class Program(eqx.Module):
+class Program(Tree):
     """A model with its training data, its settled defaults and what is known of it."""
 
     snapshot: Snapshot
@@ -55,11 +71,12 @@ class Program(eqx.Module):
     centre: Array  # the unconstrained hyperparameters are centre + scale * θ
     scale: Array
     widen: Array  # stretches the prior of θ about 0, and those of the coefficients about their means
-    layout: Layout = eqx.field(static=True)
-    likelihood: Likelihood = eqx.field(static=True, default=Likelihood())
-    approx: tuple[Approx, ...] = ()  # one for each kernel, all of one class
-    rank: int = eqx.field(static=True, default=0)  # r, the number of weights of an output
-    chooses_approx: bool = eqx.field(static=True, default=False)  # whether the fit may replace its `Dense`
+    layout: Layout = static()
+    likelihood: Likelihood = static(Likelihood())
+    approx: tuple[Representation, ...] = ()  # one for each kernel, all of one class
+    rank: int = static(0)  # r, the number of weights of an output
+    chooses_approx: bool = static(False)  # whether the fit may replace its `Dense`
+    starts: Any = None  # the modes of θ for which a local representation was settled, shape (modes, d)
 
     @property
     def size(self) -> int:
@@ -77,6 +94,12 @@ class Program(eqx.Module):
         return max(each.width(self.rank) for each in self.approx)
 
     @property
+    def work(self) -> float:
+        """The multiplications in one factorisation of the posterior, with the kernel's entries."""
+        n, C = self.shape
+        return C * n * self.width * (self.width + 2 * ENTRY)
+
+    @property
     def move_work(self) -> float:
         """The multiplications for a new θ under the same sites."""
         n, C = self.shape
@@ -84,58 +107,94 @@ class Program(eqx.Module):
         return blocks * max(each.move_work(n, self.rank) for each in self.approx)
 
     @property
-    def representation(self) -> Approx:
+    def representation(self) -> Representation:
         """What the covariance can do."""
         return self.approx[0]
 
-    def replace(self, **changes: Any) -> "Program":
-        return dataclasses.replace(self, **changes)
+    @cached_property
+    def host(self) -> Host:
+        """The program's trace, on its data."""
+        return Host(*outline_of(self), self.shape[0], self.layout.is_built_in)
 
-    def represented(self, approx: Sequence[Approx]) -> "Program":
+    @property
+    def outline(self) -> Outline:
+        return self.host.outline
+
+    @cached_property
+    def _kept(self) -> dict[Any, Any]:
+        return {}
+
+    def kept(self, function: Callable[["Program"], Any], known: Any = None) -> Any:
+        """`function` of this program, which is computed once, unless its result is `known`."""
+        if function not in self._kept:
+            self._kept[function] = function(self) if known is None else known
+        return self._kept[function]
+
+    def replace(self, **changes: Any) -> Self:
+        changed = super().replace(**changes)
+        if "host" in vars(self) and not _TRACED & changes.keys():
+            changed.host = self.host
+        return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("host", "_kept", "bare")}
+
+    @cached_property
+    def bare(self) -> "Program":
+        """The program without its training rows, for code that is traced for new rows and so serves any n."""
+        return self.replace(
+            X=self.X[:0], y=self.y[:0], keep=self.keep[:0], approx=(), rank=0, chooses_approx=False, starts=None
+        )
+
+    def as_unproved(self) -> "Program":
+        """The program before anything is known of it."""
+        return self.replace(likelihood=Likelihood(), approx=(), rank=0, chooses_approx=False, starts=None)
+
+    def represented(self, approx: Sequence[Representation], starts: np.ndarray | None = None) -> "Program":
         """The program under other representations, one for each kernel."""
-        kernels, X, _ = prior_at(self, np.zeros(self.size))
-        rank = max(each.dimension(kernel, X) for each, kernel in zip(approx, kernels))
-        return self.replace(approx=tuple(approx), rank=rank, chooses_approx=False)
+        prior = self.gp(np.zeros(self.size))
+        rank = max(each.dimension(kernel, prior.X) for each, kernel in zip(approx, prior.kernels))
+        return self.replace(approx=tuple(approx), rank=rank, chooses_approx=False, starts=starts)
 
-    def settled(self, approx: Approx, theta: Theta) -> "Program":
+    def settled(self, approx: Representation, theta: Theta) -> "Program":
         """On the host: the program under a representation that is settled at θ."""
-        kernels, X, _ = prior_at(self, theta)
-        return self.represented([approx.settle(kernel, X) for kernel in kernels])
+        prior = self.gp(theta)
+        return self.represented([approx.settle(kernel, prior.X) for kernel in prior.kernels])
 
     def on_fixed_columns(self) -> "Program":
-        """On the host: the program under an equal representation that has fixed columns, if there is one."""
-        if len(self.approx) > 1 or not self.representation.low_rank:
+        """On the host: the program with a representation that knows whether its columns move with θ."""
+        if not self.representation.low_rank:
             return self
-        priors = [prior_at(self, theta) for theta in np.random.default_rng(0).standard_normal((3, self.size))]
-        found = self.representation.on_fixed_columns([kernels[0] for kernels, _, _ in priors], priors[0][1])
-        return self.replace(approx=(found,))
+        priors = [self.gp(theta) for theta in np.random.default_rng(0).standard_normal((3, self.size))]
+        return self.replace(approx=tuple(each.seen_at(priors, k) for k, each in enumerate(self.approx)))
 
-    def expecting(self, sites: Sites) -> "Program":
+    def with_gram(self, sites: Sites) -> "Program":
         """On the host: the program, ready to be conditioned on multiples of these sites at many θ."""
-        if not self.representation.has_fixed_columns:
-            return self
-        return self.replace(approx=(_expecting(self.representation, sites), *self.approx[1:]))
+        return self.replace(approx=self.representation.with_gram(self.approx, self.gp(np.zeros(self.size)), sites))
 
-    def expecting_exact_sites(self, theta: Theta) -> "Program":
+    def with_exact_gram(self, theta: Theta) -> "Program":
         """The same for a conjugate likelihood, whose sites are often multiples of those at one θ."""
-        return self.expecting(_natural_sites(self, theta)) if self.representation.has_fixed_columns else self
+        return self.with_gram(self.exact_sites(theta).natural())
 
     def keeping(self, keep: ByRow, theta: Theta) -> "Program":
         """On the host: the program with only the rows where `keep` is 1 in its likelihood, ready for many θ."""
         part = self.replace(keep=keep)
-        return part.expecting_exact_sites(theta) if self.likelihood.conjugate else part
+        has_gram = getattr(self.representation, "fixed", None) is not None
+        return part.with_exact_gram(theta) if self.likelihood.conjugate and has_gram else part
 
     def on_rows(self, rows: Array) -> "Program":
         """The program on some of its rows, with a dense covariance and the priors that it settled on all."""
         if reason := self.likelihood.no_new_y:
             raise UnsupportedError(f"{self.model.name} cannot run on a part of its rows: {reason}.")
-        dense = (Dense(),) * len(self.approx)
-        part = self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows])
-        return part.replace(approx=dense, rank=len(rows), chooses_approx=False)
+        return self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows]).as_dense()
+
+    def as_dense(self) -> "Program":
+        """The program with the full matrix."""
+        return self.replace(approx=(Dense(),) * len(self.approx), rank=len(self.X), chooses_approx=False, starts=None)
 
     def record(self) -> Record:
         layout = self.layout
-        return Record(layout.names, layout.owners, layout.first_format, dict(self.defaults), self.widen)
+        return Record(layout.names, layout.owners, layout.numbered, dict(self.defaults), self.widen, self.snapshot)
 
     def _hyperparameter(self, theta: Theta, site: Message) -> tuple[Array, Array]:
         """A site's value at θ, and the log Jacobian of that map."""
@@ -174,9 +233,7 @@ class Program(eqx.Module):
         observation = Observation.of(sites[layout.observed])
         return Trace(sites[layout.latent]["fn"], observation, sites, log_priors, sum(jacobians))
 
-    def gp(self, theta: Theta, X: Array | None = None) -> GaussianProcess:
-        """The prior of t at θ, on the training rows or on new rows X. The program runs no further than its GP."""
-
+    def _run_to_gp(self, theta: Theta, X: Array | None) -> Prior:
         def choose(site: Message) -> Array:
             if site["name"] == self.layout.latent:
                 raise _Reached(site["fn"])
@@ -186,86 +243,110 @@ class Program(eqx.Module):
         try:
             run(self.model, rows, seen, self.record(), choose)
         except _Reached as reached:
-            return reached.args[0]
+            return reached.args[0].prior
         raise UnsupportedError(f"On these rows {self.model.name} has no site {self.layout.latent!r}.")
 
-    def log_prior(self, theta: Theta) -> Array:
+    def gp(self, theta: Theta, X: Array | None = None) -> Prior:
+        """The prior of t at θ, on the training rows or on new rows X."""
+        if is_tracing(theta):
+            return self._run_to_gp(theta, X)
+        prior = self.host.at(theta).prior
+        if X is None:
+            return prior
+        if self.layout.is_built_in:  # which hands X to its GP as it is, with a mean that is the same in every row
+            X, own_mean = X.reshape(len(X), -1), np.repeat(prior.own_mean[:1], len(X), axis=0)
+            return Prior(
+                prior.kernels, X, own_mean + np.stack([each.mean(X) for each in prior.kernels], axis=1), own_mean
+            )
+        _, *by_row = _on_new_rows(self.bare, np.asarray(theta), X[padded_rows(len(X))])
+        return Prior(prior.kernels, *(each[: len(X)] for each in by_row))
+
+    def log_prior(self, theta: Theta) -> Scalar:
         """log p(θ), normalised on θ's own scale."""
-        trace = self.trace(theta / self.widen)
-        return sum(trace.log_priors.values(), trace.log_jacobian - self.size * jnp.log(self.widen))
+        if is_tracing(theta):
+            trace = self.trace(theta / self.widen)
+            return sum(trace.log_priors.values(), trace.log_jacobian - self.size * jnp.log(self.widen))
+        return self.host.at(theta / self.widen).log_prior - self.size * np.log(self.widen)
+
+    def _results(self, theta: Theta, f: Latents) -> list[Array]:
+        trace = self.trace(theta, f)
+        return [trace.observation.log_lik(self.y), *trace.location_and_scale.values()]
+
+    def rows(self, theta: Theta) -> Rows:
+        """The likelihood at θ."""
+        counts = self.keep if self.likelihood.factorises else None
+        if is_tracing(theta):
+            return Rows(RowDensity(jax.tree_util.Partial(Program._results, self, theta), counts), self.shape[0])
+        return self.host.rows(self.host.at(theta), counts)
 
     def log_lik(self, theta: Theta, f: Latents) -> ByRow:
         """log p(y_i | f_i, θ). A likelihood that does not factorise may give another number of terms."""
-        terms = self.trace(theta, f).observation.log_lik(self.y)
-        return jnp.where(self.keep > 0, terms, 0.0) if self.likelihood.factorises else terms.ravel()
+        return self.rows(theta).log_lik(f)
 
     def row_weights(self, theta: Theta) -> ByRow:
         """The factor that NumPyro's `scale` and `mask` handlers put on each row's log density."""
-        observation = self.trace(theta).observation
-        return jnp.broadcast_to(jnp.where(observation.mask, observation.weight, 0.0), self.shape[:1])
+        return _row_weights(self.as_unproved(), theta) if self.likelihood.weighted else np.ones(self.shape[0])
 
-    def derivatives(self, theta: Theta, f: Latents) -> tuple[Latents, RowMatrices]:
-        """The gradient of the log likelihood in f, and minus its Hessian by row."""
-        gradient, hessian = jax.linearize(jax.grad(lambda f: jnp.sum(self.log_lik(theta, f))), f)
-        along = jax.vmap(lambda axis: hessian(jnp.broadcast_to(axis, f.shape)), out_axes=1)
-        return gradient, -along(jnp.eye(f.shape[1]))
-
-    def covariance(self, theta: Theta) -> Covariance:
-        """The prior of f."""
-        gp = self.gp(theta)
-        return self.representation.build(self.approx, gp.kernels, gp.X, self.layout.outputs)
+    def covariance(self, theta: Theta, truncated: bool = False) -> Factored:
+        """The prior of f. If it is `truncated`, its weights mean nothing at another θ, and may be fewer than `rank`."""
+        return self.representation.build(self.approx, self.gp(theta), truncated)
 
     def exact_sites(self, theta: Theta) -> ExactSites:
         """For a conjugate likelihood: y less its prior mean, and the noise variances."""
-        noise = self.trace(theta).observation.distribution
-        return ExactSites(self.y - noise.loc, jnp.where(self.keep > 0, noise.scale**2, LEFT_OUT))
+        return _exact_sites(self, self.rows(theta))
 
     def exact_posterior(self, theta: Theta) -> ExactPosterior:
         """For a conjugate likelihood: the posterior of f."""
-        return self.covariance(theta).condition(self.exact_sites(theta))
+        return self.representation.for_normal_noise(self.approx, self.gp(theta)).regress(self.exact_sites(theta))
 
-    def values(self, theta: Theta, f: Latents | None = None) -> dict[str, Array]:
-        """The hyperparameters in the user's units, by site name. With f, also t and the deterministic sites."""
-        names = list(self.layout.slices)
-        if f is not None:
-            names += [self.layout.latent, *self.layout.derived]
+    def values(self, theta: Theta, f: Latents) -> dict[str, Array]:
+        """In compiled code: the hyperparameters in the user's units, t and the deterministic sites, by name."""
         sites = self.trace(theta, f).sites
+        names = [*self.layout.slices, self.layout.latent, *self.layout.derived]
         return {name: jnp.asarray(sites[name]["value"]) for name in names}
 
     def outside(self, X: np.ndarray) -> np.ndarray:
         """Which new rows lie outside the domain of the covariance, shape (m,)."""
-        if not self.representation.bounded:
+        if not self.representation.low_rank:
             return np.zeros(len(X), dtype=bool)
-        inputs = gp_inputs(self, X)
+        inputs = self.gp(np.zeros(self.size), X).X
         return np.any([approx.outside(inputs) for approx in self.approx], axis=0)
 
 
-@compiled
-def _expecting(approx: Approx, sites: Sites) -> Approx:
-    return approx.expecting(sites)
+def _exact_sites(program: Program, rows: Rows) -> ExactSites:
+    loc, scale = rows.location_and_scale(np.zeros(program.shape))
+    return ExactSites(program.y - loc, namespace(scale, program.keep).where(program.keep > 0, scale**2, LEFT_OUT))
+
+
+class ModelAt:
+    """On the host: a program at one θ. All that it gives is made of the same arrays, so that a tape can follow them."""
+
+    def __init__(self, program: Program, theta: Theta) -> None:
+        self.program = program
+        self.values: Values = program.host.at(theta)
+        self.prior = self.values.prior
+        self.rows = program.host.rows(self.values, program.keep if program.likelihood.factorises else None)
+
+    def covariance(self, truncated: bool = True) -> Factored:
+        return self.program.representation.build(self.program.approx, self.prior, truncated)
+
+    def exact_posterior(self) -> ExactPosterior:
+        covariance = self.program.representation.for_normal_noise(self.program.approx, self.prior)
+        return covariance.regress(_exact_sites(self.program, self.rows))
+
+    def gradient(self, tape: Tape, with_prior: bool) -> np.ndarray:
+        """The gradient in θ of all that is on the tape, and perhaps of the log prior."""
+        host, widen = self.program.host, self.program.widen
+        if widen == 1 or not with_prior:
+            return host.gradient(self.values, tape, float(with_prior))
+        narrow = host.at(self.values.theta / widen)
+        return host.gradient(self.values, tape) + host.gradient(narrow, narrow.tape(), 1.0) / widen
+
+
+_on_new_rows = staged(Program._run_to_gp)
 
 
 @seldom_called
-def _natural_sites(program: Program, theta: Theta) -> Sites:
-    return program.exact_sites(theta).natural()
-
-
-_row_weights = seldom_called(Program.row_weights)
-
-
-def row_weights(program: Program, theta: Theta) -> np.ndarray:
-    """On the host: `Program.row_weights`."""
-    return np.asarray(_row_weights(program, theta)) if program.likelihood.weighted else np.ones(program.shape[0])
-
-
-@seldom_called
-def gp_inputs(program: Program, X: Array) -> Any:
-    """On the host: what the program makes of some rows for its GP."""
-    return program.gp(jnp.zeros(program.size), X).X
-
-
-@seldom_called
-def prior_at(program: Program, theta: Theta) -> tuple[Any, np.ndarray, np.ndarray]:
-    """On the host: the GP's kernels, its inputs, and its mean, shape (n, C)."""
-    gp: Any = program.gp(theta)
-    return gp.kernels, gp.X, gp.loc
+def _row_weights(program: Program, theta: Theta) -> ByRow:
+    observation = program.trace(theta).observation
+    return jnp.broadcast_to(jnp.where(observation.mask, observation.weight, 0.0), program.shape[:1])

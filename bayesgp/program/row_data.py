@@ -2,23 +2,21 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.priors import Record
 from bayesgp.program.handlers import placeholder, run
 from bayesgp.program.model import Model
-from bayesgp.program.proof import some_rows
+from bayesgp.program.outline import some_rows
 from bayesgp.program.reader import Program
 from bayesgp.program.snapshot import Snapshot
 from bayesgp.tables.encoding import Inputs
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names, quoted
-from bayesgp.utilities.runtime import float64, seldom_called
+from bayesgp.utilities.runtime import float64
 
 
 @float64
@@ -47,13 +45,9 @@ def asked_for(model: Model, names: Sequence[str], n: int) -> dict[str, str]:
     return found
 
 
-@seldom_called
-def _priors_of_t(program: Program, tables: Array) -> Any:
-    def at(X: Array) -> Array:
-        gp = program.gp(0.5 * jnp.cos(1.0 + jnp.arange(program.size)), X)
-        return jnp.concatenate([gp.loc.ravel(), *(kernel.matrix(gp.X).ravel() for kernel in gp.kernels)])
-
-    return jax.vmap(at)(tables)
+def _prior_of_t(program: Program, X: np.ndarray) -> np.ndarray:
+    gp = program.gp(0.5 * np.cos(1.0 + np.arange(program.size)), X)
+    return np.concatenate([gp.loc.ravel(), *(kernel.matrix(gp.X).ravel() for kernel in gp.kernels)])
 
 
 def with_needs(inputs: Inputs, program: Program) -> Inputs:
@@ -67,5 +61,5 @@ def with_needs(inputs: Inputs, program: Program) -> Inputs:
     tables = np.repeat(rows[None], 1 + len(optional), axis=0)
     for table, name in zip(tables[1:], optional):
         table[:, inputs.owners.index(name)] += 1 + np.arange(len(rows))
-    same, *moved = _priors_of_t(program, tables)
+    same, *moved = (_prior_of_t(program, table) for table in tables)
     return inputs.requiring([name for name, each in zip(optional, moved) if not np.allclose(each, same, 1e-12, 0.0)])

@@ -12,7 +12,8 @@ from bayesgp.program.handlers import Message, is_improper, placeholder, run, unw
 from bayesgp.program.reader import Program
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled, random_key
 
 
 def unconstrained_draw(program: Program, y: Array | None, record: Record, key: Array, normal: Array) -> Array:

@@ -41,16 +41,16 @@ class Snapshot(TraceGuard):
         self.original = model
         self.callables = 0  # of the user's, in the model
         self.digest = ""
-        self.is_shared = False  # whether an equal digest proves an equal program
         self.retrace: Callable[[], str] | None = None
         freezer = _Freezer(self)
         self.model: Model = freezer.freeze(model, keyed=True)
         self.has_code = bool(self.callables) or freezer.met_class
+        self.is_shared = not self.has_code  # whether an equal digest proves an equal program
 
     def seal(self, digest: Digest, retrace: Callable[[], str]) -> None:
-        """Record the digest of the model's trace, and how to compute it again."""
+        """Record the digest of the trace of a model that has a user's code, and how to compute it again."""
         self.digest, self.retrace = digest.text, retrace
-        self.is_shared = digest.is_whole or not self.has_code
+        self.is_shared = digest.is_whole
 
     def check(self) -> None:
         """Refuse to compile a program that has changed through state which could not be copied."""

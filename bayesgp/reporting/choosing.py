@@ -11,7 +11,6 @@ import pandas as pd
 from bayesgp import formulas, inference
 from bayesgp import kernels as kernel_library
 from bayesgp.assess.comparison import compare
-from bayesgp.assess.refitting import work
 from bayesgp.fits import Fit
 from bayesgp.inference.approximations import EP, Laplace
 from bayesgp.inference.representation import represented, within_budget
@@ -20,7 +19,7 @@ from bayesgp.program import Model, Program
 from bayesgp.reporting.selection import SearchPath
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 COSTLY_WORK, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
 PASS, NEWTON = 3.1e9, 6  # multiplications in one pass over a basis; and the passes that finding a mode takes
@@ -113,7 +112,7 @@ def prepared(model: Model, X: Any, y: Any) -> Bound:
 def is_costly(program: Program) -> bool:
     """Whether one fit costs so much that models are weighed by Laplace at their best hyperparameters."""
     return (
-        work(program) * program.shape[1] > COSTLY_WORK or program.shape[0] > MANY_ROWS or program.size > MOST_INTEGRATED
+        program.work * program.shape[1] > COSTLY_WORK or program.shape[0] > MANY_ROWS or program.size > MOST_INTEGRATED
     )
 
 

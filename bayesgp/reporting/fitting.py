@@ -7,7 +7,6 @@ from typing import NamedTuple
 from bayesgp import inference
 from bayesgp.assess import folding
 from bayesgp.assess.folds import Split
-from bayesgp.assess.refitting import work
 from bayesgp.fits import Fit
 from bayesgp.inference.approximations import EP, MAP, Laplace, Method
 from bayesgp.inference.representation import represented
@@ -17,7 +16,7 @@ from bayesgp.posterior import Mixture
 from bayesgp.program import Program
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import meanwhile
+from bayesgp.utilities.parallel import meanwhile
 
 # Budgets in multiplications. Each stands for about two minutes on two cores, with the cross-validation.
 MOST_FOR_DRAW = 1e9  # of NUTS: about 530 rows with the full covariance and 3 hyperparameters
@@ -91,7 +90,7 @@ def _approximations(bound: tuple[Program, Inputs, Target], seed: int, known: Fit
             fits[name] = _mode_of(laplace)
         elif laplace is not None and is_normal:
             fits |= {name: _renamed(laplace, method)} if with_ep else {}
-        elif laplace is not None and not with_ep and work(program) + 5 * _row_work(program) > MOST_FOR_SWEEP:
+        elif laplace is not None and not with_ep and program.work + 5 * _row_work(program) > MOST_FOR_SWEEP:
             skipped[name] = "EP would pass the budget of work."
         else:
             try:

@@ -9,7 +9,7 @@ import pandas as pd
 from bayesgp.fits import Fit
 from bayesgp.reporting import figures, record, verdict, words
 from bayesgp.reporting.study import Study
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 GAUSSIANS = {"Laplace": "a Gaussian about the mode of t", "EP": "a Gaussian that matches the moments of t"}
 FIGURES = (  # the slowest first, as they are drawn side by side

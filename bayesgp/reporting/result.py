@@ -20,7 +20,7 @@ from bayesgp.reporting.choosing import ModelChoice
 from bayesgp.reporting.study import Study, reference_of, same_model
 from bayesgp.tables.files import atomic
 from bayesgp.utilities.errors import InputError, UnsupportedError
-from bayesgp.utilities.runtime import meanwhile
+from bayesgp.utilities.parallel import meanwhile
 
 
 class Report:

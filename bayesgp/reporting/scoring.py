@@ -11,12 +11,13 @@ from bayesgp.assess.contrasting import training_inputs
 from bayesgp.assess.divergence import probes_for
 from bayesgp.assess.folds import Split
 from bayesgp.assess.forecast import Forecast, Probes
-from bayesgp.assess.refitting import FOLD_WARMUP, work
+from bayesgp.assess.refitting import FOLD_WARMUP
 from bayesgp.assess.validation import training_y
 from bayesgp.fits import Fit
 from bayesgp.reporting.fitting import draw_work
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import float64, in_threads, one_blas_thread
+from bayesgp.utilities.parallel import in_threads, one_blas_thread
+from bayesgp.utilities.runtime import float64
 
 BUDGET, FEWEST = 6e10, 1000  # multiplications for one fit's predictions, and the draws of a test set in any case
 FOLD_BUDGET, FOLD_DRAWS = 1e11, 160  # multiplications for moving a posterior to all folds, and the most draws in each
@@ -124,7 +125,7 @@ def _affordable(fit: Fit, m: int) -> Fit:
     """The fit with as many draws as the budget allows at m new rows: each costs a factorisation and a quadrature."""
     program = fit.state.program
     quadrature = 0 if program.likelihood.conjugate else 1e5 * program.shape[1]
-    each = work(program) / 3 + m * (program.width**2 + quadrature)
+    each = program.work / 3 + m * (program.width**2 + quadrature)
     return thinned(fit, int(np.clip(BUDGET / each, FEWEST, 1e9)) // 100 * 100)
 
 

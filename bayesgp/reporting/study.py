@@ -17,7 +17,7 @@ from bayesgp.reporting.choosing import ModelChoice
 from bayesgp.reporting.scoring import Scoring, thinned
 from bayesgp.reporting.verdict import Judgement, Verdict
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 # Doubts that hold whatever the method, and so leave the comparison of methods standing.
 OF_THE_MODEL = ("residual_structure", "prior_moves_estimate")

@@ -13,7 +13,8 @@ from bayesgp.program.simulation import prior_draws
 from bayesgp.tables.encoding import Target
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import random_key, seldom_called
 
 
 def components(outcome: Outcome, seed: int, count: int) -> tuple[np.ndarray, int]:
@@ -43,7 +44,7 @@ def training_draws(
     return mixture.theta[np.repeat(chosen, each)], f
 
 
-@compiled
+@seldom_called
 def _sites(program: Program, batch: tuple[Array, Array, Array], predictive: bool) -> dict[str, dict[str, Array]]:
     def draw(theta: Array, f: Array, key: Array) -> dict[str, dict[str, Array]]:
         groups, observed = {"posterior": program.values(theta, f)}, program.layout.observed
@@ -96,17 +97,12 @@ def _prior_groups(program: Program, seed: int, count: int) -> dict[str, dict[str
     return {"prior": sites, "prior_predictive": {program.layout.observed: y}}
 
 
-@compiled
-def _log_priors(program: Program, theta: Array) -> dict[str, Array]:
-    return jax.vmap(lambda theta: program.trace(theta).log_priors)(theta)
-
-
 def with_context(tree: Any, outcome: Outcome, log_prior: bool) -> Any:
     """The tree with the groups that a saved file omits: X, and for chains each hyperparameter's log prior density."""
     program = outcome.mixture.program
     groups = {"constant_data": {"X": np.array(program.X).reshape(len(program.X), -1)}}
     if log_prior and outcome.chains and program.size:
-        found = in_batches(lambda batch: _log_priors(program, batch), outcome.mixture.theta, 1024)
+        found = program.host.evaluator.at_each("priors", outcome.mixture.theta)
         groups["log_prior"] = {name: values.reshape(outcome.chains, -1) for name, values in found.items()}
     coords = {"row": np.arange(len(program.X)), "column": list(program.layout.names)}
     for name, group in arviz_adapter.data_tree(groups, {"X": ["row", "column"]}, coords).children.items():

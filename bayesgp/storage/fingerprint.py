@@ -8,12 +8,12 @@ import numpy as np
 
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled
+from bayesgp.utilities.runtime import seldom_called
 
 ROWS = 16  # of the training data, evenly spaced
 
 
-@compiled
+@seldom_called
 def _probe(program: Program, thetas: Array, f: Array, rows: Array) -> dict[str, Any]:
     def at(theta: Array) -> dict[str, Array]:
         trace = program.trace(theta, f)

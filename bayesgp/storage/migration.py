@@ -8,19 +8,35 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesgp.kernels import Kernel
 from bayesgp.kernels.base import UNIT_DIAGONAL, Leaf
 from bayesgp.kernels.coefficients import Regression
 from bayesgp.kernels.effects import Effects
+from bayesgp.linalg.term import Design as Interpolant
 from bayesgp.program import Model, Program
 from bayesgp.program.contract import audit
+from bayesgp.storage.recipes import rebuild
+from bayesgp.tables.encoding.design import Design
+from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, Nystrom, Representation, StateSpace, Vecchia
+from bayesgp.terms.inducing import Grouping, InducingSet
+from bayesgp.terms.structure import grouping
 from bayesgp.utilities.errors import ConvergenceWarning, InputError
+
+PLAIN_COLUMNS = "plain columns"  # among the defaults of a fit that needs `with_plain_columns`
+ANY_DIAGONAL = "any diagonal"  # and of one that may need `with_its_diagonal`
+
+# The arguments that were saved with an option, though only a fit sets them.
+_UNSET = {"nullity", "subset", "traced", "box", "levels", "earlier", "scale", "root", "node_covariance"}
+_COVARIANCES: dict[str, Any] = {
+    cls.__name__: cls for cls in (Dense, Hilbert, LatentVecchia, Nystrom, StateSpace, Vecchia)
+}
 
 
 def description(saved: dict[str, Any]) -> dict[str, Any]:
-    """The description of a file, as the newest format has it."""
+    """The description of a file, as the newest format has it. `representations` completes that of an older one."""
     if "rule" not in saved:
         saved = _from_format_1(saved)
-    return saved if "first_format" in saved else _from_format_2(saved)
+    return saved if "representations" in saved else _from_format_2(saved)
 
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
@@ -32,16 +48,66 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"rule": rule, "format_1_rules": True}
 
 
+def _without_unset(recipe: Any) -> Any:
+    if isinstance(recipe, list):
+        return list(map(_without_unset, recipe))
+    if not isinstance(recipe, dict):
+        return recipe
+    if recipe.keys() == {"type", "arguments"} and not recipe["type"].startswith("numpyro."):
+        recipe = recipe | {"arguments": {key: item for key, item in recipe["arguments"].items() if key not in _UNSET}}
+    return {key: _without_unset(item) for key, item in recipe.items()}
+
+
 def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
     for column in saved["inputs"]["columns"]:
         if column["kind"] == "date":
             column["zone"] = "UTC"
     discarded = {name: saved["info"].get(name, 0) for name in ("discarded_draws", "discarded_divergences")}
+    defaults = {f"{kernel} gaps": 0.0 for kernel in saved["defaults"]} | {PLAIN_COLUMNS: 1.0, ANY_DIAGONAL: 1.0}
+    numbered = []
+    if saved["format_1_rules"]:  # no least period, and a position counts the encoded columns
+        defaults |= {f"{kernel} period": 1e-300 for kernel in saved["defaults"]}
+        numbered = list(Design.from_dict(saved["inputs"]).names)
     return saved | {
-        "first_format": 1 if saved["format_1_rules"] else 2,
-        "defaults": saved["defaults"] | {f"{kernel} gaps": 0.0 for kernel in saved["defaults"]},
+        "model": _without_unset(saved["model"]),
+        "defaults": saved["defaults"] | defaults,
         "diagnostics": saved["diagnostics"] | discarded,
+        "numbered": numbered,
+        "starts": saved["covariances"][0]["arguments"].get("modes"),
     }
+
+
+def _inducing_points(saved: dict[str, Any], kernel: Kernel, width: int, arrays: dict[str, Any]) -> InducingPoints:
+    """All summands but those of one grouping shared one set of inducing points."""
+
+    def read(recipe: dict[str, Any]) -> dict[str, Any]:
+        return {key: rebuild(item, arrays) for key, item in recipe.items() if key not in ("blocks", "reduced")}
+
+    def term(summands: list[int], found: dict[str, Any]) -> InducingSet:
+        return InducingSet(tuple(summands), found["nodes"], Interpolant(len(found["nodes"]), found["matrix"]))
+
+    border, every = read(saved), range(len(kernel.terms))
+    if saved["blocks"] is None:
+        return InducingPoints((term(list(every), border),), border["distinct"])
+    blocks = read(saved["blocks"]["arguments"])
+    grouped = [j for j in every if grouping(kernel.terms[j], width) == blocks["columns"]]
+    others = term([j for j in every if j not in grouped], border)
+    levels = Grouping(blocks["columns"], blocks["levels"], blocks["level"])
+    return InducingPoints((others,), border["distinct"], term(grouped, blocks), levels)
+
+
+def representations(covariances: list[Any], program: Program, arrays: dict[str, Any]) -> list[Representation]:
+    """From the `covariances` of formats 1 and 2, which held the fields of the classes of that time."""
+    prior, found = program.gp(np.zeros(program.size)), list[Representation]()
+    for saved, kernel in zip(covariances, prior.kernels, strict=True):
+        fields = saved["arguments"]
+        if saved["type"] == "Interpolation":
+            found.append(_inducing_points(fields["columns"]["arguments"], kernel, prior.X.shape[1], arrays))
+            continue
+        values = {"inducing" if key == "nodes" else key: rebuild(item, arrays) for key, item in fields.items()}
+        values.pop("modes", None)
+        found.append(_COVARIANCES[saved["type"]](**values))
+    return found
 
 
 def with_plain_columns(model: Model) -> Model:

@@ -1,6 +1,5 @@
 """Options, kernels and priors as JSON: the name of a constructor from a fixed list, and its arguments."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -9,17 +8,39 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
-from bayesgp import covariance, kernels
-from bayesgp.covariance import columns
+from bayesgp import kernels
 from bayesgp.kernels import coefficients, effects, factors, stationary
 from bayesgp.kernels.base import Product, Sum
 from bayesgp.program.model import Formula
+from bayesgp.terms import Dense, Hilbert, Nystrom, Vecchia
 from bayesgp.utilities.errors import InputError
 
-_KERNELS = (
-    "RBF Laplacian Matern32 Matern52 RationalQuadratic Periodic Spherical Spline Linear Polynomial "
-    "ConditionalExpectation Constant White Coefficients Group Graph"
-)
+# These lists are part of the file format. A class may change as it likes, as long as it takes these arguments.
+_LEAF = "columns name amplitude "
+_OURS: dict[Any, str] = {
+    (kernels.Constant, kernels.White, kernels.Group): _LEAF,
+    (coefficients.Offset, factors.Multiplier, factors.SameLevel): _LEAF,
+    (kernels.RBF, kernels.Laplacian, kernels.Matern32, kernels.Matern52): _LEAF + "lengthscale ard",
+    (kernels.Spherical, factors.Decay): _LEAF + "lengthscale ard",
+    (kernels.RationalQuadratic,): _LEAF + "lengthscale ard alpha",
+    (kernels.Periodic,): _LEAF + "lengthscale ard period",
+    (kernels.Spline,): _LEAF + "lengthscale ard order",
+    (kernels.Linear,): _LEAF + "lengthscale ard centre",
+    (kernels.Polynomial,): _LEAF + "lengthscale ard centre degree offset",
+    (kernels.ConditionalExpectation,): _LEAF + "mixture",
+    (kernels.Coefficients,): _LEAF + "priors",
+    (kernels.Graph,): _LEAF + "edges rho by_degree codes",
+    (coefficients.Regression,): _LEAF + "priors labels mixing spreads through_origin centred level shift",
+    (effects.Effects,): _LEAF + "labels intercept correlated priors mixing spreads moved",
+    (stationary.ByColumn,): "labels given",
+    (Sum, Product): "left right",
+    (factors.Varying,): "left right size",
+    (Formula,): "text second priors graphs terms dropped",
+    (Dense,): "",
+    (Nystrom,): "rank select seed",
+    (Hilbert,): "size boundary",
+    (Vecchia,): "neighbours seed",
+}
 _DISTRIBUTIONS = {
     "Normal LogNormal Cauchy Laplace Logistic Gumbel SoftLaplace": "loc scale",
     "HalfNormal HalfCauchy": "scale",
@@ -66,13 +87,7 @@ _ATTRIBUTES = {"base_distribution": "base_dist"}  # where an object keeps an arg
 
 
 def _constructors() -> dict[str, tuple[type, list[str]]]:
-    ours = [getattr(kernels, name) for name in _KERNELS.split()] + [Sum, Product]
-    ours += [Formula, coefficients.Regression, coefficients.Offset, effects.Effects, stationary.ByColumn]
-    ours += [factors.Decay, factors.Multiplier, factors.SameLevel, factors.Varying]
-    ours += [covariance.Dense, covariance.Nystrom, covariance.Hilbert, covariance.Vecchia]
-    ours += [covariance.Interpolation, columns.Columns, columns.Blocks, columns.Reduced]
-    ours += [covariance.StateSpace, covariance.LatentVecchia]
-    table = {cls.__name__: (cls, [field.name for field in dataclasses.fields(cls)]) for cls in ours}
+    table = {cls.__name__: (cls, arguments.split()) for classes, arguments in _OURS.items() for cls in classes}
     for module, listing in [(dist, _DISTRIBUTIONS), (transforms, _TRANSFORMS), (constraints, _CONSTRAINTS)]:
         for names, arguments in listing.items():
             for name in names.split():

@@ -11,7 +11,7 @@ from bayesgp.posterior.mixture import Conjugate, LatentDraw, LatentPosterior, Si
 from bayesgp.posterior.results import Diagnostics, Evidence
 from bayesgp.prediction.state import FitState
 from bayesgp.program import Model, Program
-from bayesgp.storage import container, export, named_draws
+from bayesgp.storage import container, export, named_draws, representations
 from bayesgp.storage.fingerprint import fingerprint
 from bayesgp.storage.recipes import IsCode, describe
 from bayesgp.utilities.errors import UnsupportedError
@@ -77,13 +77,14 @@ def _describe(state: FitState, arrays: Arrays) -> dict[str, Any]:
         "sites": _sites(program),
         "defaults": _each(program.defaults, arrays),
         "prior_widening": float(program.widen),
-        "covariances": describe(list(program.approx), arrays),
+        "representations": [_each(representations.to_record(each), arrays) for each in program.approx],
+        "starts": describe(program.starts, arrays),
         "form": {
             "kind": _FORMS[type(form)],
             "plug_in": form.plug_in,
             "mean_field": getattr(form, "mean_field", False),
         },
-        "first_format": program.layout.first_format,
+        "numbered": list(program.layout.numbered),
         "rule": outcome.rule,
         "chains": int(outcome.chains),
         "info": _each(outcome.facts, arrays),

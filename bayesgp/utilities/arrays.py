@@ -1,15 +1,82 @@
-"""The types of arrays, and the shapes that recur: n rows, C outputs and d hyperparameters."""
+"""The types of arrays, and what lets one piece of code run in NumPy on the host and in JAX inside compiled code.
 
-from typing import TypeAlias
+The shapes that recur are n rows, C outputs and d hyperparameters.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+
+T = TypeVar("T")
 
 Array: TypeAlias = jax.Array | np.ndarray  # NumPy's on the host, JAX's inside compiled code
 Scalar: TypeAlias = Array | float
 Flag: TypeAlias = Array | bool | np.bool_
+
 Theta: TypeAlias = Float[Array, " d"]  # every hyperparameter, unconstrained, centred and scaled by its prior
 ByRow: TypeAlias = Float[Array, " n"]
 Latents: TypeAlias = Float[Array, "n C"]  # f = t - mean, or a gradient in it
 RowMatrices: TypeAlias = Float[Array, "n C C"]
+
+
+def on_host(*values: Any) -> bool:
+    """Whether none of the values is one of JAX's arrays."""
+    for value in values:  # noqa: SIM110  this is called for every small product, and a loop is quicker than `all`
+        if type(value) is not np.ndarray and isinstance(value, jax.Array):
+            return False
+    return True
+
+
+def namespace(*values: Any) -> Any:
+    """`numpy` for values on the host, and otherwise `jax.numpy`."""
+    return np if on_host(*values) else jnp
+
+
+def constant(value: Array) -> Array:
+    """`value`, through which JAX takes no derivative."""
+    return value if on_host(value) else jax.lax.stop_gradient(value)
+
+
+def stacked(trees: list[T]) -> T:
+    """Trees of one structure as one tree, whose arrays have a new first axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def in_turn(function: Callable[..., T], *batches: Any) -> T:
+    """`function` of each entry along the first axis of the batches, stacked: a loop on the host, or a compiled one.
+
+    Compiled code needs this in place of `jax.vmap` for a function that factorises or solves. jaxlib splits a large
+    batch over XLA's threads and waits for them, so on two cores two such batches at once hang.
+    """
+    leaves, structure = jax.tree.flatten(batches)
+    if not on_host(*leaves):
+        return jax.lax.map(lambda parts: function(*parts), batches)
+    return stacked([function(*structure.unflatten(entries)) for entries in zip(*leaves)])
+
+
+def mapped(function: Callable[..., T], *batches: Any) -> T:
+    """As `in_turn`, but compiled code takes all the entries at once."""
+    return in_turn(function, *batches) if on_host(*jax.tree.leaves(batches)) else jax.vmap(function)(*batches)
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A field of a `Tree` that is part of its structure, so that compiled code knows its value."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(field_specifiers=(static,))
+class Tree:
+    """A dataclass that JAX can take apart into its arrays. It is far cheaper to make than an Equinox module."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, eq=False, repr=False)
+        jax.tree_util.register_dataclass(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]

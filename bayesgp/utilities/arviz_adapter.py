@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 
 def _stats() -> Any:

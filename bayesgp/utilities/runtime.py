@@ -1,37 +1,37 @@
-"""How bayesgp runs JAX: in float64, compiled once, and on the cores there are."""
+"""How bayesgp runs JAX: in float64, traced once, and compiled only where that pays."""
 
 import functools
 import gc
 import os
 import threading
-import warnings
-import weakref
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
-import equinox as eqx
 import jax
-import joblib
 import numpy as np
-import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded before its threads can be set
-from threadpoolctl import ThreadpoolController
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from bayesgp.utilities.arrays import Array, Flag, Scalar
 from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.interpreter import Interpreted
 
 P = ParamSpec("P")
 T = TypeVar("T")
 MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 45_000  # Linux allows 65,530 by default
+# Microseconds, on one core. Only their ratios count: they say whether NumPy or XLA ends a number of calls sooner.
+NUMPY_OPERATION, NUMPY_NUMBER = 0.5, 0.0012
+COMPILE_TRACE, COMPILE_OPERATION = 40_000, 700
+OFTEN, SELDOM = 300, 5  # the calls that one fit makes of a function
+KEPT_TRACES = 2048
+_ARRAYS = (np.ndarray, np.generic, jax.Array)
 _CALLBACK = (
     "A jax.pure_callback did not return the dtype that it declares. One in float64 needs that precision in the whole "
     'process: call jax.config.update("jax_enable_x64", True) before the fit.'
 )
 _traced = threading.Event()  # whether anything has been compiled since the mappings were counted
-_blas_limited = threading.Lock()
-_filters_saved = threading.Lock()
+_tracing = ContextVar("tracing", default=False)  # whether this thread is inside a trace of ours
 
 
 @functools.cache
@@ -49,12 +49,12 @@ def _refuse_fork() -> None:
 
 
 def float64(function: Callable[P, T]) -> Callable[P, T]:
-    """Run `function` with JAX in double precision, in this thread alone."""
+    """Run `function` with JAX in double precision, in this thread alone. NumPy then overflows quietly, as JAX does."""
 
     @functools.wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
         _refuse_fork()
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), np.errstate(all="ignore"):
             return function(*args, **kwargs)
 
     return scoped
@@ -89,53 +89,144 @@ class TraceGuard:
         raise NotImplementedError
 
 
-def compiled(function: Callable[P, T], unoptimised_below: int = 0) -> Callable[P, T]:
-    """Compile a top-level function once for each structure and shape of its arguments.
+class _Structure(NamedTuple):
+    """All of a call's arguments but their arrays."""
 
-    Arrays are traced and all else is static. The result comes back as NumPy arrays. One compiled function cannot
-    call another. The machine code is not optimised where the arguments hold fewer numbers than `unoptimised_below`.
+    tree: Any
+    others: tuple[Any, ...]  # the leaves, with None in the place of each array
+
+    @classmethod
+    def of(cls, arguments: Any) -> tuple[list[Any], "_Structure"]:
+        leaves, tree = jax.tree.flatten(arguments)
+        arrays = [leaf for leaf in leaves if isinstance(leaf, _ARRAYS)]
+        if len(arrays) == len(leaves):
+            return arrays, cls(tree, (None,) * len(leaves))
+        return arrays, cls(tree, tuple(None if isinstance(leaf, _ARRAYS) else leaf for leaf in leaves))
+
+    def call(self, function: Callable[..., T], arrays: Sequence[Any]) -> T:
+        """The function of these arguments, while JAX traces it."""
+        for guard in (other for other in self.others if isinstance(other, TraceGuard)):
+            guard.check()
+        given = iter(arrays)
+        arguments = self.tree.unflatten([next(given) if other is None else other for other in self.others])
+        token = _tracing.set(True)
+        try:
+            return function(*arguments)
+        finally:
+            _tracing.reset(token)
+
+
+def is_tracing(*values: Any) -> bool:
+    """Whether JAX is tracing the caller, for us or for whoever gave these values."""
+    return _tracing.get() or any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+@float64
+def _by_xla(jitted: Callable[..., T], *arguments: Any) -> T:
+    if _traced.is_set():
+        _traced.clear()
+        _make_room()
+    try:
+        return jax.tree.map(np.asarray, jitted(*arguments))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "Incorrect output dtype" in str(error):  # a callback runs in a thread of XLA's, outside `float64`
+            raise InputError(_CALLBACK) from error
+        raise
+
+
+def compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """Compile a top-level function once for each structure and shape of its arguments, which are given by position.
+
+    Arrays are traced and all else is static. The result comes back as NumPy arrays. Inside a trace it is a plain call.
     """
 
-    def traced(arrays: list[Array | None], static: tuple[Any, tuple[Any, ...]]) -> T:
+    def traced(arrays: list[Array], structure: _Structure) -> T:
         _traced.set()
-        structure, others = static
-        for guard in (other for other in others if isinstance(other, TraceGuard)):
-            guard.check()
-        args, kwargs = jax.tree.unflatten(structure, [o if a is None else a for a, o in zip(arrays, others)])
-        return function(*args, **kwargs)
+        return structure.call(function, arrays)
 
     traced.__name__ = traced.__qualname__ = function.__name__
 
     @functools.cache
-    def jitted(level: int) -> Any:
-        return jax.jit(traced, static_argnums=1, compiler_options=_compiler_options(level))
+    def jitted() -> Any:
+        return jax.jit(traced, static_argnums=1, compiler_options=_compiler_options(1))
 
-    @float64
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if _traced.is_set():
-            _traced.clear()
-            _make_room()
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-        others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
-        is_small = unoptimised_below and sum(each.size for each in arrays if each is not None) < unoptimised_below
-        try:
-            return jax.tree.map(np.asarray, jitted(0 if is_small else 1)(arrays, (structure, others)))
-        except (jax.errors.JaxRuntimeError, ValueError) as error:
-            if "Incorrect output dtype" in str(error):  # a callback runs in a thread of XLA's, outside `float64`
-                raise InputError(_CALLBACK) from error
-            raise
+    def call(*arguments: Any) -> T:
+        arrays, structure = _Structure.of(arguments)
+        return function(*arguments) if is_tracing(*arrays) else _by_xla(jitted(), arrays, structure)  # type: ignore[call-arg]
 
-    return call
+    return call  # type: ignore[return-value]
+
+
+def executable(trace: ClosedJaxpr, calls: int) -> Callable[[Sequence[Any]], list[np.ndarray]]:
+    """A trace as a function on the host: in NumPy, unless compiling it saves time over so many calls.
+
+    The choice rests on the trace alone, so a fit gives the same numbers whatever ran before it.
+    """
+    interpreted = Interpreted(trace)
+    running = calls * (NUMPY_OPERATION * interpreted.operations + NUMPY_NUMBER * interpreted.numbers)
+    is_light = running < COMPILE_TRACE + COMPILE_OPERATION * interpreted.operations
+    if is_light and interpreted.can_run:
+        return interpreted
+    _traced.set()
+    level = 0 if is_light and calls == SELDOM else 1  # unoptimised code compiles in a third of the time
+    return functools.partial(
+        _by_xla, jax.jit(lambda x: jaxpr_as_fun(trace)(*x), compiler_options=_compiler_options(level))
+    )
+
+
+class Traced(NamedTuple):
+    """What a function does to arrays of some shapes."""
+
+    trace: ClosedJaxpr  # from the arrays among its arguments to the leaves of its result
+    result: Any  # the structure of the result
+
+
+@float64
+def trace_of(function: Callable[..., Any], key: tuple[_Structure, tuple[Any, ...]]) -> Traced:
+    """The function's trace for arguments of this `signature`."""
+    structure, types = key
+    shapes = [jax.ShapeDtypeStruct(*each) for each in types]
+    trace, result = jax.make_jaxpr(lambda arrays: structure.call(function, arrays), return_shape=True)(shapes)
+    return Traced(trace, jax.tree.structure(result))
+
+
+def signature(*arguments: Any) -> tuple[list[Any], tuple[_Structure, tuple[Any, ...]]]:
+    """The arrays among some arguments, and all else that a trace depends on, as a key."""
+    arrays, structure = _Structure.of(arguments)
+    return arrays, (structure, tuple([(array.shape, array.dtype) for array in arrays]))
+
+
+@functools.lru_cache(maxsize=KEPT_TRACES)
+def _prepared(function: Callable[..., Any], calls: int, key: Any) -> tuple[Any, Any]:
+    trace, result = trace_of(function, key)
+    return executable(trace, calls), result
+
+
+def staged(function: Callable[P, T], calls: int = OFTEN) -> Callable[P, T]:
+    """As `compiled`, but the function's trace is run as `executable` chooses."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        arrays, key = signature(*arguments)
+        if is_tracing(*arrays):
+            return function(*arguments)  # type: ignore[call-arg]
+        run, result = _prepared(function, calls, key)
+        return result.unflatten(run(arrays))
+
+    return call  # type: ignore[return-value]
 
 
 def seldom_called(function: Callable[P, T]) -> Callable[P, T]:
-    """`compiled`, for a function that a fit calls a few times, at a cost linear in its arguments.
+    """`staged`, for a function that a fit calls a few times."""
+    return staged(function, SELDOM)
 
-    Unoptimised code runs slower, and compiles in a third of the time.
-    """
-    return compiled(function, unoptimised_below=100_000)
+
+def evaluated_once(function: Callable[..., T], *arguments: Any) -> T:
+    """The value of a function that is written in JAX. Its trace is not kept, so it may read values of its own."""
+    arrays, key = signature(*arguments)
+    trace, result = trace_of(function, key)
+    return result.unflatten(executable(trace, SELDOM)(arrays))
 
 
 @jax.custom_jvp
@@ -165,114 +256,9 @@ class Held(Generic[T]):
         return id(self.value)
 
 
-class kept_with(Generic[T]):
-    """Decorates a function of one object, whose result is kept while that object lives and must not refer to it."""
-
-    def __init__(self, function: Callable[[Any], T]) -> None:
-        self.function, self.results = function, dict[int, T]()
-        functools.update_wrapper(self, function)
-
-    def __call__(self, owner: Any) -> T:
-        if id(owner) not in self.results:
-            self.keep(owner, self.function(owner))
-        return self.results[id(owner)]
-
-    def keep(self, owner: Any, result: T) -> None:
-        """Supply the result for an object."""
-        self.results[id(owner)] = result
-        weakref.finalize(owner, self.results.pop, id(owner), None)
-
-
 def select(condition: Flag, chosen: T, other: T) -> T:
     """`chosen` if a traced condition holds, and else `other`. They are trees of one structure."""
     return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), chosen, other)
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def _unless_held(lock: threading.Lock, setting: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
-    """Make a setting of the whole process, unless a thread already has. That one would be saved and put back here."""
-    with ExitStack() as stack:
-        if lock.acquire(blocking=False):
-            stack.callback(lock.release)
-            stack.enter_context(setting())
-        yield
-
-
-def one_blas_thread() -> AbstractContextManager[None]:
-    """Keep LAPACK on one thread. Its idle threads spin, and slow small factorisations many times on a busy machine."""
-    return _unless_held(_blas_limited, lambda: _blas().limit(limits=1, user_api="blas"))
-
-
-@contextmanager
-def sharing_cores() -> Iterator[None]:
-    """Surround all work in threads: BLAS gets one each, and the warning filters are put back afterwards.
-
-    `catch_warnings`, which ArviZ uses, is not thread-safe. Two that overlap can silence every later warning.
-    """
-    with one_blas_thread(), _unless_held(_filters_saved, warnings.catch_warnings):
-        yield
-
-
-def n_jobs() -> int:
-    """The `n_jobs` that the caller set with `joblib.parallel_config`, or else -1, which is every core."""
-    _, configured = joblib.parallel.get_active_backend()
-    return -1 if configured is None else configured
-
-
-def in_parallel(tasks: Iterable[Any]) -> Iterator[Any]:
-    """The results of `joblib.delayed` tasks, in order: from threads, or as `joblib.parallel_config` says."""
-    backend, _ = joblib.parallel.get_active_backend()
-    forks = isinstance(backend, joblib.parallel.MultiprocessingBackend)  # JAX hangs in a fork; loky starts anew
-    with sharing_cores():
-        yield from joblib.Parallel(n_jobs(), "loky" if forks else None, "generator", prefer="threads")(tasks)
-
-
-def thread_count() -> int:
-    """How many threads may work at once in this process."""
-    wanted = n_jobs()
-    if wanted < 0:
-        return max(1, joblib.cpu_count() + 1 + wanted)
-    return min(wanted, joblib.cpu_count())
-
-
-def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Map over the cores. Compiled code releases the GIL. Ctrl-C waits only for the calls in progress."""
-    with sharing_cores():
-        if thread_count() == 1:  # in the caller's thread, which alone sees its joblib configuration
-            return list(map(float64(function), items))
-        pool = ThreadPoolExecutor(thread_count())
-        try:
-            return list(pool.map(float64(function), items))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def meanwhile(preparation: Callable[[], None]) -> Iterator[None]:
-    """Use a spare core, if there is one, for work that would otherwise be done later. Its errors are met then."""
-    with ThreadPoolExecutor(1) as pool:
-        if thread_count() > 1:
-            pool.submit(float64(preparation))
-        yield
-
-
-def in_batches(function: Callable[[Any], Any], stacked: Any, size: int) -> Any:
-    """Apply `function` to equal batches along the first axis of `stacked`, over the cores, and join the results.
-
-    The last batch is padded, so that a compiled function sees one shape.
-    """
-    total = len(jax.tree.leaves(stacked)[0])
-
-    def batch(start: int) -> Any:
-        rows = np.minimum(np.arange(start, start + size), total - 1)
-        return function(jax.tree.map(lambda leaf: leaf[rows], stacked))
-
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *in_threads(batch, range(0, total, size)))
 
 
 def random_key(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -286,6 +272,11 @@ def some_rows(n: int, count: int) -> np.ndarray:
 
 
 def padded_size(count: int) -> int:
-    """The least of 16, 24, 32, 48, 64, ... that holds `count`. Few shapes mean few compilations."""
-    step = 1 << max(3, (count - 1).bit_length() - 2)
-    return max(16, -(-count // step) * step)
+    """The least of 16, 32, ..., 128, 160, ..., 256, 320, ... that holds `count`. Few shapes mean few traces."""
+    step = 1 << max(4, (count - 1).bit_length() - 3)
+    return max(1, -(-count // step)) * step
+
+
+def padded_rows(count: int) -> np.ndarray:
+    """The numbers of `count` rows, with the last repeated up to the `padded_size`."""
+    return np.minimum(np.arange(padded_size(count)), count - 1)

@@ -11,7 +11,7 @@ from bayesgp import kernels, machines, models
 from bayesgp.assess.forecast import Forecast, noise
 from bayesgp.assess.gaps import gaps
 from bayesgp.assess.importance import pareto_k
-from bayesgp.covariance import Sites
+from bayesgp.linalg import Sites
 from bayesgp.posterior import Diagnostics, Mixture, SiteGaussian
 from bayesgp.utilities.errors import Doubt
 from tests.states import with_outcome

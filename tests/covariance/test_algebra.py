@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesgp.covariance import algebra
+from bayesgp.linalg import algebra
 from bayesgp.utilities.runtime import compiled
 
 

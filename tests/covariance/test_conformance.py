@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from bayesgp.covariance.columns import Columns
 from scipy import linalg, stats
 
 import bayesgp as bg
 from bayesgp import covariance, kernels
-from bayesgp.covariance import AxisSites, Dense, ExactSites, Functional, Hilbert, Nystrom, Sites, Vecchia
-from bayesgp.covariance.columns import Columns
+from bayesgp.linalg import AxisSites, ExactSites, Functional, Sites
+from bayesgp.terms import Dense, Hilbert, Nystrom, Vecchia
 from bayesgp.utilities.runtime import compiled
 
 N = 7
@@ -27,7 +28,7 @@ APPROXES = {
     "ScaledColumns": Hilbert(40, boundary=3.0),
     "Vecchia": Vecchia(7),
     "LatentVecchia": covariance.LatentVecchia(7),
-    "Interpolation": covariance.Interpolation(Columns(EVERY_ROW[::-1], np.eye(N)[::-1])),
+    "InducingPoints": covariance.InducingPoints(Columns(EVERY_ROW[::-1], np.eye(N)[::-1])),
     "StateSpace": covariance.StateSpace(0, N + 1, EVERY_ROW, (EVERY_ROW, EVERY_ROW[-1:])),
 }
 ONE_OUTPUT, ONE_KERNEL = {"LatentVecchia", "StateSpace"}, {"ScaledColumns"}
@@ -303,14 +304,14 @@ class TestSites:
 
 
 def test_every_representation_is_listed():
-    assert {cls.__name__ for cls in covariance.Approx.__subclasses__()} == set(APPROXES)
+    assert {cls.__name__ for cls in covariance.Representation.__subclasses__()} == set(APPROXES)
 
 
 def test_no_method_asks_for_the_class_of_a_covariance():
     package = Path(bg.__file__).parent
     trees = {path.relative_to(package): ast.parse(path.read_text(encoding="utf-8")) for path in package.rglob("*.py")}
     inside = [node for path, tree in trees.items() if path.parts[0] == "covariance" for node in ast.walk(tree)]
-    concrete = {node.name for node in inside if isinstance(node, ast.ClassDef) and node.bases} - {"Approx"}
+    concrete = {node.name for node in inside if isinstance(node, ast.ClassDef) and node.bases} - {"Representation"}
     asked = [
         f"{path}:{node.lineno}"
         for path, tree in trees.items()

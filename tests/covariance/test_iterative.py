@@ -3,8 +3,8 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.covariance import iterative
 from bayesgp.inference.search import subset
+from bayesgp.linalg import iterative
 from tests.machines import by_hand
 from tests.machines.by_hand import FIXED, LABELS, NEW, NOISE, X, Y, rbf
 

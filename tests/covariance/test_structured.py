@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-
-from bayesgp.covariance import Dense, ExactSites, Functional, Hilbert, Interpolation, LatentVecchia, Sites, StateSpace
-from bayesgp.covariance.banded import Bidiagonal, band_places
 from bayesgp.covariance.nodes import Reference, fixed_columns, nodes_of
 from bayesgp.covariance.state_space import is_white, markov_split
+
 from bayesgp.kernels import RBF, Constant, Group, Laplacian, Linear, Matern32, Matern52, Periodic, White
+from bayesgp.linalg import ExactSites, Functional, Sites
+from bayesgp.linalg.banded import Bidiagonal, band_places
+from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, StateSpace
 from bayesgp.utilities.runtime import compiled, float64
 
 N, THETA = 60, np.array([0.9, 1.2, 0.5])
@@ -48,7 +49,7 @@ def state_space(kernel):
 
 
 def interpolation(kernel, X=X):
-    return Interpolation(fixed_columns(Reference.of([[kernel]], ONES[:1]), X, np.ones(len(X)), 0.0, len(X)))
+    return InducingPoints(fixed_columns(Reference.of([[kernel]], ONES[:1]), X, np.ones(len(X)), 0.0, len(X)))
 
 
 CASES = {

@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.covariance.vecchia import earlier_neighbours
+from bayesgp.terms.vecchia import earlier_neighbours
 from tests.machines import by_hand
 from tests.machines.by_hand import FIXED, NEW, NOISE, X, Y
 

@@ -11,9 +11,9 @@ from scipy.special import expit
 from scipy.stats import multivariate_normal
 
 from bayesgp import kernels
-from bayesgp.covariance import Sites
 from bayesgp.inference import prepare
 from bayesgp.inference.approximations import Laplace
+from bayesgp.linalg import Sites
 
 _rng = np.random.default_rng(0)
 X, NEW = _rng.uniform(-2, 2, (60, 2)), _rng.uniform(-1.8, 1.8, (12, 2))

@@ -1,18 +1,16 @@
 """Expectation propagation with damped parallel updates. Minka (2001); Jylänki, Vanhatalo & Vehtari (2011)."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance import Covariance, SitePosterior, Sites
 from bayesgp.inference.search.solution import Solution
-from bayesgp.likelihoods.quadrature import TOLERANCE, Tilted, tilt
-from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Latents, Scalar, Theta
-from bayesgp.utilities.runtime import empty_like, select, with_gradient
+from bayesgp.likelihoods.quadrature import TOLERANCE, Panels, Tilted, tilted_mean
+from bayesgp.linalg import Factored, SitePosterior, Sites, Tape
+from bayesgp.program.reader import ModelAt
+from bayesgp.program.rows import Rows
+from bayesgp.utilities.arrays import Array, Latents, namespace
 
 POSITIVE = 1e-6  # the floor that keeps sites positive
 
@@ -20,6 +18,7 @@ POSITIVE = 1e-6  # the floor that keeps sites positive
 class Sweep(NamedTuple):
     """One update of every site."""
 
+    sites: Sites  # that it began with
     posterior: SitePosterior
     tilted: Tilted
     mean: Latents
@@ -28,92 +27,75 @@ class Sweep(NamedTuple):
     mismatch: Array  # NaN if the posterior or a cavity is improper
 
 
-class _Sweep(NamedTuple):
-    sweeps: Array | int
-    sites: Sites  # to sweep next
-    good: Sites  # the last that were proper
-    mismatch: Scalar  # theirs
-    damping: Scalar
-
-
-def sweep_rows(
-    program: Program, theta: Theta, covariance: Covariance, sites: Sites, floor: Scalar, tolerance: Scalar = TOLERANCE
-) -> Sweep:
-    """Match every row's moments at once."""
+def sweep_rows(rows: Rows, covariance: Factored, sites: Sites, floor: float, tolerance: float = TOLERANCE) -> Sweep:
+    """Match every row's moments at once. `floor` is the least site precision, over the cavity's."""
     posterior = covariance.condition(sites)
     mode, variance = posterior.mode, posterior.marginals()[:, 0, 0]
-    mean = mode.f[:, 0]
+    xp, mean = namespace(variance), mode.f[:, 0]
     cavity_precision = 1 / variance - sites.precision[:, 0, 0]
     cavity_mean = mean - sites.slope(mode.f)[:, 0] / cavity_precision
-    tilted = tilt(lambda f: program.log_lik(theta, f[:, None]), cavity_mean, cavity_precision**-0.5, tolerance)
-
-    W = jnp.maximum(1 / tilted.variance - cavity_precision, floor * cavity_precision)
+    tilted = rows.tilted(cavity_mean, cavity_precision**-0.5, tolerance)
+    W = xp.maximum(1 / tilted.variance - cavity_precision, floor * cavity_precision)
     slope = (tilted.mean - cavity_mean) * cavity_precision
     matched = Sites.through(tilted.mean[:, None], slope[:, None], W[:, None, None])
-    errors = jnp.abs(tilted.mean - mean) / jnp.sqrt(variance) + 0.5 * jnp.abs((W + cavity_precision) * variance - 1)
-    overlap = 0.5 * (jnp.log(variance * cavity_precision) - (mean - cavity_mean) ** 2 * cavity_precision)
-    log_evidence = jnp.sum(tilted.log_mass - overlap) - mode.penalty - posterior.half_log_det
-    mismatch = jnp.where(jnp.isfinite(log_evidence + jnp.sum(errors)), jnp.max(errors), jnp.nan)
-    return Sweep(posterior, tilted, mode.f, log_evidence, matched, mismatch)
+    errors = abs(tilted.mean - mean) / xp.sqrt(variance) + 0.5 * abs((W + cavity_precision) * variance - 1)
+    overlap = 0.5 * (xp.log(variance * cavity_precision) - (mean - cavity_mean) ** 2 * cavity_precision)
+    log_evidence = (tilted.log_mass - overlap).sum() - mode.penalty - posterior.half_log_det
+    mismatch = xp.where(xp.isfinite(log_evidence + errors.sum()), errors.max(), np.nan)
+    return Sweep(sites, posterior, tilted, mode.f, log_evidence, matched, mismatch)
 
 
-class EPSolver(eqx.Module):
+def _pull_back_noise(tape: Tape, rows: Rows, tilted: Tilted) -> None:
+    if not tape.follows(rows.density):
+        return
+    log_mass = rows.padded(tilted.log_mass)
+    inside = (rows.padded(tilted.mean) - tilted.origin[:, 0]) / tilted.unit
+    for start in range(0, len(tilted.panels.low), 4):
+        panels = Panels(*(each[start : start + 4] for each in tilted.panels))
+        tape.add(tilted_mean, rows.density, tilted.origin, tilted.unit, panels, log_mass, inside)
+
+
+@dataclass(frozen=True)
+class EPSolver:
     """Sites such that each row's marginal has the mean and variance of its cavity times its true likelihood.
 
     At a fixed point the evidence is stationary in the sites, so its gradient in θ holds them fixed. Where negative
     sites keep the iteration from settling, it starts again with positive ones, and counts as not converged.
     """
 
-    # These two are arrays, so that other values compile nothing.
-    tolerance: Scalar = eqx.field(default=2e-5, converter=np.array)  # on each row's moments, in posterior sds
-    floor: Scalar = eqx.field(default=-np.inf, converter=np.array)  # the least site precision, over the cavity's
+    tolerance: float = 2e-5  # on each row's moments, in posterior sds
+    floor: float = -np.inf  # the least site precision, over the cavity's
     damping: float = 0.9  # the largest share of an update that is taken; whole parallel updates oscillate
-    patience: int = 170  # sweeps before negative sites are given up
+    sweeps: tuple[int, int] = (170, 80)  # before negative sites are given up, and after
     improper_cost: int = 15  # what an improper sweep counts as, since a few show that none will settle
-    max_sweeps: int = 250
 
-    def _updated(self, state: _Sweep, sweep: Sweep) -> _Sweep:
-        """A damped step to the matched sites, or from improper ones a step back to the last good ones."""
-        proper = ~jnp.isnan(sweep.mismatch)
-        penalised = jnp.minimum(state.sweeps + self.improper_cost, self.patience)
-        sweeps = jnp.where(proper | (state.sweeps >= self.patience), state.sweeps + 1, penalised)
-        faster = jnp.minimum(1.1 * state.damping, self.damping)
-        damping = jnp.where(sweep.mismatch < state.mismatch, faster, jnp.maximum(0.7 * state.damping, 0.1))
+    def _settle(self, model: ModelAt, covariance: Factored, sites: Sites, floor: float, budget: int) -> Sweep | None:
+        """The last proper sweep, if there was one. From an improper one it steps back towards that."""
+        last, good, damping = None, Sites.flat(*sites.shift.shape), 0.7 * self.damping
+        while budget > 0:
+            sweep = sweep_rows(model.rows, covariance, sites, floor, max(self.tolerance, TOLERANCE))
+            if sweep.mismatch <= self.tolerance:
+                return sweep
+            is_nearer = sweep.mismatch < (np.inf if last is None else last.mismatch)
+            damping = min(1.1 * damping, self.damping) if is_nearer else max(0.7 * damping, 0.1)
+            if np.isnan(sweep.mismatch):
+                sites, budget = good.towards(sites, 0.3), budget - self.improper_cost
+            else:
+                last, good = sweep, sites
+                sites, budget = sites.towards(sweep.matched, damping), budget - 1
+        return last
 
-        def step(now: Array, matched: Array, good: Array) -> Array:
-            return jnp.where(proper, now + damping * (matched - now), good + 0.3 * (now - good))
-
-        sites = jax.tree.map(step, state.sites, sweep.matched, state.good)
-        good, mismatch = select(proper, (state.sites, sweep.mismatch), (state.good, state.mismatch))
-        return _Sweep(sweeps, sites, good, mismatch, damping)
-
-    def __call__(self, program: Program, theta: Theta, start: Sites) -> Solution:
-        covariance = program.covariance(theta)
-        held = jax.lax.stop_gradient((theta, covariance))
-        flat = jax.tree.map(jnp.zeros_like, start)
-        first = _Sweep(0, start, flat, jnp.inf, 0.7 * self.damping)
-
-        def sweep_at(state: _Sweep) -> Sweep:
-            floor = jnp.where(state.sweeps < self.patience, self.floor, POSITIVE)
-            return sweep_rows(program, *held, state.sites, floor, jnp.maximum(self.tolerance, TOLERANCE))
-
-        def update(carried: tuple[_Sweep, Sweep]) -> tuple[_Sweep, Sweep]:
-            sweep = sweep_at(carried[0])
-            state = self._updated(carried[0], sweep)
-            return select(state.sweeps == self.patience, first._replace(sweeps=state.sweeps, sites=flat), state), sweep
-
-        def unfinished(carried: tuple[_Sweep, Sweep]) -> Array:
-            state, sweep = carried
-            limit = jnp.where(jnp.isnan(sweep.mismatch), self.max_sweeps + 20, self.max_sweeps)  # end on a proper one
-            return (state.mismatch > self.tolerance) & (state.sweeps < limit)
-
-        state, sweep = jax.lax.while_loop(unfinished, update, (first, empty_like(sweep_at, first)))
-        alpha, tilted = state.good.slope(sweep.mean), sweep.tilted
-        nodes, log_weights = tilted.nodes()
-        log_lik = jax.vmap(lambda f: program.log_lik(theta, f[:, None]))(nodes)
-        weights = jax.lax.stop_gradient(jnp.exp(log_lik + log_weights - tilted.log_mass))
-        through_noise = jnp.sum(weights * jnp.where(weights > 0, log_lik, 0.0))
-        through_kernel = sweep.posterior.pullback(covariance, state.good, alpha, alpha)
-        converged = (state.mismatch <= 10 * self.tolerance) & ((state.sweeps < self.patience) | (self.floor >= 0))
-        value = jnp.where(state.mismatch < 0.5, sweep.log_evidence, jnp.nan)  # far from a fixed point it means nothing
-        return Solution(with_gradient(value, through_noise + through_kernel), state.good, sweep.mean, converged)
+    def __call__(self, model: ModelAt, start: Sites, tape: Tape | None) -> Solution:
+        covariance, flat = model.covariance(), Sites.flat(*start.shift.shape)
+        sweep = self._settle(model, covariance, start, self.floor, self.sweeps[0])
+        is_own = sweep is not None and sweep.mismatch <= self.tolerance
+        if not is_own:
+            sweep = self._settle(model, covariance, flat, POSITIVE, self.sweeps[1])
+        if sweep is None or not sweep.mismatch < 0.5:  # far from a fixed point the evidence means nothing
+            return Solution(np.nan, start, start.shift, False)
+        if tape is not None:
+            alpha = sweep.sites.slope(sweep.mean)
+            _pull_back_noise(tape, model.rows, sweep.tilted)
+            sweep.posterior.pull_back(tape, sweep.sites, alpha, alpha)
+        converged = sweep.mismatch <= 10 * self.tolerance and (is_own or self.floor >= 0)
+        return Solution(sweep.log_evidence, sweep.sites, sweep.mean, converged)

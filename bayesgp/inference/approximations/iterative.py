@@ -7,50 +7,43 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesgp.covariance import LatentPoint, Sites
-from bayesgp.covariance.iterative import Implicit
-from bayesgp.covariance.nystrom import host_diagonal, host_entries
-from bayesgp.covariance.sites import times
-from bayesgp.inference.approximations.laplace import log_liks
 from bayesgp.inference.approximations.newton import Newton
 from bayesgp.kernels import Kernel
+from bayesgp.linalg import LatentPoint, Sites
+from bayesgp.linalg.iterative import Implicit
+from bayesgp.linalg.sites import times
 from bayesgp.posterior import Diagnostics, Mixture, Outcome
 from bayesgp.posterior.expansion import Expansion
 from bayesgp.program import Program
-from bayesgp.program.reader import prior_at
+from bayesgp.program.rows import Rows
 from bayesgp.utilities.arrays import Array, Latents, RowMatrices
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import compiled
 
 PROBES = 3  # rows at which the bound on the variance is checked
 LOOSE = 0.05  # the excess in the sd of y at which that bound is doubted
-
-_derivatives = compiled(Program.derivatives)
-_log_liks = compiled(log_liks)
 
 
 @dataclass
 class _Iterative:
     """The `ModeProblem` in α, which needs only products with K. All solves share a budget of iterations."""
 
-    program: Program
-    theta: np.ndarray
+    rows: Rows
     K: Implicit
     left: int  # iterations
 
     def log_liks(self, f: Latents, step: Latents, lengths: Array) -> Array:
-        return _log_liks(self.program, self.theta, f, step, lengths)
+        return self.rows.log_liks(f, step, lengths)
 
-    def derivatives(self, f: Latents) -> tuple[Latents, RowMatrices]:
-        return _derivatives(self.program, self.theta, f)
+    def derivatives(self, f: Latents) -> tuple[Array, Latents, RowMatrices]:
+        return self.rows.derivatives(f)
 
-    def factorise(self, sites: Sites) -> "_System":
+    def factorise(self, sites: Sites) -> "_IterativeSystem":
         values, vectors = np.linalg.eigh(sites.precision)
         scales = np.sqrt(np.abs(values) + 1e-6 / self.K.trace)[:, None]
-        return _System(self, (vectors * scales) @ vectors.mT, (vectors / scales) @ vectors.mT)
+        return _IterativeSystem(self, (vectors * scales) @ vectors.mT, (vectors / scales) @ vectors.mT)
 
 
-class _System(NamedTuple):
+class _IterativeSystem(NamedTuple):
     """A step solves (K + W⁻¹) δ = W⁻¹ (slope - α), with the curvature W made positive."""
 
     problem: _Iterative
@@ -74,9 +67,9 @@ def _directions(K: Implicit, noise: np.ndarray) -> np.ndarray:
 
 def _excess(K: Implicit, kernel: Kernel, X: np.ndarray, noise: np.ndarray, S: np.ndarray, iterations: int) -> float:
     """By what share the sd of y that S gives exceeds the exact one, at worst among a few training inputs."""
-    worst, root, own = 0.0, noise[:, None] ** -0.5, host_diagonal(kernel, X) + noise
+    worst, root, own = 0.0, noise[:, None] ** -0.5, kernel.diagonal(X) + noise
     for i in np.linspace(0, len(X) - 1, 2 * PROBES + 1).astype(int)[1::2]:
-        column = host_entries(kernel, X, np.arange(len(X)), i[None])
+        column = kernel.entries(X, np.arange(len(X)), i[None])
         exact = own[i] - np.sum(root * column * K.solve(root[:, :, None], root * column, iterations)[0])
         worst = max(worst, np.sqrt((own[i] - np.sum((column.T @ S) ** 2)) / max(exact, noise[i])) - 1)
     return float(worst)
@@ -86,9 +79,9 @@ def by_conjugate_gradients(
     program: Program, theta: np.ndarray, doubts: Sequence[Doubt], plug_in: bool, iterations: int, rank: int
 ) -> Outcome:
     """The mode of t at θ. Unless it is to be plugged in, the noise is normal and a bound on the variance is added."""
-    kernels, X, _ = prior_at(program, theta)
+    kernels, X, *_ = program.gp(theta)
     K, S = Implicit(kernels, X, rank), None
-    problem = _Iterative(program, theta, K, iterations)
+    problem = _Iterative(program.rows(theta), K, iterations)
     found = Newton(tolerance=1e-10).solve(problem, LatentPoint(*np.zeros((3, *program.shape))))
     used, doubts = iterations - problem.left, list(doubts)
     facts: dict[str, float] = {"iterations": used}

@@ -1,11 +1,9 @@
 """The methods that approximate the posterior of t, as users name them."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 import numpy as np
 
 from bayesgp.inference.approximations.dual import dual_mode
@@ -23,8 +21,8 @@ from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentPosterior,
 from bayesgp.posterior.curvature import Curvature, Deferred
 from bayesgp.program import Program
 from bayesgp.utilities.arguments import Checked, check_count
+from bayesgp.utilities.arrays import stacked
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
-from bayesgp.utilities.runtime import in_threads
 
 NO_CURVATURE = "its log likelihood has no curvature"
 MOST_INTEGRATED = 10  # hyperparameters, up to which an integral over them can stand for that over a few effects
@@ -81,10 +79,6 @@ class _Estimate(NamedTuple):
     facts: dict[str, Any]  # the other method that gave it, if one did
 
 
-def _stacked(components: Sequence[LatentPosterior]) -> LatentPosterior:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *components)
-
-
 class Approximation(Method):
     """A Gaussian over t at each θ. Under normal noise that Gaussian is exact, whatever the method.
 
@@ -138,11 +132,11 @@ class Approximation(Method):
 
     def _curvature(self, objective: Objective, mode: Evaluation) -> Curvature:
         thetas = Curvature.nodes(mode.theta, objective.covariance(mode))
-        points = in_threads(lambda theta: objective.at(theta, mode), thetas)
+        points = objective.values_at(thetas, mode)
         heights = np.array([point.value - mode.value if point.converged else -np.inf for point in points])
         latent = None
         if objective.program.layout.has_effects:
-            latent = _stacked([self.component(objective.program, point)[0] for point in points])
+            latent = stacked([self.component(objective.program, point)[0] for point in points])
         return Curvature(thetas, Curvature.weights_at(heights), latent)
 
     def _estimate(self, search: Search, modes: list[Evaluation], rng: np.random.Generator) -> _Estimate:
@@ -177,7 +171,7 @@ class Approximation(Method):
         if (failed := weights @ ~np.array(converged)) > 0.02:
             message = f"{type(self).__name__} did not converge for t. Use bg.NUTS()."
             doubts.append(Doubt("latent_not_converged", message, weight=failed))
-        mixture = Mixture(program, np.array([point.theta for point in points]), weights, _stacked(components))
+        mixture = Mixture(program, np.array([point.theta for point in points]), weights, stacked(list(components)))
         bound = self.is_bound and not self.is_exact(program)
         evidence = Evidence(float(found.value), float(found.se), name, integrates, bound, tuple(doubts))
         fitted = None if self.is_exact(program) else points[np.argmax(weights)].mean

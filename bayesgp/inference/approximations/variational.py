@@ -3,19 +3,22 @@
 Opper & Archambeau (2009) show that the best Gaussian has one site for each row. Khan & Lin (2017) give the steps.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance import SitePosterior, Sites
 from bayesgp.inference.search.solution import Solution
 from bayesgp.likelihoods.quadrature import normal_rule, place, small_root
-from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Flag, Latents, RowMatrices, Scalar, Theta
-from bayesgp.utilities.runtime import empty_like, select, with_gradient
+from bayesgp.linalg import Factored, SitePosterior, Sites, Tape
+from bayesgp.program.reader import ModelAt
+from bayesgp.program.rows import RowDensity, Rows
+from bayesgp.terms.base import Prior, Representation
+from bayesgp.utilities.arrays import Array, Latents, RowMatrices
+from bayesgp.utilities.runtime import staged
 
 
 class _Bound(NamedTuple):
@@ -25,73 +28,74 @@ class _Bound(NamedTuple):
     posterior: SitePosterior
     mean: Latents
     marginals: RowMatrices
-    elbo: Scalar
+    elbo: Any
     wanted: Sites  # where a full natural-gradient step leads
+    slopes: tuple[Latents, RowMatrices]  # of the expected log likelihood, in the mean and the marginals
 
 
-class _Ascent(NamedTuple):
-    steps: Array | int
-    sites: Sites  # to try next
-    best: _Bound
-    length: Scalar
-    gain: Scalar  # of the last accepted step, per unit of its length
-
-
-def expected_log_lik(program: Program, theta: Theta, mean: Latents, marginals: RowMatrices) -> Array:
+def expected_log_lik(density: RowDensity, mean: Latents, marginals: RowMatrices) -> Array:
     """Σ_i E log p(y_i | f_i) for f_i ~ N(mean_i, marginals_i), on fixed nodes."""
     scores, weights = normal_rule(256 if mean.shape[1] == 1 else 128, mean.shape[1])
-    nodes = place(mean, small_root(marginals), scores)
-    return weights @ jax.vmap(lambda f: jnp.sum(program.log_lik(theta, f)))(nodes)
+    return weights @ jax.vmap(lambda f: jnp.sum(density(f)))(place(mean, small_root(marginals), scores))
 
 
-class VariationalSolver(eqx.Module):
+@staged
+def _with_slopes(density: RowDensity, mean: Latents, marginals: RowMatrices) -> Any:
+    return jax.value_and_grad(expected_log_lik, (1, 2))(density, mean, marginals)
+
+
+def _through_factor(approx: Sequence[Representation], prior: Prior, root: Any, offset: Array, slopes: Any) -> Array:
+    """With the distribution of the weights held, θ acts through their map to f."""
+    moving = SitePosterior(approx[0].build(approx, prior), root, offset)
+    return jnp.sum(slopes[0] * moving.mean) + jnp.sum(slopes[1] * moving.marginals())
+
+
+@dataclass(frozen=True)
+class VariationalSolver:
     """ELBO = E_q log p(y | f) - KL(q ‖ prior) ≤ log p(y | θ). With `mean_field`, q is a product over the weights."""
 
-    tolerance: Scalar = eqx.field(default=1e-8, converter=np.array)  # the gain of a full step, in nats, that ends it
+    tolerance: float = 1e-8  # the gain of a full step, in nats, that ends it
     mean_field: bool = False
     max_steps: int = 500  # the steps converge only linearly
 
-    def __call__(self, program: Program, theta: Theta, start: Sites) -> Solution:
-        covariance = program.covariance(theta)
-        held_theta, held = jax.lax.stop_gradient((theta, covariance))
+    def _bound(self, rows: Rows, covariance: Factored, sites: Sites) -> _Bound:
+        posterior = covariance.condition(sites).mean_field() if self.mean_field else covariance.condition(sites)
+        mode, marginals = posterior.mode, posterior.marginals()
+        expected, (slope, bend) = rows.call(_with_slopes, mode.f, marginals)
+        divergence = mode.penalty - 0.5 * np.sum(sites.precision * marginals) + posterior.half_log_det
+        wanted = Sites.through(mode.f, slope, -(bend + bend.mT))
+        elbo = expected - divergence if np.isfinite(wanted.shift.sum()) else np.nan
+        return _Bound(sites, posterior, mode.f, marginals, elbo, wanted, (slope, bend))
 
-        def bound(sites: Sites) -> _Bound:
-            posterior = held.condition(sites).mean_field() if self.mean_field else held.condition(sites)
-            mode, marginals = posterior.mode, posterior.marginals()
-            differentiated = jax.value_and_grad(expected_log_lik, (2, 3))
-            expected, (slope, bend) = differentiated(program, held_theta, mode.f, marginals)
-            divergence = mode.penalty - 0.5 * jnp.sum(sites.precision * marginals) + posterior.half_log_det
-            wanted = Sites.through(mode.f, slope, -(bend + bend.mT))
-            return _Bound(sites, posterior, mode.f, marginals, expected - divergence, wanted)
+    def _ascend(self, rows: Rows, covariance: Factored, best: _Bound) -> tuple[_Bound, bool]:
+        length, gain = 0.6, np.inf  # the gain is that of the last accepted step, per unit of its length
+        for _ in range(self.max_steps):
+            tried = self._bound(rows, covariance, best.sites.towards(best.wanted, length))
+            if tried.elbo >= best.elbo:
+                best, gain = tried, (tried.elbo - best.elbo) / length
+                # Far from the optimum a step may have to be tiny, and must then be able to grow quickly.
+                length = min(length * (4.0 if length < 0.05 else 1.2), 0.9)
+            else:
+                length *= 0.4
+            is_at_a_kink = length < 1e-4 and gain < 1e-2
+            if gain < self.tolerance or is_at_a_kink:
+                return best, True
+        return best, False
 
-        def update(state: _Ascent) -> _Ascent:
-            tried = bound(state.sites)
-            better = (tried.elbo >= state.best.elbo) & jnp.isfinite(jnp.sum(tried.wanted.shift))
-            gain = jnp.where(better, (tried.elbo - state.best.elbo) / state.length, state.gain)
-            best = select(better, tried, state.best)
-            # Far from the optimum a step may have to be tiny, and must then be able to grow quickly.
-            growth = jnp.where(state.length < 0.05, 4.0, 1.2)
-            length = jnp.where(better, jnp.minimum(growth * state.length, 0.9), 0.4 * state.length)
-            sites = jax.tree.map(lambda now, wanted: now + length * (wanted - now), best.sites, best.wanted)
-            return _Ascent(state.steps + 1, sites, best, length, gain)
-
-        def settled(state: _Ascent) -> Flag:
-            stuck_at_a_kink = (state.length < 1e-4) & (state.gain < 1e-2)
-            return (state.gain < self.tolerance) | stuck_at_a_kink
-
-        # If the start is improper, the search falls back on the prior: those are the sites of `nothing`.
-        nothing = empty_like(bound, start)._replace(elbo=-jnp.inf)
-        first = _Ascent(0, start, nothing, 0.5, jnp.inf)
-        state = jax.lax.while_loop(
-            lambda state: jnp.logical_not(settled(state)) & (state.steps < self.max_steps), update, first
-        )
-        best = state.best
-
-        if self.mean_field:  # the distribution of the weights is held, and θ acts through their map to f
-            moving = best.posterior.with_prior(covariance)
-            surrogate = expected_log_lik(program, theta, moving.mean, moving.marginals())
-        else:
-            alpha = best.sites.slope(best.mean)
-            surrogate = expected_log_lik(program, theta, best.mean, best.marginals)
-            surrogate += best.posterior.pullback(covariance, best.sites, alpha, alpha)
-        return Solution(with_gradient(best.elbo, surrogate), best.sites, best.mean, settled(state))
+    def __call__(self, model: ModelAt, start: Sites, tape: Tape | None) -> Solution:
+        rows, covariance = model.rows, model.covariance(truncated=not self.mean_field)
+        first = self._bound(rows, covariance, start)
+        if not first.elbo > -np.inf:  # an improper start gives way to the prior
+            first = self._bound(rows, covariance, Sites.flat(*start.shift.shape))
+        if not first.elbo > -np.inf:
+            return Solution(np.nan, start, start.shift, False)
+        best, settled = self._ascend(rows, covariance, first)
+        if tape is not None:
+            rows.pull_back(tape, expected_log_lik, best.mean, best.marginals)
+            if self.mean_field:
+                held = (best.posterior.root, best.posterior.offset, best.slopes)
+                tape.add(_through_factor, model.program.approx, model.prior, *held)
+            else:
+                alpha = best.sites.slope(best.mean)
+                best.posterior.pull_back(tape, best.sites, alpha, alpha)
+        return Solution(best.elbo, best.sites, best.mean, settled)

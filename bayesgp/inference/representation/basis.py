@@ -1,19 +1,17 @@
-"""A fixed basis for a region of θ, and its error there."""
+"""Inducing points that are exact at every θ, or that interpolate within a region of θ; and their error there."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.covariance import Interpolation
-from bayesgp.covariance.nodes import Reference, fixed_columns
 from bayesgp.inference.representation.limits import LIMITS
 from bayesgp.inference.search.student import StudentT
-from bayesgp.kernels import Kernel
 from bayesgp.program import Program
-from bayesgp.program.reader import prior_at
-from bayesgp.utilities.arrays import Array, Theta
-from bayesgp.utilities.runtime import compiled, in_threads, some_rows
+from bayesgp.terms.base import ENTRY
+from bayesgp.terms.selection import Allowance, Reference, inducing_points
+from bayesgp.utilities.runtime import some_rows
 
 CHECKED_ROWS = 4000  # on which an error is measured
 
@@ -35,66 +33,66 @@ class Region(NamedTuple):
             extremes += [centre + steps, centre - steps]
         return cls(np.concatenate([modes, *extremes]), precision, modes)
 
-
-class NodeCandidates(NamedTuple):
-    """What nodes are chosen from."""
-
-    kernels: list[Sequence[Kernel]]  # the outputs' kernels at each θ of a region
-    scales: np.ndarray  # the mean precision of each kernel's sites
-    X: np.ndarray
-    weights: np.ndarray  # of each row's error, about 1
-
-    @classmethod
-    def of(cls, program: Program, region: Region) -> "NodeCandidates":
-        kernels, inputs, _ = zip(*(prior_at(program, theta) for theta in region.thetas))
-        means = region.precision.mean(axis=0) + 1e-300
+    def reference(self, program: Program) -> Reference:
+        """What inducing points are chosen from."""
+        priors = [program.gp(theta) for theta in self.thetas]
+        means = self.precision.mean(axis=0) + 1e-300
         scales = means if len(program.approx) > 1 else means.sum(keepdims=True)
-        weights = np.mean(region.precision / means, axis=1) + 0.25  # a row with a weak site is still predicted
-        return cls(list(kernels), scales, inputs[0], weights)
-
-    def on_rows(self, rows: np.ndarray) -> "NodeCandidates":
-        """For a trial, in which some rows stand for all."""
-        return self._replace(X=self.X[rows], weights=self.weights[rows] * len(self.X) / len(rows))
+        weights = np.mean(self.precision / means, axis=1) + 0.25  # a row with a weak site is still predicted
+        return Reference([prior.kernels for prior in priors], priors[0].X, scales, weights)
 
 
-def interpolation(
-    program: Program, region: Region, most: int, rows: np.ndarray | None = None, slack: float = 0.0
-) -> Interpolation | None:
-    """A basis of at most `most` nodes for the region, if there is one. With `rows`, a trial on those alone.
+def by_structure(program: Program) -> Program | None:
+    """The program on terms that are exact at every θ, if its kernels have such and they cost less than the matrix.
 
-    One of just so many nodes may leave an error of `slack` a row.
+    A curve on m distinct inputs costs m² entries, and a truncated root of their matrix. Twice that root's rank at a
+    typical θ stands for its rank during the search.
     """
-    design = NodeCandidates.of(program, region)
-    kernels, scales, X, weights = design if rows is None else design.on_rows(rows)
-    reference = Reference.of(kernels, scales)
-    columns = fixed_columns(reference, X, weights, LIMITS.design_error, most, slack * program.shape[0])
-    return None if columns is None else Interpolation(columns, region.modes)
+    if program.host.inputs_move:
+        return None
+    n = program.shape[0]
+    typical = 0.1 * np.cos(np.arange(program.size))  # where no hyperparameter is just 0
+    reference = Region(typical[None], np.ones(program.shape)).reference(program)
+    found = inducing_points(reference, Allowance(min(n, LIMITS.most_points), LIMITS.most_distinct))
+    if found is None or n * max(each.sizes[2] for each in found) ** 2 > LIMITS.most_work:
+        return None
+    covariance: Any = found[0].build(found, program.gp(typical), truncated=True)
+    width = min(2 * sum(covariance.widths), max(each.width(0) for each in found))
+    entries = sum(len(points.rows) ** 2 for each in found for points in each.border)
+    dense = n**2 * (n / 3 + ENTRY * sum(len(kernel.terms) for kernel in reference.kernels[0]))
+    if n * width**2 > LIMITS.most_work or n * width**2 + ENTRY * entries > dense:
+        return None
+    return program.represented([dataclasses.replace(each, typical_width=width) for each in found])  # type: ignore[call-arg]
+
+
+def may_interpolate(program: Program, region: Region, most: int, slack: float = 0.0) -> bool:
+    """Whether `interpolated` is likely to succeed, by a trial on some of the rows."""
+    reference = region.reference(program).on_rows(some_rows(program.shape[0], LIMITS.trial_rows))
+    return (
+        inducing_points(reference, Allowance(most, error=LIMITS.design_error, slack=slack * program.shape[0]))
+        is not None
+    )
 
 
 def interpolated(program: Program, region: Region, most: int, slack: float = 0.0) -> Program | None:
-    """The program on such a basis."""
-    found = interpolation(program, region, most, slack=slack)
-    if found is None:
+    """The program on at most `most` inducing points for the region. With just so many, the error may be `slack` a row."""
+    allowance = Allowance(most, error=LIMITS.design_error, slack=slack * program.shape[0])
+    if (found := inducing_points(region.reference(program), allowance)) is None:
         return None
-    program = program.represented([found] * len(program.approx))
-    return program.expecting_exact_sites(region.thetas[0]) if program.likelihood.conjugate else program
-
-
-@compiled
-def _errors(program: Program, theta: Theta, rows: Array) -> Array:
-    return program.covariance(theta).errors(rows)
+    program = program.represented(found, region.modes)
+    return program.with_exact_gram(region.thetas[0]) if program.likelihood.conjugate else program
 
 
 def error(program: Program, region: Region, theta: np.ndarray) -> float:
     """δ at one θ, under the region's sites."""
     n = program.shape[0]
     rows = some_rows(n, CHECKED_ROWS)
-    return float(np.sum(0.5 * region.precision[rows] * _errors(program, theta, rows)) * n / len(rows))
+    errors = program.representation.errors(program.approx, program.gp(theta), rows)
+    return float(np.sum(0.5 * region.precision[rows] * errors) * n / len(rows))
 
 
 def holds(program: Program, region: Region) -> bool:
     """Whether δ is small enough throughout the region."""
     if not error(program, region, region.thetas[0]) <= LIMITS.allowed_error:
         return False
-    extremes = in_threads(lambda theta: error(program, region, theta), region.thetas[1:])
-    return all(each <= LIMITS.extreme_error for each in extremes)
+    return all(error(program, region, theta) <= LIMITS.extreme_error for theta in region.thetas[1:])

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.covariance import Nystrom
 from bayesgp.inference.approximations.laplace import LaplaceSolver
-from bayesgp.inference.representation.basis import Region, error, holds, interpolated, interpolation
+from bayesgp.inference.representation.basis import Region, by_structure, error, holds, interpolated, may_interpolate
 from bayesgp.inference.representation.limits import LIMITS, Limits
 from bayesgp.inference.representation.structured import in_state_space, nearest_neighbours
 from bayesgp.inference.samplers.pilot import pilot, pilot_objective
@@ -17,7 +16,8 @@ from bayesgp.inference.search.objective import Objective, site_precision, slopes
 from bayesgp.inference.search.subset import clustered_rows
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
-from bayesgp.utilities.runtime import kept_with, one_blas_thread, some_rows
+from bayesgp.terms import Nystrom
+from bayesgp.utilities.parallel import one_blas_thread
 
 
 def _objective(program: Program) -> Objective:
@@ -50,11 +50,6 @@ def _whole_prior(program: Program) -> Region:
     return Region(thetas, LIMITS.prior_margin * _centre(program).precision)
 
 
-def _may_compress(program: Program, region: Region, most: int, slack: float = 0.0) -> bool:
-    rows = some_rows(program.shape[0], LIMITS.trial_rows)
-    return interpolation(program, region, most, rows, slack) is not None
-
-
 def _from_subset(program: Program) -> Region:
     """Where a dense fit to a few rows puts θ. Its sds are far wider than the posterior's."""
     if not program.size:
@@ -75,17 +70,17 @@ class Choice(NamedTuple):
 def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
     """Build a basis, search on it, and go on until it holds at the extremes of what the search found."""
     n, slack = program.shape[0], limits.slack
-    most = limits.nodes(n)
+    most = limits.points(n)
     for _ in range(limits.rounds):
         typical = region._replace(thetas=region.thetas[:1])
         trial = in_state_space(program, region) or in_state_space(program, typical)
-        if trial is None and _may_compress(program, typical, most, slack):
+        if trial is None and may_interpolate(program, typical, most, slack):
             trial = interpolated(program, region, most, slack) or interpolated(program, typical, most, slack)
         if trial is None:
             return None
         found = _basins(trial)
         region = _region(trial, found, LIMITS.reach)
-        trial = trial.represented([each.starting_at(region.modes) for each in trial.approx])
+        trial = trial.replace(starts=region.modes)
         if holds(trial, region):
             return Choice(trial)
         region = _region(trial, found, 1.5 * LIMITS.reach)
@@ -95,9 +90,9 @@ def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
 
 def _local_feature(program: Program, basis: Program, limits: Limits) -> Region | None:
     """Around a better mode, at a length that the residuals propose. A basis cannot see it, so another prior looks."""
-    assert basis.representation.starts is not None
+    assert basis.starts is not None
     smooth = _objective(basis)
-    mode = smooth.at(basis.representation.starts[0])
+    mode = smooth.at(basis.starts[0])
     if not (starts := list(features.short_lengths(smooth, mode))):
         return None
     if np.prod(program.shape) > limits.dense_size:
@@ -126,17 +121,19 @@ def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Pr
 
 def _choice(program: Program, limits: Limits) -> Choice:
     n, C = program.shape
-    if n * C <= limits.few_rows:
+    if n * C <= limits.fewest_rows:
         return Choice(None)
-    most = limits.nodes(n)
+    if (found := by_structure(program)) or n * C <= limits.few_rows:
+        return Choice(found)
+    most = limits.points(n)
     has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
-    region, count = _whole_prior(program), min(most, limits.prior_nodes) if has_lengths else most
+    region, count = _whole_prior(program), min(most, limits.prior_points) if has_lengths else most
     if found := in_state_space(program, region):
         return Choice(found)
-    if _may_compress(program, region, count) and (found := interpolated(program, region, count)):
+    if may_interpolate(program, region, count) and (found := interpolated(program, region, count)):
         return Choice(found)
     centre = _centre(program)
-    if n * C <= limits.dense_size and not (in_state_space(program, centre) or _may_compress(program, centre, most)):
+    if n * C <= limits.dense_size and not (in_state_space(program, centre) or may_interpolate(program, centre, most)):
         return Choice(None)
     region = _from_subset(program)
     refined = _refined(program, region, limits)
@@ -149,10 +146,8 @@ def _choice(program: Program, limits: Limits) -> Choice:
     return Choice(None if found is program else found)
 
 
-@kept_with
-def chosen(program: Program) -> Program | None:
-    """The program under the representation for a search over θ. None stands for the full matrix."""
-    return _choice(program, LIMITS).program
+def _chosen(program: Program) -> Program:
+    return _choice(program, LIMITS).program or program
 
 
 def within_budget(program: Program, work: float) -> Program:
@@ -168,29 +163,29 @@ def within_budget(program: Program, work: float) -> Program:
         found, is_coarse = _choice(program, limits)
     if found is not None and is_coarse:
         return found
-    chosen.keep(program, found)
+    program.kept(_chosen, found or program)
     return program
 
 
 def represented(program: Program) -> Program:
     """The program under the representation that a fit would search on."""
-    return (chosen(program) if program.chooses_approx else None) or program
+    return program.kept(_chosen) if program.chooses_approx else program
 
 
-@kept_with
-def narrowed(program: Program) -> Program | None:
-    """For a sampler, which moves θ many times: the program on a basis for its posterior alone, if that saves work."""
-    n = program.shape[0]
-    most = min(LIMITS.nodes(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)
-    if n < LIMITS.fewest_sampled or not (
-        program.representation.local or _may_compress(program, _centre(program), most)
-    ):
-        return None
-    start = pilot(program)
-    if start.has_arms:  # which no basis around the modes would hold
-        return None
-    found = interpolated(program, Region.around(start.proposal.components, start.precision, LIMITS.reach), most)
-    if found is None or found.move_work > LIMITS.saving * program.move_work:
-        return None
-    pilot.keep(found, start)
+def _narrowed(program: Program) -> Program:
+    n, start = program.shape[0], pilot(program)
+    found = program
+    if program.representation.exact:  # a sampler cannot truncate its roots, so the full matrix may be cheaper
+        found = min(program, program.as_dense(), key=lambda each: each.move_work)
+    most = min(LIMITS.points(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)
+    may_narrow = n >= LIMITS.fewest_sampled and not start.has_arms  # no basis around the modes would hold an arm
+    if may_narrow and (program.representation.local or may_interpolate(program, _centre(program), most)):
+        narrow = interpolated(program, Region.around(start.proposal.components, start.precision, LIMITS.reach), most)
+        found = narrow if narrow is not None and narrow.move_work <= LIMITS.saving * found.move_work else found
+    pilot(found, start)
     return found
+
+
+def narrowed(program: Program) -> Program:
+    """For a sampler, which moves θ many times: the program on a basis for its posterior alone, if that saves work."""
+    return program.kept(_narrowed)

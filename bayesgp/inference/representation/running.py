@@ -18,7 +18,7 @@ from bayesgp.prediction.terms import Terms
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
 
 TAIL = 0.01  # of the posterior of each hyperparameter, that lies beyond each of its extremes
 NOTABLE = 0.05  # of the noise variance, as for a rank that is too low
@@ -43,7 +43,7 @@ def _posterior_region(outcome: Outcome, tail: float) -> Region:
     program = outcome.mixture.program
     thetas, latents = posterior_points(outcome)
     curvatures = np.abs(slopes_and_curvatures(program, thetas[0], latents[0])[1])
-    modes = thetas[:1] if program.representation.starts is None else program.representation.starts
+    modes = thetas[:1] if program.starts is None else program.starts
     return Region(np.r_[thetas[:1], _extremes(outcome.mixture, tail)], curvatures, modes)
 
 
@@ -58,7 +58,7 @@ def _verified(method: Method, whole: Program, program: Program, seed: int) -> Ou
         region = region._replace(thetas=np.r_[region.thetas, 1.5 * region.thetas[1:] - 0.5 * region.thetas[0]])
         finer = None
         if attempt + 1 < LIMITS.refits:
-            finer = in_state_space(whole, region) or interpolated(whole, region, LIMITS.nodes(whole.shape[0]))
+            finer = in_state_space(whole, region) or interpolated(whole, region, LIMITS.points(whole.shape[0]))
         program = finer or last_resort(whole, region)
     return dataclasses.replace(outcome, facts=outcome.facts | ({"refinements": attempt} if attempt else {}))
 
@@ -89,7 +89,7 @@ def run(method: Method, program: Program, seed: int) -> Outcome:
         with one_blas_thread():
             first = represented(program)
             check_memory(first)
-            first = (narrowed(first) if method.moves_often else None) or first
+            first = narrowed(first) if method.moves_often else first
         outcome = _verified(method, program, first, seed)
         if outcome.mixture.program.representation.approximates:
             doubts.append(doubling_doubt(outcome))

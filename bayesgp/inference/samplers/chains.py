@@ -16,7 +16,8 @@ from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.samplers.schedule import MoveSchedule
 from bayesgp.inference.samplers.schemes import CHUNK, SLICES, Chain, ChunkNoise, Tuning, advance
 from bayesgp.program import Program
-from bayesgp.utilities.runtime import in_threads, random_key
+from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.runtime import random_key
 
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
 

@@ -9,19 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance import AxisSites
 from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.search.modes import Basin
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.inference.search.student import StudentT
+from bayesgp.linalg import AxisSites
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Theta
-from bayesgp.utilities.runtime import compiled, in_threads
+from bayesgp.utilities.arrays import Array, Theta, namespace
 
 
 def _soft_abs(s: Array) -> Array:
     """An even function that is 0 at 0 and 1 at ±1, and grows only linearly."""
-    return (jnp.sqrt(s**2 + 1) - 1) / (np.sqrt(2) - 1)
+    return ((s**2 + 1) ** 0.5 - 1) / (np.sqrt(2) - 1)
 
 
 class SiteField(eqx.Module):
@@ -48,7 +47,7 @@ class SiteField(eqx.Module):
         mode, (rotation, active) = basin.modes[0], _rotation(objective.program, heaviest.modes[0])
         values, vectors = np.linalg.eigh(basin.covariance)
         axes = PLAN.probe * vectors * np.sqrt(values)
-        probes = in_threads(lambda step: objective.at(mode.theta + step, mode), [*axes.T, *-axes.T])
+        probes = objective.values_at(mode.theta + np.r_[axes.T, -axes.T], mode)
         middle, ahead, behind = np.split(_features([mode, *probes], rotation), [1, 1 + len(axes)])
         table = np.concatenate([middle, (ahead - behind) / 2, (ahead + behind) / 2 - middle])
         return cls(mode.theta, np.linalg.inv(axes), table, rotation, active)
@@ -58,13 +57,13 @@ class SiteField(eqx.Module):
 
         With many hyperparameters the draws lie far from the mode, where the errors along each axis add up.
         """
-        middle, d = objective.at(proposal.centre), draws.shape[1]
+        middle, d = objective.at(proposal.centre, with_gradient=False), draws.shape[1]
         if middle.value == -np.inf:
             return self
         theta = draws[np.linspace(0, len(draws) - 1, 64 + d).astype(int)]
-        features = _features([middle, *in_threads(lambda at: objective.at(at, middle), theta)], self.rotation)[1:]
+        features = _features([middle, *objective.values_at(theta, middle)], self.rotation)[1:]
         field = dataclasses.replace(self, origin=proposal.centre, inverse=np.linalg.inv(PLAN.probe * proposal.root))
-        design, ridge = _design(field, theta), np.diag(np.repeat([0.0, 2.0, 10.0], [1, d, d]))
+        design, ridge = np.array(list(map(field.basis, theta))), np.diag(np.repeat([0.0, 2.0, 10.0], [1, d, d]))
         table = np.tensordot(np.linalg.solve(design.T @ design + ridge, design.T), features, 1)
         return dataclasses.replace(field, table=table)
 
@@ -78,12 +77,13 @@ class SiteField(eqx.Module):
         """1, s and soft |s|, which level off far from the origin."""
         s = self.inverse @ (theta - self.origin)
         s = s / (1 + (s / 4) ** 4) ** 0.25
-        return jnp.concatenate([jnp.ones(1), s, _soft_abs(s)])
+        return namespace(s).concatenate([np.ones(1), s, _soft_abs(s)])
 
     def at(self, theta: Theta) -> AxisSites:
         """The sites of the active axes."""
-        features = jnp.tensordot(self.basis(theta), self.table, 1).mT[:, : self.active]
-        precision, mean_size, slope_size = jnp.exp(features[:3])
+        xp = namespace(theta, self.table)
+        features = xp.tensordot(self.basis(theta), self.table, 1).mT[:, : self.active]
+        precision, mean_size, slope_size = xp.exp(features[:3])
         mean, slope = features[3] * mean_size, features[4] * slope_size
         return AxisSites(tuple(precision), tuple(slope + precision * mean), self.rotation)
 
@@ -100,7 +100,7 @@ class ScaledSites(eqx.Module):
         logs = np.asarray(field.table)[:, 0, :, : field.active]
         weights = np.exp(logs[0] - logs[0].max())
         table = np.tensordot(logs, weights / weights.sum(), 2)
-        return cls(_at(field, field.origin), dataclasses.replace(field, table=np.r_[0.0, table[1:]]))
+        return cls(field.at(field.origin), dataclasses.replace(field, table=np.r_[0.0, table[1:]]))
 
     @property
     def rotation(self) -> Array:
@@ -116,20 +116,12 @@ class ScaledSites(eqx.Module):
         return AxisSites(precisions, shifts, self.sites.rotation)
 
 
-_at = compiled(SiteField.at)
-
-
 def nearest_sites(fields: Sequence[Any], theta: Theta) -> AxisSites:
     """The sites of the field whose mode is nearest to θ, in its own standard deviations."""
     if len(fields) == 1:
         return fields[0].at(theta)
     nearest = jnp.argmin(jnp.stack([jnp.sum((field.inverse @ (theta - field.origin)) ** 2) for field in fields]))
     return jax.tree.map(lambda *parts: jnp.stack(parts)[nearest], *(field.at(theta) for field in fields))
-
-
-@compiled
-def _design(field: SiteField, theta: Array) -> Array:
-    return jax.vmap(field.basis)(theta)
 
 
 def _rotation(program: Program, mode: Evaluation) -> tuple[np.ndarray, int]:

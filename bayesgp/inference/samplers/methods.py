@@ -19,7 +19,7 @@ from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentDraw, Mixt
 from bayesgp.program import Program
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import Doubt, InputError
-from bayesgp.utilities.runtime import meanwhile
+from bayesgp.utilities.parallel import meanwhile
 
 MAX_NUMBERS = 2e9  # in the draws of one fit
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance.algebra import forward
 from bayesgp.inference.samplers.whitening import Factorisation, WhitenedPosterior, log_normal
 from bayesgp.inference.search.student import FREEDOM, StudentMixture, log_student, log_student_constant
+from bayesgp.linalg.algebra import forward
 from bayesgp.utilities.arrays import Array, Scalar
 from bayesgp.utilities.runtime import empty_like, select
 

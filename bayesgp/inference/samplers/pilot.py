@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.covariance import AxisSites
 from bayesgp.inference.approximations.ep import POSITIVE, EPSolver
 from bayesgp.inference.approximations.variational import VariationalSolver
 from bayesgp.inference.samplers.field import ScaledSites, SiteField
@@ -17,11 +16,10 @@ from bayesgp.inference.search.solution import exact
 from bayesgp.inference.search.starts import through_every_row
 from bayesgp.inference.search.student import StudentMixture, StudentT
 from bayesgp.program import Program
-from bayesgp.utilities.runtime import compiled, kept_with
 
 
 class Pilot(NamedTuple):
-    """It holds no reference to its program, so that it can be kept for just as long as that lives."""
+    """What a sampler needs of that fit. It serves every representation of the program."""
 
     fields: tuple[SiteField, ...]
     proposal: StudentMixture
@@ -38,28 +36,24 @@ class Pilot(NamedTuple):
         nested = cheap and likelihood.normal_location and len(program.approx) > 1
         fixed = program.on_fixed_columns() if n * program.width**2 > PLAN.costly_gram else program
         if fixed.representation.has_fixed_columns and likelihood.conjugate:
-            return WhitenedPosterior(fixed.expecting_exact_sites(self.modes[0][1]), ())
+            return WhitenedPosterior(fixed.with_exact_gram(self.modes[0][1]), ())
         is_costly = n * fixed.width**2 > max(PLAN.costly_gram, 2 * fixed.move_work)
         if fixed.representation.has_fixed_columns and is_costly and len(self.fields) == 1:
             scaled = ScaledSites.of(self.fields[0])
-            return WhitenedPosterior(fixed.expecting(_joined(scaled.sites)), (scaled,))
+            return WhitenedPosterior(fixed.with_gram(scaled.sites.joined()), (scaled,))
         return WhitenedPosterior(program, self.fields, sweeps=2 if swept else 0, nested=nested)
 
 
-_joined = compiled(AxisSites.joined)
-
-
-@kept_with
-def pilot(program: Program) -> Pilot:
-    """The pilot fit. It is kept while the program lives, since the evidence and leave-one-out need it again."""
-    return _search(program) if program.likelihood.factorises else stand_in(program)
+def pilot(program: Program, known: Pilot | None = None) -> Pilot:
+    """The pilot fit, unless it is `known`. The program keeps it, since the evidence and leave-one-out need it again."""
+    return program.kept(_search if program.likelihood.factorises else stand_in, known)
 
 
 def masked(program: Program, keep: np.ndarray) -> Program:
     """The program on the rows where `keep` is 1. It borrows the pilot, so that sampling it needs no search."""
     start = pilot(program)
     part = program.keeping(keep, start.modes[0][1])
-    pilot.keep(part, start._replace(fields=tuple(field.keeping(keep) for field in start.fields)))
+    pilot(part, start._replace(fields=tuple(field.keeping(keep) for field in start.fields)))
     return part
 
 
@@ -94,4 +88,4 @@ def _has_arms(objective: Objective, mode: Evaluation) -> bool:
     if program.shape[0] <= PLAN.few_rows:
         return True
     thetas = through_every_row(*objective.roles, mode.theta) if program.representation.exact else ()
-    return any(objective.at(theta).value > mode.value - PLAN.arm_depth for theta in thetas)
+    return any(objective.at(theta, with_gradient=False).value > mode.value - PLAN.arm_depth for theta in thetas)

@@ -16,7 +16,8 @@ from bayesgp.inference.samplers.moves import MoveNoise, Position, hyper_moves, s
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.inference.search.student import StudentMixture, StudentT
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.runtime import compiled, in_batches, random_key
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled, random_key
 
 ISLANDS = 10
 KEEP = 0.8  # the share of the effective sample size that each step in λ keeps

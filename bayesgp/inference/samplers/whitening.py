@@ -15,10 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgp.covariance import AxisSites, Covariance, LatentPoint, SitePosterior, Sites
-from bayesgp.covariance.algebra import LOG_2PI
 from bayesgp.inference.approximations.ep import POSITIVE, sweep_rows
 from bayesgp.inference.samplers.field import ScaledSites, SiteField, nearest_sites
+from bayesgp.linalg import AxisSites, Factored, LatentPoint, SitePosterior, Sites
+from bayesgp.linalg.algebra import LOG_2PI
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array, Latents, Scalar, Theta
 from bayesgp.utilities.runtime import select
@@ -56,15 +56,15 @@ class WhitenedPosterior(eqx.Module):
         if not self.fields:
             exact = self.program.exact_posterior(theta)
             return Factorisation(theta, log_prior + exact.log_normaliser + exact.trace_term)
-        covariance, sites = self.program.covariance(theta), nearest_sites(self.fields, theta)
+        covariance, sites = self.program.covariance(theta).without_terms(), nearest_sites(self.fields, theta)
         posterior = covariance.condition(self._swept(theta, covariance, sites) if self.sweeps else sites)
         return Factorisation(theta, log_prior - posterior.half_log_det - 0.5 * self.size * LOG_2PI, posterior)
 
-    def _swept(self, theta: Theta, covariance: Covariance, start: AxisSites) -> Sites:
+    def _swept(self, theta: Theta, covariance: Factored, start: AxisSites) -> Sites:
         """The sites of one output after sweeps of EP at θ. A sweep that fails changes nothing."""
 
         def sweep(_: Array, sites: Sites) -> Sites:
-            found = sweep_rows(self.program, theta, covariance, sites, POSITIVE, tolerance=0.03)
+            found = sweep_rows(self.program.rows(theta), covariance, sites, POSITIVE, tolerance=0.03)
             return select(jnp.isnan(found.mismatch), sites, found.matched)
 
         sites = Sites(start.precisions[0][:, None, None], start.shifts[0][:, None])

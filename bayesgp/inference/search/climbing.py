@@ -19,7 +19,7 @@ class _Climb:
 
     def __init__(self, objective: Objective, start: Evaluation) -> None:
         self.objective = objective
-        self.best = start
+        self.best = start if start.gradient is not None else objective.at(start.theta, start)
 
     def at(self, theta: np.ndarray) -> Evaluation:
         if np.allclose(theta, self.best.theta, rtol=0, atol=1e-13):
@@ -34,7 +34,7 @@ def nearest_maximum(
 ) -> Evaluation:
     """By L-BFGS, until the gradient is under `tolerance`, or the best point is on a hill that `is_known`."""
     climb, units = _Climb(objective, start), objective.units(start.theta)
-    shrink = max(1.0, float(np.linalg.norm(start.gradient * units))) ** -0.5  # the first step is a unit at most
+    shrink = max(1.0, float(np.linalg.norm(climb.best.gradient * units))) ** -0.5  # the first step is a unit at most
     scale = shrink * units
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -11,7 +11,8 @@ from bayesgp.inference import residuals
 from bayesgp.inference.search.objective import Evaluation, Objective, fitted, standard_residuals
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array, Latents
-from bayesgp.utilities.runtime import compiled, in_batches
+from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.runtime import compiled
 
 FINE, COARSE = 2048, 16  # quantiles of a parameter's prior: scored with f held, and by the evidence itself
 SCANNED = 2e7  # the most rows times quantiles
@@ -91,7 +92,7 @@ def across_priors(objective: Objective, mode: Evaluation, is_costly: bool) -> li
     for place in _own_places(objective):
         found += [objective.at(theta, mode) for theta in _scanned(objective.program, mode, place)]
         if not is_costly:
-            points = [objective.at(theta, mode) for theta in _line(mode.theta, place, COARSE)]
+            points = objective.values_at(_line(mode.theta, place, COARSE), mode)
             peaks = _peaks(np.array([point.value for point in points]))
             found += [points[k] for k in peaks[: PEAKS if len(peaks) > 1 else 0]]
     return sorted(found, key=lambda point: point.merit, reverse=True)

@@ -14,7 +14,7 @@ from bayesgp.posterior.results import Rule
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.runtime import in_threads
+from bayesgp.utilities.parallel import in_threads
 
 STEPS = {1: 0.4, 2: 0.7, 3: 1.0}  # of the grid, in posterior standard deviations, by dimension
 DROP = 8.0  # the grid grows until the log density has fallen by this much
@@ -44,8 +44,8 @@ class _Share(Objective):
     mixture: StudentMixture
     basin: int
 
-    def at(self, theta: Array, near: Evaluation | None = None) -> Evaluation:
-        point = super().at(theta, near)
+    def at(self, theta: Array, near: Evaluation | None = None, with_gradient: bool = True) -> Evaluation:
+        point = super().at(theta, near, with_gradient)
         return point._replace(value=point.value + float(self.mixture.log_share(point.theta, self.basin)))
 
 
@@ -84,10 +84,14 @@ def grid(objective: Objective, modes: list[Evaluation], covariance: np.ndarray) 
             covariance = (covariance @ basis * np.minimum(widths, 1)) @ (covariance @ basis).T
     values, vectors = np.linalg.eigh(covariance)
     axes = vectors * np.sqrt(values) * STEPS[d]
+
+    def at(item: tuple[tuple[int, ...], Evaluation]) -> Evaluation:
+        return objective.at(origin + axes @ item[0], item[1], with_gradient=False)
+
     seen: dict[tuple[int, ...], Evaluation] = {}
     wave = {tuple(np.round(np.linalg.solve(axes, mode.theta - origin)).astype(int)): mode for mode in reversed(modes)}
     while wave and len(seen) < MAX_POINTS:
-        found = dict(zip(wave, in_threads(lambda item: objective.at(origin + axes @ item[0], item[1]), wave.items())))
+        found = dict(zip(wave, in_threads(at, wave.items(), objective.program.work)))
         seen |= found
         around = [(cell, point) for cell, point in found.items() if point.value > modes[0].value - DROP]
         steps = np.r_[np.eye(d, dtype=int), -np.eye(d, dtype=int)]
@@ -111,10 +115,11 @@ def importance(
     proposals, points = [StudentT.of(modes[0].theta, 1.2 * covariance)], []
 
     def at(theta: np.ndarray) -> Evaluation:
-        return objective.at(theta, min(modes, key=lambda mode: float(np.sum((mode.theta - theta) ** 2))))
+        nearest = min(modes, key=lambda mode: float(np.sum((mode.theta - theta) ** 2)))
+        return objective.at(theta, nearest, with_gradient=False)
 
     for _ in range(10):
-        points += in_threads(at, proposals[-1].sample(rng, 200))
+        points += in_threads(at, proposals[-1].sample(rng, 200), objective.program.work)
         theta = np.array([point.theta for point in points])
         mixed = logsumexp([each.log_density(theta) for each in proposals], axis=0) - np.log(len(proposals))
         log_weights = _values(points) - mixed

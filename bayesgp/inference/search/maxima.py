@@ -43,7 +43,7 @@ class Search:
     def modes(self, rng: np.random.Generator) -> list[Evaluation]:
         """Distinct local maxima, best first. A representation that holds only near some modes names them."""
         program, found = self.objective.program, list[Evaluation]()
-        if (starts := program.representation.starts) is not None and program.size:
+        if (starts := program.starts) is not None and program.size:
             for theta in starts:
                 self._explore(self.objective.at(theta), found)
             if found:
@@ -82,7 +82,7 @@ class Search:
         points = [self.objective.at(np.zeros(d))]
         if d and self.starts != 1:
             screen = rng.permuted(np.tile(np.linspace(-3.5, 2, 4 * count), (d, 1)), axis=1).T / max(1, d / 4) ** 0.5
-            screened = [self.objective.at(theta, points[0]) for theta in screen]
+            screened = self.objective.values_at(screen, points[0])
             points += sorted(screened, key=lambda point: point.merit, reverse=True)
         if self.is_large:
             points.sort(key=lambda point: point.merit, reverse=True)
@@ -229,7 +229,7 @@ class Search:
         far = np.abs(mode.theta) > limit
         for j in np.flatnonzero(far & (np.abs(mode.theta) < 0.999 * bound)):  # far out, but pinned if the value falls
             farther = mode.theta + np.sign(mode.theta[j]) * np.eye(len(far))[j]
-            far[j] = not -np.inf < self.objective.at(farther, mode).value < mode.value - 2
+            far[j] = not -np.inf < self.objective.at(farther, mode, with_gradient=False).value < mode.value - 2
         for name, where in program.layout.slices.items():
             if far[where].any():
                 message = f"The estimate of {name!r} runs to a boundary: the data do not pin it down. {remedy}"

@@ -1,20 +1,22 @@
 """The evidence of any approximation as a function of θ."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from bayesgp.covariance import Sites
 from bayesgp.inference.search.coordinates import Coordinate, identify
-from bayesgp.inference.search.solution import Solution, Solver
+from bayesgp.inference.search.solution import Solver
+from bayesgp.linalg import Sites
 from bayesgp.posterior import Conjugate, LatentPosterior
+from bayesgp.posterior.components import each_component
 from bayesgp.program import Program
-from bayesgp.program.proof import location_and_scale
-from bayesgp.utilities.arrays import Array, Latents, Theta
-from bayesgp.utilities.runtime import compiled, in_threads, seldom_called
+from bayesgp.program.reader import ModelAt
+from bayesgp.utilities.arrays import Array, Latents, Theta, stacked
+from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.runtime import float64
 
 BOUND = 12.0  # θ stays within this many prior standard deviations, or as many e-folds if that is more
 
@@ -24,7 +26,7 @@ class Evaluation(NamedTuple):
 
     theta: np.ndarray
     value: float  # the log evidence, plus the log prior unless the search is for type-II ML
-    gradient: np.ndarray  # of the value
+    gradient: Any  # of the value; None if it was not asked for
     log_evidence: float
     sites: Sites
     mean: Any
@@ -39,33 +41,20 @@ class Evaluation(NamedTuple):
         return bool(self.converged), self.value
 
 
-@compiled
-def _evaluate(solver: Solver, program: Program, theta: Any, start: Sites, prior_weight: Array) -> Evaluation:
-    def log_density(theta: Array) -> tuple[Array, Solution]:
-        solution = solver(program, theta, start)
-        return solution.log_evidence + solution.trace_term + prior_weight * program.log_prior(theta), solution
-
-    (value, solution), gradient = jax.value_and_grad(log_density, has_aux=True)(theta)
-    found = (solution.log_evidence, solution.sites, solution.mean, solution.converged)
-    return Evaluation(theta, value, gradient, *found, solution.skew, solution.skewness)
-
-
-@compiled
-def _exact_precision(program: Program, theta: Any) -> Array:
-    return 1 / program.exact_sites(theta).variance[:, None]
-
-
 def site_precision(program: Program, point: Evaluation) -> np.ndarray:
     """The size of each row's site on each output, shape (n, C)."""
     if program.likelihood.conjugate:
-        return np.asarray(_exact_precision(program, point.theta))
+        return 1 / program.exact_sites(point.theta).variance[:, None]
     return np.abs(np.diagonal(point.sites.precision, axis1=1, axis2=2))
 
 
-@compiled
+def _mean(program: Program, theta: Theta, latent: LatentPosterior) -> Latents:
+    return latent.mean(program, theta)
+
+
 def latent_mean(program: Program, theta: Theta, latent: LatentPosterior) -> Any:
     """The mean of f at the training rows."""
-    return latent.mean(program, theta)
+    return each_component(_mean, program, stacked([(theta, latent)]))[0]
 
 
 def fitted(program: Program, point: Evaluation) -> Latents:
@@ -73,22 +62,17 @@ def fitted(program: Program, point: Evaluation) -> Latents:
     return latent_mean(program, point.theta, Conjugate()) if program.likelihood.conjugate else point.mean
 
 
-@seldom_called
-def _derivatives(program: Program, theta: Theta, f: Latents) -> tuple[Any, Any, Any]:
-    noise = location_and_scale(program.trace(theta, f)) if program.likelihood.location else {}
-    return *program.derivatives(theta, f), noise and (program.y - noise["loc"]) / noise["scale"]
-
-
 def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
     """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
-    slopes, hessians, _ = _derivatives(program, theta, f)
+    _, slopes, hessians = program.rows(theta).derivatives(f)
     return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
 
 
 def standard_residuals(program: Program, theta: Theta, f: Latents) -> np.ndarray:
     """Pearson's residuals over their root mean square, shape (n, C), or (n, 1) if y has a location."""
     if program.likelihood.location and not program.likelihood.censored:  # robust noise hides its outliers' slopes
-        found = _derivatives(program, theta, f)[2][:, None]
+        loc, scale = program.rows(theta).location_and_scale(f)
+        found = ((program.y - loc) / scale)[:, None]
     else:
         slopes, curvatures = slopes_and_curvatures(program, theta, f)
         found = slopes / np.sqrt(np.maximum(curvatures, np.median(np.abs(curvatures), axis=0)) + 1e-300)
@@ -104,13 +88,24 @@ class Objective:
     program: Program
     prior: bool = True
 
-    def at(self, theta: Array, near: Evaluation | None = None) -> Evaluation:
+    @float64
+    def at(self, theta: Array, near: Evaluation | None = None, with_gradient: bool = True) -> Evaluation:
         """The approximation at θ, started from the sites of a point nearby. If it fails, its value is -inf."""
-        start = Sites.flat(*self.program.shape) if near is None else near.sites
-        point = _evaluate(self.solver, self.program, np.array(theta, dtype=float), start, np.array(float(self.prior)))
-        if not np.isfinite(point.value + point.gradient.sum()):
+        program, theta = self.program, np.array(theta, dtype=float)
+        start, model = Sites.flat(*program.shape) if near is None else near.sites, ModelAt(program, theta)
+        tape = model.values.tape() if with_gradient and len(theta) else None
+        found = self.solver(model, start, tape)
+        value = float(found.log_evidence + found.trace_term + (program.log_prior(theta) if self.prior else 0.0))
+        gradient = np.zeros(0) if tape is None else model.gradient(tape, self.prior)
+        kept = (float(found.log_evidence), found.sites, found.mean, bool(found.converged), found.skew, found.skewness)
+        point = Evaluation(theta, value, gradient if with_gradient else None, *kept)  # type: ignore[arg-type]
+        if not np.isfinite(value + gradient.sum()):
             return point._replace(value=-np.inf, gradient=np.zeros(len(theta)), sites=start, converged=False)
-        return point._replace(value=float(point.value), log_evidence=float(point.log_evidence))
+        return point
+
+    def values_at(self, thetas: Iterable[np.ndarray], near: Evaluation | None) -> list[Evaluation]:
+        """`at` each of several θ, without the gradient."""
+        return in_threads(lambda theta: self.at(theta, near, with_gradient=False), thetas, self.program.work)
 
     @property
     def bound(self) -> np.ndarray:
@@ -150,7 +145,7 @@ class Objective:
                 step = step / 5
             return [behind, ahead]
 
-        pairs = in_threads(pair, 0.1 * np.diag(self.units(mode.theta)))
+        pairs = in_threads(pair, 0.1 * np.diag(self.units(mode.theta)), self.program.work)
         return [each[side] for side in (0, 1) for each in pairs]
 
     def covariance(self, mode: Evaluation) -> np.ndarray:

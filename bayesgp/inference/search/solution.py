@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bayesgp.covariance import Sites
-from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Flag, Latents, Scalar, Theta
+import jax.numpy as jnp
+
+from bayesgp.linalg import Sites, Tape
+from bayesgp.program.reader import ModelAt
+from bayesgp.program.rows import RowDensity
+from bayesgp.utilities.arrays import Array, ByRow, Flag, Latents, Scalar
 
 
 class Solution(NamedTuple):
-    """q(t) at one θ. The log evidence carries its gradient in θ."""
+    """q(t) at one θ."""
 
-    log_evidence: Array
+    log_evidence: Scalar
     sites: Sites
     mean: Latents
     converged: Flag
@@ -20,13 +23,21 @@ class Solution(NamedTuple):
     skewness: Scalar = 0.0  # the root mean square of that move, in sds of t
 
 
-Solver = Callable[[Program, Theta, Sites], Solution]  # from a program, θ, and sites to start from
+# From the model at θ and sites to start from. If a solver is given a tape, it notes the gradient of its evidence there.
+Solver = Callable[[ModelAt, Sites, Tape | None], Solution]
 
 
-def exact(program: Program, theta: Theta, start: Sites) -> Solution:
+def _through_noise(density: RowDensity, in_residual: ByRow, in_variance: ByRow) -> Array:
+    _, loc, scale = density.results(jnp.zeros((len(in_residual), 1)))
+    return jnp.sum(density.counts * (in_variance * scale**2 - in_residual * loc))
+
+
+def exact(model: ModelAt, start: Sites, tape: Tape | None) -> Solution:
     """Normal noise, whose sites are exact: log p(y | θ) = log N(y; mean, K + noise² I).
 
     θ alone determines the posterior, so neither sites nor a mean are kept. Rasmussen & Williams (2006), equation 2.30.
     """
-    posterior = program.exact_posterior(theta)
+    posterior = model.exact_posterior()
+    if tape is not None:
+        model.rows.pull_back(tape, _through_noise, *posterior.pull_back(tape, model.program.likelihood.shared_scale))
     return Solution(posterior.log_normaliser, start, start.shift, True, posterior.trace_term)

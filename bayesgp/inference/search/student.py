@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import gammaln, logsumexp, softmax
 
-from bayesgp.covariance.algebra import forward, log_det
+from bayesgp.linalg.algebra import forward, log_det
 from bayesgp.utilities.arrays import Array, Flag
 
 FREEDOM = 7.0

@@ -3,30 +3,16 @@
 For each candidate the amplitudes and the noise are refitted, by the updates of Wood & Fasiolo (2017).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
 from bayesgp.inference.search.coordinates import Coordinate
 from bayesgp.inference.search.objective import Evaluation, Objective
-from bayesgp.program import Program
-from bayesgp.program.proof import location_and_scale
-from bayesgp.utilities.arrays import Array, Theta
-from bayesgp.utilities.runtime import compiled
 
 UPDATES = 5  # of the variances; the ranking settles sooner than they do
 PRIOR_COUNT = 0.5  # degrees of freedom that pull each variance to its prior's centre
-
-
-@compiled
-def _regression(program: Program, theta: Theta, rows: Array, kernel: int) -> tuple[Any, Any]:
-    """The matrix of each term of a kernel on some rows; and y less its location, with its scale, if it has those."""
-    trace = program.trace(theta)
-    matrices = jnp.stack([term.matrix(trace.gp.X[rows]) for term in trace.gp.kernels[kernel].terms])
-    noise = location_and_scale(trace) if program.likelihood.location else {}
-    return matrices, noise and (program.y - noise["loc"], noise["scale"])
 
 
 class Surrogate(NamedTuple):
@@ -43,13 +29,14 @@ class Surrogate(NamedTuple):
         """From y itself if it has a location, and else from the sites under a prior that takes no side on the shape."""
         program, centre = objective.program, np.zeros(objective.program.size)
         if program.likelihood.location:
-            residual, scale = _regression(program, centre, rows, 0)[1]
+            loc, scale = program.rows(centre).location_and_scale(np.zeros(program.shape))
+            residual = program.y - loc
             variances = np.maximum(scale**2, 1e-8 * np.var(residual) + 1e-300)
             return None if kernel else cls(objective, 0, residual[:, None], variances, rows)
         for coordinate in objective.roles[0]:
             if coordinate.role in ("lengthscale", "width"):
                 centre = coordinate.set(centre, -np.inf)
-        white = objective.at(centre)
+        white = objective.at(centre, with_gradient=False)
         point, outputs = white if white.converged else best, slice(None) if len(program.approx) == 1 else [kernel]
         precision = np.abs(np.diagonal(point.sites.precision, axis1=1, axis2=2)[:, outputs]).mean(axis=1)
         precision = np.maximum(precision, 0.05 * np.median(precision) + 1e-12)
@@ -66,8 +53,9 @@ class Surrogate(NamedTuple):
         scales = {each.term: each for each in reversed(self.coordinates) if each.role in ("amplitude", "noise")}
         theta = np.array(theta)
         theta[[each.place for each in scales.values()]] = 0.0
-        terms = _regression(program, theta, self.rows, self.kernel)[0]
-        matrices = np.concatenate([terms, np.diag(self.variances[self.rows])[None]])
+        prior = program.gp(theta)
+        terms = [summand.matrix(prior.X[self.rows]) for summand in prior.kernels[self.kernel].terms]
+        matrices = np.array([*terms, np.diag(self.variances[self.rows])])
         free = np.isin(np.arange(len(matrices)), list(scales))
         free[-1] = -1 in scales or not program.likelihood.conjugate
         log_density, factors = _fit_variances(matrices, self.values[self.rows], free)

@@ -14,7 +14,7 @@ from bayesgp.reporting.selection.screening import Candidate, Screened, margin_of
 from bayesgp.reporting.selection.terms import right_side
 from bayesgp.tables.encoding.cells import numbers
 from bayesgp.tables.encoding.rows import INTERVAL, LEFT, RIGHT, ROLES, SEEN
-from bayesgp.utilities.runtime import one_blas_thread
+from bayesgp.utilities.parallel import one_blas_thread
 
 MOST_ROWS = 2500  # that the screen sees
 CLOSE = 5.0  # nats behind the screen's choice, within which another noise model is fitted too

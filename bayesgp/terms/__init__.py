@@ -1,0 +1,12 @@
+"""The kinds of term that t is a sum of, and the representations of K that are made of them."""
+
+from bayesgp.terms.base import Representation
+from bayesgp.terms.dense import Dense
+from bayesgp.terms.hilbert import Hilbert
+from bayesgp.terms.inducing import InducingPoints
+from bayesgp.terms.latent_vecchia import LatentVecchia
+from bayesgp.terms.markov import StateSpace
+from bayesgp.terms.nystrom import Nystrom
+from bayesgp.terms.vecchia import Vecchia
+
+__all__ = ["Dense", "Hilbert", "InducingPoints", "LatentVecchia", "Nystrom", "Representation", "StateSpace", "Vecchia"]

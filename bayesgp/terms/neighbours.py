@@ -1,0 +1,126 @@
+"""Nearest neighbours among the rows, and kriging from them. Vecchia (1988)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from bayesgp.kernels import Kernel
+from bayesgp.kernels.base import with_diagonal
+from bayesgp.kernels.stationary import Stationary
+from bayesgp.linalg import algebra
+from bayesgp.linalg.functional import Functional
+from bayesgp.utilities.arrays import Array, Tree, in_turn
+from bayesgp.utilities.errors import InputError
+
+BAND_SHARE = 0.9  # of the points, whose nearest earlier neighbours all lie within the band
+
+
+def distance_scale(kernel: Kernel, width: int) -> np.ndarray:
+    """What multiplies each column before distances are taken: one over its shortest length-scale."""
+    scale = np.zeros(width)
+    for leaf in kernel.leaves:
+        if isinstance(leaf, Stationary):
+            columns = list(leaf.columns)
+            scale[columns] = np.maximum(scale[columns], 1 / np.asarray(getattr(leaf, "period", leaf.lengthscale)))
+    if not scale.any():
+        raise InputError("Vecchia needs a kernel with a length-scale. For this one use approx=Nystrom(rank).")
+    return scale
+
+
+def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
+    """For each point the `count` nearest among those before it, shape (n, count), padded with -1."""
+    n = len(points)
+    found = np.full((n, count), -1)
+    end = n
+    while end > 1:  # for points in the later half of a prefix, at least half of the prefix is earlier
+        tree, open_rows, k = KDTree(points[:end]), np.arange(end // 2, end), 2 * count + 1
+        while len(open_rows):
+            near = tree.query(points[open_rows], np.arange(1, min(k, end) + 1))[1]
+            earlier = near < open_rows[:, None]
+            best = np.take_along_axis(np.where(earlier, near, -1), np.argsort(~earlier, axis=1, kind="stable"), axis=1)
+            found[open_rows, : min(count, best.shape[1])] = best[:, :count]
+            open_rows, k = open_rows[earlier.sum(axis=1) < np.minimum(count, open_rows)], 2 * k
+        end //= 2
+    return found
+
+
+def neighbours_in_band(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """An order along the longest axis; each point's nearest among the b before it, padded with -1; and b."""
+    n, centred = len(points), points - points.mean(axis=0)
+    order = np.argsort(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1], kind="stable")
+    points, lags = points[order], [count]
+    for i in np.unique(np.linspace(min(count + 1, n), n - 1, 200 * (n > count + 1)).astype(int)):
+        lags.append(i - np.argpartition(cdist(points[i, None], points[:i])[0], count)[:count].min())
+    band = min(n, 16 * int(np.ceil(np.quantile(lags, BAND_SHARE) / 16)) or 1)
+    found = np.full((n, count), -1)
+    for start in range(0, n, band):
+        rows, others = np.arange(start, min(start + band, n)), np.arange(max(start - band, 0), min(start + band, n))
+        lag = rows[:, None] - others
+        distances = np.where((lag > 0) & (lag <= band), cdist(points[rows], points[others]), np.inf)
+        best = np.argsort(distances, axis=1, kind="stable")[:, :count]
+        found[rows] = np.where(np.take_along_axis(distances, best, axis=1) < np.inf, others[best], -1)
+    return order, found, band
+
+
+class KrigingError(Tree):
+    """The `Remainder` of predicting each of m functionals from its own k neighbours."""
+
+    kernel: Kernel
+    functional: Functional
+    near: Array  # the neighbours' row numbers, (m, k)
+    inputs: Array  # those rows, (m, k, d)
+    weights: Array  # (m, k)
+    own: Array  # the neighbours' variance with noise, (m, k)
+    explained: Array  # variance, (m,)
+
+    def prior_variance(self) -> Array:
+        return self.functional.variance(self.kernel)
+
+    def variance(self) -> Array:
+        return jnp.maximum(self.prior_variance() - self.explained, 0.0)
+
+    def columns(self, rows: Array) -> Array:
+        (m, k), kernel = self.near.shape, self.kernel
+        neighbours = self.inputs.reshape(m * k, -1)
+
+        def column(j: Array) -> Array:
+            one, inputs, weights = self.functional.take(j[None]), self.inputs[j], self.weights[j]
+            among = kernel.cross(neighbours, inputs).reshape(m, k, k)
+            among = jnp.where(self.near[:, :, None] == self.near[j], self.own[j], among)
+            # The covariance of error j with each functional, and with each of their neighbours.
+            direct = self.functional.covariance(kernel, one)[:, 0] - self.functional.cross(kernel, inputs) @ weights
+            indirect = one.cross(kernel, neighbours).reshape(m, k) - among @ weights
+            return jnp.where(jnp.arange(m) == j, self.variance(), direct - jnp.sum(self.weights * indirect, axis=1))
+
+        return jax.lax.map(column, rows).T
+
+
+def _nearest(points: Array, new: Array, slots: Array) -> np.ndarray:
+    tree = KDTree(np.asarray(points), balanced_tree=False)
+    return tree.query(np.asarray(new), np.arange(1, len(slots) + 1))[1].astype(np.int32)
+
+
+def _near(functional: Functional, X: Array, scale: Array, count: int) -> Array:
+    """The rows of X nearest to any of each functional's points, shape (m, k), with -1 for a repeat."""
+    points, m, d = functional.points.shape
+    new = (functional.points.transpose(1, 0, 2).reshape(-1, d) - X[0]) * scale
+    shape = jax.ShapeDtypeStruct((len(new), count), jnp.int32)
+    near = jnp.sort(jax.pure_callback(_nearest, shape, (X - X[0]) * scale, new, np.zeros(count)).reshape(m, -1))
+    return near if points == 1 else jnp.where(jnp.diff(near, prepend=-1) == 0, -1, near)
+
+
+def kriged(kernel: Kernel, functional: Functional, X: Array, variance: Array, scale: Array, count: int) -> KrigingError:
+    """Each functional's kriging weights and error, from the `count` nearest rows of X, which have these variances."""
+
+    def krige(i: Array, near: Array) -> tuple[Array, Array]:
+        real = near >= 0
+        among = jnp.where(real[:, None] & real, kernel.cross(X[near], X[near]), 0.0)
+        L = algebra.cholesky(with_diagonal(among, variance[near]))
+        white = algebra.forward(L, functional.take(i[None]).cross(kernel, X[near])[0] * real)
+        return algebra.backward(L, white), white @ white
+
+    near = _near(functional, X, scale, min(count, len(X)))
+    weights, explained = in_turn(krige, jnp.arange(len(near)), near)
+    return KrigingError(kernel, functional, near, X[near], weights, variance[near], explained)

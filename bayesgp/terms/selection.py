@@ -1,0 +1,174 @@
+"""Chooses each term's inducing points among the rows, by this table.
+
+| Summands | Inducing points |
+|---|---|
+| coefficients and the intercept, together | as many rows as they have columns, which is exact |
+| those of the largest grouping, together | the same for one level, and a block for each level |
+| another grouping, or a graph | one row of each level, which is exact |
+| any other, if it has few distinct inputs | one row of each, which is exact |
+| any other | a subset, from which the other rows are interpolated |
+
+A subset is chosen for a reference kernel, the mean of the kernel at several θ. Its pivoted Cholesky factor gives the
+points Z, and its kriging weights k(X, Z) k(Z, Z)⁻¹ are the design. They serve every kernel that is no rougher than the
+reference. Schaback & Wendland (2006); Harbrecht, Peters & Schneider (2012).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.kernels import Constant, Kernel
+from bayesgp.linalg import algebra
+from bayesgp.linalg.term import Design
+from bayesgp.terms.inducing import Grouping, InducingPoints, InducingSet
+from bayesgp.terms.structure import distinct_for, distinct_rows, grouping, has_white, is_finite, sum_of
+
+RESOLUTION = 1e-13  # the share of the largest variance below which what is left is rounding
+FEWEST_LEVELS = 10  # of a grouping that is worth its own blocks
+STEP = 4  # a subset grows by so many points at a time, which leaves it a margin
+
+
+class Reference(NamedTuple):
+    """The outputs' kernels at several values of θ, and how much an error in f matters."""
+
+    kernels: Sequence[Sequence[Kernel]]  # at each θ, one for all outputs or one for each
+    X: np.ndarray
+    scales: np.ndarray  # the mean precision of each kernel's sites
+    weights: np.ndarray  # of each row's error, about 1
+
+    def on_rows(self, rows: np.ndarray) -> "Reference":
+        """For a trial, in which some rows stand for all."""
+        return self._replace(X=self.X[rows], weights=self.weights[rows] * len(self.X) / len(rows))
+
+
+class Allowance(NamedTuple):
+    """What inducing points may cost, and leave out. An error is ½ Σ_i precision_i Var(f_i - its interpolant)."""
+
+    most: int  # inducing points for a subset
+    distinct: int = 16  # inputs, up to which a term takes them all
+    error: float | None = None  # at which a subset is large enough; None allows no subset
+    slack: float = 0.0  # by which the error may be greater with the most points
+
+
+def interpolation(
+    kernels: Sequence[Kernel], X: np.ndarray, precision: np.ndarray, allowance: Allowance
+) -> tuple[np.ndarray, Design] | None:
+    """Inducing rows and their design for one kernel at several θ, or None if the allowance does not suffice."""
+    first, place = distinct_for(kernels[:1], X)
+    points, precision = X[first], np.bincount(place, precision)
+    is_exact = all(map(is_finite, kernels[0].terms))
+    parts = kernels[0].terms if is_exact else kernels
+    diagonals = [np.asarray(part.diagonal(points)) for part in parts]
+    # The summands of an exact term count alike, so that none is taken for rounding beside a larger one.
+    scales = [1 / (each.max() + 1e-300) if is_exact else 1 / len(parts) for each in diagonals]
+    diagonal = np.dot(scales, diagonals)
+    error = 0.0 if is_exact or allowance.error is None else allowance.error
+
+    def columns(pool: np.ndarray) -> np.ndarray:
+        found = sum(scale * part.cross(points[pool], points) for scale, part in zip(scales, parts))
+        return np.where(pool[:, None] == np.arange(len(points)), diagonal, found).T
+
+    F, pivots, left = algebra.pivoted_cholesky(
+        columns,
+        diagonal,
+        min(allowance.most, len(points)),
+        lambda left: np.argmax(precision * left, keepdims=True),
+        lambda count, left: count > 0 and count % STEP == 0 and bool(0.5 * precision @ left <= error),
+        RESOLUTION,
+    )
+    if not 0.5 * precision @ left <= error + (0.0 if is_exact else allowance.slack):
+        return None
+    if not len(pivots):  # a term that is 0 gets one point, so that no array is empty
+        return first[:1], Design(1, np.zeros((len(first), 1)), place)
+    weights = algebra.backward(np.ascontiguousarray(F[:, pivots].T), F)
+    return first[pivots], Design(len(pivots), np.ascontiguousarray(weights.T), place)
+
+
+def _inducing_set(
+    reference: Reference, k: int, summands: tuple[int, ...], X: np.ndarray, allowance: Allowance
+) -> InducingSet | None:
+    """For some summands of kernel k, with a design on all rows."""
+    kernels = [sum_of(each[k], summands) for each in reference.kernels]
+    first, place = distinct_for(kernels[:1], X)
+    is_exact = all(map(is_finite, kernels[0].terms))
+    is_by_level = all(leaf.groups_rows or isinstance(leaf, Constant) for leaf in kernels[0].leaves)
+    takes_all = is_by_level or has_white(kernels[0]) or (not is_exact and len(first) <= allowance.distinct)
+    if takes_all:
+        fits = len(first) <= max(allowance.most, allowance.distinct)
+        return InducingSet(summands, first, Design(len(first), None, place)) if fits else None
+    if allowance.error is None and not is_exact:
+        return None
+    found = interpolation(kernels, X, reference.scales[k] * reference.weights, allowance)
+    return None if found is None else InducingSet(summands, *found)
+
+
+def _largest_grouping(kernels: Sequence[Kernel], X: np.ndarray) -> Grouping | None:
+    """The grouping with most levels, if that has enough."""
+    groupings = sorted({grouping(summand, X.shape[1]) for kernel in kernels for summand in kernel.terms})
+    columns, (first, level) = max(
+        ((each, distinct_rows(X, each)) for each in groupings), key=lambda pair: len(pair[1][0])
+    )
+    return Grouping(columns, X[first][:, list(columns)], level) if len(first) >= FEWEST_LEVELS else None
+
+
+def _partition(kernel: Kernel, blocks: Grouping | None, width: int) -> tuple[list[tuple[int, ...]], tuple[int, ...]]:
+    """The summands of each term of the border, and those of the blocks."""
+    coefficients, others, grouped = [], [], []
+    for j, summand in enumerate(kernel.terms):
+        if blocks is not None and grouping(summand, width) == blocks.columns:
+            grouped.append(j)
+        elif is_finite(summand) and not any(leaf.groups_rows for leaf in summand.leaves):
+            coefficients.append(j)
+        else:
+            others.append((j,))
+    return [tuple(coefficients)] * bool(coefficients or not others) + others, tuple(grouped)
+
+
+def inducing_points(reference: Reference, allowance: Allowance) -> tuple[InducingPoints, ...] | None:
+    """The representation of each kernel, or None if the allowance does not suffice. Its terms share the allowance."""
+    X, kernels = reference.X, reference.kernels[0]
+    blocks = _largest_grouping(kernels, X)
+    partitions = [_partition(kernel, blocks, X.shape[1]) for kernel in kernels]
+    subsets = max(1, sum(not is_finite(summand) for kernel in kernels for summand in kernel.terms))
+    allowance = allowance._replace(error=allowance.error and allowance.error / subsets)
+    found: list[tuple[list[InducingSet], InducingSet | None]] = []
+    for k, (border, grouped) in enumerate(partitions):
+        sets, left = [], allowance.most
+        for summands in border:
+            if (own := _inducing_set(reference, k, summands, X, allowance._replace(most=left))) is None:
+                return None
+            sets.append(own)
+            left = max(left - len(own.rows), STEP) if allowance.error else left
+        within = None
+        if blocks is not None:
+            within = _inducing_set(reference, k, grouped, np.asarray(blocks.ungrouped(X)), allowance)
+            if within is None:
+                return None
+        found.append((sets, within))
+    in_border = [sum_of(kernel, each) for kernel, (border, _) in zip(kernels, partitions) for each in border]
+    first, distinct = distinct_for(in_border, X)
+    repeats = 2 * len(first) <= len(X)  # with fewer, gathering the rows costs more than it saves
+    return tuple(
+        InducingPoints(
+            tuple(_on_rows(each, first) for each in sets) if repeats else tuple(sets),
+            distinct if repeats else None,
+            within,
+            blocks,
+            exact=allowance.error is None,
+        )
+        for sets, within in found
+    )
+
+
+def _on_rows(points: InducingSet, rows: np.ndarray) -> InducingSet:
+    assert points.design.place is not None
+    return points.replace(design=points.design.replace(place=points.design.place[rows]))
+
+
+def inducing_rows(
+    kernels: Sequence[Kernel], X: np.ndarray, precision: np.ndarray, allowance: Allowance
+) -> np.ndarray | None:
+    """The rows alone of `interpolation`. A kernel that is 0 has none."""
+    found = interpolation(kernels, X, precision, allowance)
+    return None if found is None else found[0][: len(found[0]) * bool(np.any(found[1].matrix))]
