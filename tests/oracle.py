@@ -122,13 +122,23 @@ def _root(lengthscale, amplitude):
     return np.reshape(amplitude, (-1, 1, 1)) * np.linalg.cholesky(correlation + 1e-10 * np.eye(len(x)))
 
 
-def _towards_the_data(t, root, y, noise):
+@cache
+def _prior(C):
+    """Sobol' points, their normal scores, the root of K at each, and t."""
+    uniform = stats.qmc.Sobol(3 + (len(X) + 1) * C, rng=0).random_base2(19) + 2.0**-31
+    normal = special.ndtri(uniform)
+    root = _root(*np.exp(WIDTH * normal[:, :2].T))
+    return uniform[:, 2], normal, root, root @ normal[:, 3:].reshape(-1, len(X) + 1, C)
+
+
+@cache
+def _towards_the_data(y, centre):
     """Half the draws moved to the posterior under normal noise, and each draw's prior over that mixture's density.
 
     Draws from the prior alone all but miss the part of the posterior where the noise is small.
     """
-    rng, n = np.random.default_rng(0), len(X)
-    cross, y, noise = root @ root[:, :n].mT, y[:n], noise[:, None]
+    (_, normal, root, t), rng, n = _prior(1), np.random.default_rng(0), len(X)
+    cross, y, noise = root @ root[:, :n].mT, np.array(y[:n]), np.exp(centre + WIDTH * normal[:, 2:3])
     marginal = cross[:, :n] + noise[..., None] ** 2 * np.eye(n)
     error = y - t[:, :n, 0] - noise * rng.normal(size=(len(t), n))
     t = t + (rng.random((len(t), 1, 1)) < 0.5) * (cross @ np.linalg.solve(marginal, error[..., None]))
@@ -139,21 +149,17 @@ def _towards_the_data(t, root, y, noise):
 @cache
 def truth(name):
     C, y = {"softmax": 3, "heteroscedastic": 2}.get(name, 1), np.array(Y[name])
-    uniform = stats.qmc.Sobol(3 + len(y) * C, rng=0).random_base2(19) + 2.0**-31
-    normal = special.ndtri(uniform)
+    uniform, normal, _, t = _prior(C)
     values = {"lengthscale": WIDTH * normal[:, 0], "amplitude": WIDTH * normal[:, 1]}
-    white = normal[:, 3:].reshape(-1, len(y), C)
-    t = _root(np.exp(values["lengthscale"]), np.exp(values["amplitude"])) @ white
     if name == "heteroscedastic":
-        t[..., 1:] = -0.2 + _root(1.0, 0.4) @ white[..., 1:]
+        t = np.stack([t[..., 0], -0.2 + normal[:, 4::2] @ _root(1.0, 0.4)[0].T], axis=2)
     site, centre = EXTRA.get(name, (UNIFORM.get(name), None))
-    extra = np.log(0.4 * uniform[:, 2]) if centre is None else centre + WIDTH * normal[:, 2]
+    extra = np.log(0.4 * uniform) if centre is None else centre + WIDTH * normal[:, 2]
     if name in EXTRA or name in UNIFORM:
         values[site] = extra
     ratio = np.ones(len(t))
     if name in NOISY:
-        root = _root(np.exp(values["lengthscale"]), np.exp(values["amplitude"]))
-        t, ratio = _towards_the_data(t, root, 2.0 * y - 1 if name == "discriminant" else y, np.exp(extra))
+        t, ratio = _towards_the_data(tuple(2.0 * y - 1 if name == "discriminant" else y), centre)
     terms = likelihood(name, y, t, np.exp(extra)[:, None])
     weights = ratio * terms[:, :-1].prod(axis=1)
     evidence, share = weights.mean(), weights / weights.sum()
@@ -166,7 +172,10 @@ def truth(name):
     new = share @ terms[:, -1]
     if name == "discriminant":  # its class probabilities weigh the density at one label against that at the other
         new /= new + share @ likelihood(name, 1 - y, t[..., None], np.exp(extra)[:, None])[:, -1]
-    fourth = {site: np.tensordot(share, ((value - mean[site]) / sd[site]) ** 4, 1) for site, value in values.items()}
+    fourth = {
+        site: np.tensordot(share, np.square(((value - mean[site]) / sd[site]) ** 2), 1)
+        for site, value in values.items()
+    }
     square_sd, ess = {site: np.sqrt(moment - 1) for site, moment in fourth.items()}, 1 / np.sum(share**2)
     return Truth(np.log(evidence), mean, sd, square_sd, loo, mean.pop("new"), sd.pop("new"), np.log(new), ess)
 

@@ -27,6 +27,9 @@ FILLED_IN = {
     "centre",
     "codes",
     "node_covariance",
+    "_guard",
+    "fixed",
+    "has_fixed_columns",
 }  # arguments of kernels and covariances that a fit sets
 INTERNAL = {"Fit.state", "Prediction.pages", "Doubt.about"}
 HEADING = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)

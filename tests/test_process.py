@@ -12,7 +12,7 @@ import pytest
 import threadpoolctl
 
 from bayesgp.program.limits import available_memory
-from bayesgp.utilities import runtime
+from bayesgp.utilities import parallel
 
 
 def run(code, *arguments):
@@ -30,12 +30,12 @@ def test_blas_is_restored_after_two_threads_of_which_the_first_leaves_first():
     entered, may_leave = threading.Event(), threading.Event()
 
     def second():
-        with runtime.sharing_cores():
+        with parallel.sharing_cores():
             entered.set()
             may_leave.wait(60)
 
     thread = threading.Thread(target=second)
-    with runtime.one_blas_thread():
+    with parallel.one_blas_thread():
         thread.start()
         assert entered.wait(60)
         meanwhile = blas_threads()
@@ -48,14 +48,14 @@ def test_blas_is_restored_after_two_threads_of_which_the_first_leaves_first():
 def test_the_number_of_threads_follows_joblib(monkeypatch, config, count):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     with joblib.parallel_config(**config):
-        assert (runtime.thread_count(), runtime.n_jobs()) == (count, config.get("n_jobs", -1))
+        assert (parallel.thread_count(), parallel.n_jobs()) == (count, config.get("n_jobs", -1))
 
 
 def test_one_job_keeps_nested_work_in_the_callers_thread(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     prepared = []
-    with joblib.parallel_config(n_jobs=1), runtime.meanwhile(lambda: prepared.append(1)):
-        found = runtime.in_threads(lambda _: runtime.in_threads(lambda _: threading.get_ident(), [0]), [0, 1])
+    with joblib.parallel_config(n_jobs=1), parallel.meanwhile(lambda: prepared.append(1)):
+        found = parallel.in_threads(lambda _: parallel.in_threads(lambda _: threading.get_ident(), [0]), [0, 1])
     assert found == [[threading.get_ident()]] * 2 and not prepared
 
 

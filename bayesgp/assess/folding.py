@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bayesgp.assess.folds import Split
-from bayesgp.assess.refitting import refit_fold
+from bayesgp.assess.refitting import refit
 from bayesgp.assess.transport import Moved, Transport, near
 from bayesgp.fits import Fit
 from bayesgp.inference import method_of
@@ -131,7 +131,7 @@ def _reweighted(fit: Fit, split: Split, draws: int, refits: int) -> Iterator[tup
             yield fold, Folded(_with(fit, moved.mixture), moved.reliable, moved.k)
             continue
         refits -= 1
-        outcome = refit_fold(fit, keep, draws, rng)
+        outcome = refit(fit, transport.without(keep), rng, draws)
         own = transport_of(outcome)
         transport = own if split.scheme == "forward" else transport
         mixed = (outcome.diagnostics.max_rhat or 1) < 1.1 if outcome.chains else outcome.diagnostics.converged

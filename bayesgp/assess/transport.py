@@ -103,8 +103,12 @@ class Transport:
         """The posterior given the rows where `keep` is 1, which must be among those that this one was given."""
         if np.array_equal(keep, self.program.keep):
             return self._weighed(self.program, self.theta)
-        program = self.program.replace(keep=keep) if self.method is not None else masked(self.program, keep)
+        program = self.without(keep)
         return self._weighed(program, self._shifted(program) if self.has_one_mode and program.size else self.theta)
+
+    def without(self, keep: np.ndarray) -> Program:
+        """The program on the rows where `keep` is 1. A sampler's keeps its pilot, and so needs no search."""
+        return self.program.replace(keep=keep) if self.method is not None else masked(self.program, keep)
 
     def _objective(self, program: Program) -> Objective:
         return pilot_objective(program) if self.method is None else self.method.objective(program)

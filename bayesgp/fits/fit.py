@@ -229,7 +229,7 @@ class Fit(Readable):
         if "modes" in self.info:
             notes.append(f"The hyperparameters have {self.info['modes']} modes, and a mean may lie between them.")
         chosen = [words for words in self.info.get("representation", {}).values() if words != "dense"]
-        if chosen and self.model.options.get("approx") is None:
+        if chosen and self.model.options.get("approx") is None and not self.state.program.representation.exact:
             notes.append(f"Representation: {', '.join(dict.fromkeys(chosen))}.")
         return "\n".join(filter(None, notes))
 

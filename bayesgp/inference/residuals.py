@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from scipy.special import ndtr
 
 from bayesgp.utilities.errors import Doubt
+from bayesgp.utilities.periodogram import periodogram
 
 LEVEL = 0.005  # the chance of a false alarm, over all tests together
 LEAST_ROWS, MOST_ROWS = 20, 20_000
@@ -31,9 +32,11 @@ def _cycle_test(slopes: np.ndarray, variances: np.ndarray) -> tuple[float, float
     """Fisher's (1929) test on rows in order: its p-value, the cycle's share of the variance, and its length in rows."""
     n = len(slopes)
     level = np.maximum(np.sum(slopes**2, axis=0), np.sum(variances, axis=0)) + 1e-300
-    power = np.abs(np.fft.rfft(slopes, 2 * n, axis=0)[2 : n - 1]) ** 2 / level
+    (cycles, *_), power = zip(*(periodogram(np.arange(n) / n, each, n, 2) for each in slopes.T))
+    inside = (cycles >= 1) & (cycles <= n / 2 - 1)
+    power = np.transpose(power)[inside] / level
     peak = power.max()
-    return float(power.size * np.exp(-peak)), float(2 * peak / n), float(2 * n / (2 + power.max(axis=1).argmax()))
+    return float(power.size * np.exp(-peak)), float(2 * peak / n), float(n / cycles[inside][power.max(axis=1).argmax()])
 
 
 class Run(NamedTuple):

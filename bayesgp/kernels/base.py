@@ -22,7 +22,7 @@ from bayesgp.priors import (
     spread_of,
 )
 from bayesgp.utilities.arguments import Checked
-from bayesgp.utilities.arrays import Array, Scalar, namespace, on_host
+from bayesgp.utilities.arrays import Array, Module, Scalar, namespace, on_host
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.runtime import TraceGuard, evaluated_once, staged
 
@@ -40,7 +40,7 @@ class Context(NamedTuple):
     centre: Scalar = 0.0  # the typical value of t
 
 
-class Kernel(eqx.Module, metaclass=Checked):
+class Kernel(Module, metaclass=Checked):
     """A covariance function k(x, x')."""
 
     def __call__(self, X: Array, Z: Array | None = None) -> np.ndarray:

@@ -13,7 +13,7 @@ from bayesgp.kernels.base import Leaf, as_columns
 from bayesgp.kernels.inner import DATA
 from bayesgp.priors import Hyper, Range, hyperparameter
 from bayesgp.tables.encoding.cells import as_frame, check_present, text
-from bayesgp.utilities.arrays import Array, namespace
+from bayesgp.utilities.arrays import Array, Module, namespace
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import quoted
 
@@ -86,7 +86,7 @@ def _nodes_of(edges: tuple[tuple[Any, Any], ...]) -> tuple[np.ndarray, np.ndarra
     return nodes, positions.reshape(-1, 2)
 
 
-class _Edges(eqx.Module):
+class _Edges(Module):
     """A base that puts `edges` before the arguments that every kernel has."""
 
     edges: Any = eqx.field(static=True, converter=edge_labels)

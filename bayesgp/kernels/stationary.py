@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesgp.kernels.base import ColumnScales, Leaf
 from bayesgp.priors import Hyper, around, current_record, empty_space, hyperparameter, length_prior, period_prior
-from bayesgp.utilities.arrays import Array, Scalar, constant, namespace, on_host
+from bayesgp.utilities.arrays import Array, Module, Scalar, constant, namespace, on_host
 from bayesgp.utilities.errors import InputError
 
 FEW_COLUMNS = 4  # up to here, exact differences are as fast as a matrix product
@@ -26,7 +26,7 @@ def per_column(name: str, value: Array, width: int) -> Array:
     return value
 
 
-class ByColumn(eqx.Module):
+class ByColumn(Module):
     """A length-scale for each column, each a site of its own with its own number, prior or default."""
 
     labels: tuple[str, ...] = eqx.field(static=True)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.priors import as_matrix, current_record, is_known, positions
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, namespace
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import quoted
 
@@ -60,7 +60,7 @@ def row_data(X: Array, key: Any, role: str) -> Array:
 
 def exposure_of(X: Array, exposure: Key) -> Array:
     """Each row's exposure, shape (n,): that column of X, or 1."""
-    return jnp.ones(len(X)) if exposure is None else row_data(X, exposure, "exposure")
+    return namespace(X).ones(len(X)) if exposure is None else row_data(X, exposure, "exposure")
 
 
 def with_error(noise: Array, error: Array | None) -> Array:

@@ -33,6 +33,8 @@ def cholesky(A: Array) -> Array:
     if on_host(A):
         upper, failed = lapack.dpotrf(A.T)
         return np.full(A.shape, np.nan) if failed else upper.T
+    if len(A) == 1:  # as for an intercept, which is not worth a call of LAPACK to compile
+        return jnp.sqrt(A)
     symmetric = jnp.tril(A) + jnp.tril(A, -1).mT  # JAX's derivative reads both triangles
     return jax.lax.linalg.cholesky(with_gradient(A, symmetric), symmetrize_input=False)
 
@@ -65,7 +67,7 @@ def plus_identity(A: Array) -> Array:
 
 def _solved(L: Array, B: Array, transposed: bool) -> Array:
     if not on_host(L, B):
-        return solve_triangular(L, B, lower=True, trans=int(transposed))
+        return B / L[0, 0] if len(L) == 1 else solve_triangular(L, B, lower=True, trans=int(transposed))
     if B.ndim == 1:
         return blas.dtrsv(L.T, B, trans=not transposed)
     if B.flags.f_contiguous:  # type: ignore[union-attr]

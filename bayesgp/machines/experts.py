@@ -31,7 +31,7 @@ from bayesgp.prediction.state import FitState
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.utilities.arguments import check_count
-from bayesgp.utilities.arrays import Array, in_turn
+from bayesgp.utilities.arrays import Array, Module, in_turn
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
 from bayesgp.utilities.parallel import n_jobs, sharing_cores
 from bayesgp.utilities.runtime import float64, staged
@@ -39,7 +39,7 @@ from bayesgp.utilities.runtime import float64, staged
 ROWS = 500  # for each expert, by default
 
 
-class _Unjoined(eqx.Module):
+class _Unjoined(Module):
     """Stands for the covariance between new rows, which a committee does not have."""
 
     prior: Array

@@ -11,12 +11,12 @@ import numpy as np
 from bayesgp.linalg import Conditional, ExactPosterior, Functional, Posterior, SitePosterior, Sites
 from bayesgp.posterior.query import Query
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Latents, Theta
+from bayesgp.utilities.arrays import Array, Latents, Module, Theta
 
 Predictor = Callable[[Functional], Conditional]
 
 
-class LatentPosterior(eqx.Module):
+class LatentPosterior(Module):
     """q(t), as it is stored: never with a factorisation. In a `Mixture` each array has a first axis over components.
 
     The methods see one component. With `plug_in`, q is cut down to a point at its mean, at new rows too.
@@ -100,7 +100,7 @@ class LatentDraw(LatentPosterior):
         return self.mean(program, theta) + np.zeros((len(noise), 1, 1))
 
 
-class Mixture(eqx.Module):
+class Mixture(Module):
     """S components with their weights, which sum to 1."""
 
     program: Program

@@ -4,23 +4,22 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from bayesgp.linalg import Functional
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Theta, namespace
+from bayesgp.utilities.arrays import Array, Module, Theta, namespace
 
 
-class Shares(eqx.Module):
+class Shares(Module):
     """How much of each part of t counts at each of a row's k points."""
 
     summands: tuple[Array, ...]  # for each kernel, (m, k, its summands)
     mean: Array  # of the model's own mean, which is in no summand, (m, k, C)
 
 
-class Query(eqx.Module):
+class Query(Module):
     """m weighted sums of the parts of t over k points each, in the program's own columns.
 
     Without `shares` it is t at one point a row. With a `reference`, each part loses its mean over those rows, in its

@@ -66,8 +66,10 @@ class Units(NamedTuple):
         def compute() -> Array:
             if y is None:
                 return jnp.array([0.0, 1.0])
-            spread = spread_of(jnp.asarray(y, dtype=float))
-            return jnp.stack([jnp.mean(jnp.asarray(y, dtype=float)), jnp.where(spread > 0, spread, 1.0)])
+            xp = namespace(y)
+            values = xp.asarray(y, dtype=float)
+            spread = spread_of(values)
+            return xp.stack([values.mean(), xp.where(spread > 0, spread, 1.0)])
 
         return cls(*settled("y", compute))
 
@@ -93,9 +95,10 @@ class Units(NamedTuple):
         def compute() -> Array:
             if y is None:
                 return jnp.array([0.0, 1.0])
-            counts = jnp.asarray(y, dtype=float)
-            variance = jnp.var(jnp.log((counts + 0.5) / exposure)) + 1 / (1 + counts.mean())
-            return jnp.stack([jnp.log((counts.sum() + 0.5) / exposure.sum()), jnp.sqrt(variance)])
+            xp = namespace(y, exposure)
+            counts = xp.asarray(y, dtype=float)
+            variance = xp.var(xp.log((counts + 0.5) / exposure)) + 1 / (1 + counts.mean())
+            return xp.stack([xp.log((counts.sum() + 0.5) / exposure.sum()), xp.sqrt(variance)])
 
         return cls(*settled("y", compute))
 

@@ -170,6 +170,7 @@ def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
         used = -0.5 * scores**2 - np.log(np.sqrt(2 * np.pi) * at_mean["scale"])
     used = used.reshape(len(thetas), -1).sum(axis=1) + found["log_prior"]
     if not likelihood.noise_free and not _same(used, found["as_written"], 1e-4):
+        program.snapshot.check()
         worst = np.argmax(np.nan_to_num(np.abs(used - found["as_written"]), nan=np.inf))
         raise InputError(
             f"{program.model.name} was misread: at a point of the posterior its log density is "

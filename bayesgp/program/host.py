@@ -40,6 +40,7 @@ class Host:
         self._plan = outline.split.plan("model", "rows")
         self._variables, self._structure = jax.tree.flatten(self._plan.early)
         self._recent: dict[bytes, Values] = {}
+        self.roles: Any = None  # of the entries of θ, once a search has found them
 
     def at(self, theta: Theta) -> Values:
         theta = np.array(theta, dtype=float)

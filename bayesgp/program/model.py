@@ -8,12 +8,12 @@ from typing import Any
 import equinox as eqx
 
 from bayesgp.kernels.base import as_arrays
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, Module
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
 
 
-class Formula(eqx.Module):
+class Formula(Module):
     """What `bayesgp.formula` was given. A fit turns it into the model's `kernel` and `mean`, and fills in `terms`."""
 
     text: str = eqx.field(static=True)
@@ -27,7 +27,7 @@ class Formula(eqx.Module):
         return self.text if self.second is None else f"{self.text}, {self.second[0]} {self.second[1]}"
 
 
-class Model(eqx.Module):
+class Model(Module):
     """A NumPyro program `(X, y=None, **options)` with some options set. It is itself such a program.
 
     Args:

@@ -27,9 +27,9 @@ from bayesgp.program.rows import RowDensity, Rows
 from bayesgp.program.snapshot import Snapshot
 from bayesgp.terms import Dense, Representation
 from bayesgp.terms.base import ENTRY, Prior
-from bayesgp.utilities.arrays import Array, ByRow, Latents, Scalar, Theta, Tree, namespace, static
+from bayesgp.utilities.arrays import Array, ByRow, Latents, Scalar, Theta, Tree, is_tracing, namespace, static
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import is_tracing, padded_rows, seldom_called, staged
+from bayesgp.utilities.runtime import padded_rows, seldom_called, staged
 
 LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
 _TRACED = {"snapshot", "model", "X", "y", "defaults", "centre", "scale", "widen", "layout"}  # what a `Host` has read

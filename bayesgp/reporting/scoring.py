@@ -11,7 +11,7 @@ from bayesgp.assess.contrasting import training_inputs
 from bayesgp.assess.divergence import probes_for
 from bayesgp.assess.folds import Split
 from bayesgp.assess.forecast import Forecast, Probes
-from bayesgp.assess.refitting import FOLD_WARMUP
+from bayesgp.assess.refitting import CHAINS, WARMUP
 from bayesgp.assess.validation import training_y
 from bayesgp.fits import Fit
 from bayesgp.reporting.fitting import draw_work
@@ -81,7 +81,7 @@ def by_folds(fits: Mapping[str, Fit], reference: str, split: Split) -> Scoring:
 
     def forecast(fit: Fit, probes: Probes) -> Forecast:
         draws = folding.affordable_draws(fit, split, FOLD_BUDGET, FOLD_DRAWS)
-        refits = int(REFIT_BUDGET / (draw_work(fit.state.program) * (FOLD_WARMUP + draws)))
+        refits = int(REFIT_BUDGET / (draw_work(fit.state.program) * (CHAINS * WARMUP + draws)))
         folded = dict(folding.without_folds(fit, split, draws, refits))
         doubts[fit] = folding.doubts_about(sum(not each.reliable for each in folded.values()), split, 0)
         pieces = [_fold_forecast(folded[fold].fit, split, fold, probes) for fold in range(len(split))]

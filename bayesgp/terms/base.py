@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import numpy as np
 
 from bayesgp.kernels import Kernel
 from bayesgp.linalg import Covariance, Factored, Sites
 from bayesgp.linalg.compiled import CompiledCovariance, Recipe
 from bayesgp.utilities.arguments import Checked
-from bayesgp.utilities.arrays import Array, Latents
+from bayesgp.utilities.arrays import Array, Latents, Module, is_tracing
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import is_tracing
 
 ENTRY = 100  # multiplications that take as long as one entry of a kernel
 
@@ -26,7 +24,7 @@ class Prior(NamedTuple):
     own_mean: Any  # the part of it that is in no kernel
 
 
-class Representation(eqx.Module, metaclass=Checked):
+class Representation(Module, metaclass=Checked):
     """A way to represent K. A program has one for each kernel, all of one class."""
 
     accepts_sites: ClassVar[bool] = True  # whether it serves any noise and gives joint draws, or normal noise alone

@@ -115,10 +115,10 @@ class GroupTerm(InducingTerm):
         self._pull(tape, X, sensitivity.within_levels(self.points.design), mask)
 
 
-def exact_at(kernel: Kernel, Z: Array, jitter: float = JITTER) -> InducingTerm:
+def exact_at(kernel: Kernel, Z: Array, jitter: float = JITTER, truncated: bool = False) -> InducingTerm:
     """The exact GP at some inputs, as a term."""
     points = InducingSet(tuple(range(len(kernel.terms))), np.arange(len(Z)), Design(len(Z)))
-    return InducingTerm.at(points, kernel, Z, False, jitter)
+    return InducingTerm.at(points, kernel, Z, truncated, jitter)
 
 
 def _errors(points: InducingSet, kernel: Kernel, X: np.ndarray, rows: np.ndarray, A: np.ndarray) -> np.ndarray:

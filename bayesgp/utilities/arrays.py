@@ -5,8 +5,10 @@ The shapes that recur are n rows, C outputs and d hyperparameters.
 
 import dataclasses
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +24,14 @@ Theta: TypeAlias = Float[Array, " d"]  # every hyperparameter, unconstrained, ce
 ByRow: TypeAlias = Float[Array, " n"]
 Latents: TypeAlias = Float[Array, "n C"]  # f = t - mean, or a gradient in it
 RowMatrices: TypeAlias = Float[Array, "n C C"]
+
+
+TRACING = ContextVar("tracing", default=False)  # whether this thread is inside a trace of ours
+
+
+def is_tracing(*values: Any) -> bool:
+    """Whether JAX is tracing the caller, for us or for whoever gave these values."""
+    return TRACING.get() or any(isinstance(value, jax.core.Tracer) for value in values)
 
 
 def on_host(*values: Any) -> bool:
@@ -54,14 +64,20 @@ def in_turn(function: Callable[..., T], *batches: Any) -> T:
     batch over XLA's threads and waits for them, so on two cores two such batches at once hang.
     """
     leaves, structure = jax.tree.flatten(batches)
-    if not on_host(*leaves):
+    if is_tracing(*leaves):
         return jax.lax.map(lambda parts: function(*parts), batches)
     return stacked([function(*structure.unflatten(entries)) for entries in zip(*leaves)])
 
 
 def mapped(function: Callable[..., T], *batches: Any) -> T:
     """As `in_turn`, but compiled code takes all the entries at once."""
-    return in_turn(function, *batches) if on_host(*jax.tree.leaves(batches)) else jax.vmap(function)(*batches)
+    return jax.vmap(function)(*batches) if is_tracing(*jax.tree.leaves(batches)) else in_turn(function, *batches)
+
+
+class Module(eqx.Module):
+    """An Equinox module whose methods are plain ones. Equinox makes a module of each at every call, which is slow."""
+
+    __getattribute__ = object.__getattribute__
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:

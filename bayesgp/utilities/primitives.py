@@ -131,7 +131,7 @@ def _product(ranks: list[int], dimensions: Any) -> Operation:
         sizes = [int(np.prod(each)) for each in (rows, summed, columns)]
         stack = left.shape[:batch]
         found = left.reshape(*stack, *sizes[:2]) @ right.reshape(*stack, *sizes[1:])
-        return found.reshape(*stack, *rows, *columns)
+        return found.reshape((*stack, *rows, *columns))
 
     return product
 

@@ -5,7 +5,6 @@ import gc
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -13,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from bayesgp.utilities.arrays import Array, Flag, Scalar
+from bayesgp.utilities.arrays import TRACING, Array, Flag, Scalar, is_tracing
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.interpreter import Interpreted
 
@@ -31,7 +30,6 @@ _CALLBACK = (
     'process: call jax.config.update("jax_enable_x64", True) before the fit.'
 )
 _traced = threading.Event()  # whether anything has been compiled since the mappings were counted
-_tracing = ContextVar("tracing", default=False)  # whether this thread is inside a trace of ours
 
 
 @functools.cache
@@ -109,16 +107,11 @@ class _Structure(NamedTuple):
             guard.check()
         given = iter(arrays)
         arguments = self.tree.unflatten([next(given) if other is None else other for other in self.others])
-        token = _tracing.set(True)
+        token = TRACING.set(True)
         try:
             return function(*arguments)
         finally:
-            _tracing.reset(token)
-
-
-def is_tracing(*values: Any) -> bool:
-    """Whether JAX is tracing the caller, for us or for whoever gave these values."""
-    return _tracing.get() or any(isinstance(value, jax.core.Tracer) for value in values)
+            TRACING.reset(token)
 
 
 @float64
@@ -240,7 +233,7 @@ with_gradient.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
 
 def empty_like(function: Callable[..., T], *args: Any) -> T:
     """Zeros in the shape of a function's result, to start a loop without compiling the function twice."""
-    return jax.tree.map(lambda leaf: jax.numpy.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *args))
+    return jax.tree.map(lambda leaf: jax.numpy.zeros(leaf.shape, leaf.dtype), jax.eval_shape(lambda: function(*args)))
 
 
 class Held(Generic[T]):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import tracemalloc
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.stats import multivariate_normal
 from bayesgp import kernels
 from bayesgp.inference import prepare
 from bayesgp.inference.approximations import Laplace
-from bayesgp.linalg import Sites
+from bayesgp.utilities.runtime import signature, trace_of
 
 _rng = np.random.default_rng(0)
 X, NEW = _rng.uniform(-2, 2, (60, 2)), _rng.uniform(-1.8, 1.8, (12, 2))
@@ -52,11 +53,22 @@ def distance(fit):
     return max(np.abs(latent.mean - mean).max(), np.abs(latent.sd - np.sqrt(np.diag(covariance))).max())
 
 
-def largest_array(model, X, y):
-    """The most numbers in any array on the way to the evidence and its gradient."""
-    with jax.enable_x64(True):
-        program = prepare(model, X, y)[0]
-        solver, start = Laplace().objective(program).solver, Sites.flat(*program.shape)
-        program = jax.tree.map(lambda leaf: jax.numpy.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, program)
-        text = str(jax.make_jaxpr(jax.grad(lambda t: solver(program, t, start).log_evidence))(np.zeros(program.size)))
+def most_numbers(model, X, y):
+    """The most numbers that the host holds at once, in all arrays, on the way to the evidence and its gradient."""
+    objective = Laplace().objective(prepare(model, X, y)[0])
+    theta = np.zeros(objective.program.size)
+    objective.at(theta + 0.1)  # which traces
+    tracemalloc.start()
+    try:
+        objective.at(theta)
+        return tracemalloc.get_traced_memory()[1] / 8
+    finally:
+        tracemalloc.stop()
+
+
+def largest_compiled_array(model, X, y):
+    """The most numbers in any one array of the same, under normal noise."""
+    program = prepare(model, X, y)[0]
+    gradient = jax.grad(lambda theta, program: program.exact_posterior(theta).log_normaliser)
+    text = str(trace_of(gradient, signature(np.zeros(program.size), program)[1]).trace)
     return max(math.prod(map(int, shape.split(","))) for shape in re.findall(r"\w\d*\[(\d[\d,]*)\]", text))

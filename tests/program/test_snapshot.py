@@ -18,6 +18,7 @@ import pytest
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.utilities import runtime
 from tests.program.by_hand import KERNEL, NEW, X, Y, gp, rbf, regression, slow
 
 VALUE, TABLE, ARRAY, QUEUE = 0.0, {"deep": [0.0]}, np.zeros(1), deque([0.0])
@@ -255,16 +256,15 @@ def test_a_kernel_called_directly_reads_the_value_of_now(kernel, formula, edit):
         np.testing.assert_allclose(kernel(X), formula(value), rtol=1e-12)
 
 
-def test_an_unchanged_program_defined_again_compiles_nothing(edit, caplog):
+def test_an_unchanged_program_defined_again_shares_what_was_derived_from_it(edit):
     def run(read):
         def program(X, y=None):
             numpyro.sample("y", dist.Normal(gp(X), read()), obs=y)
 
-        caplog.clear()
-        with jax.log_compiles():
-            for model in (program, built_in(OwnKernel(1.0, 1.0))):
-                _ = bg.fit(model, X, Y, bg.Exact()).predict(NEW).mean
-        return sum("Compiling" in record.message for record in caplog.records)
+        before = runtime._prepared.cache_info().misses
+        for model in (program, built_in(OwnKernel(1.0, 1.0))):
+            _ = bg.fit(model, X, Y, bg.Exact()).predict(NEW).mean
+        return runtime._prepared.cache_info().misses - before
 
     edit(0.25)
     assert run(lambda: 0.375) > 0

@@ -21,7 +21,7 @@ from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentPosterior,
 from bayesgp.posterior.curvature import Curvature, Deferred
 from bayesgp.program import Program
 from bayesgp.utilities.arguments import Checked, check_count
-from bayesgp.utilities.arrays import stacked
+from bayesgp.utilities.arrays import Module, stacked
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
 
 NO_CURVATURE = "its log likelihood has no curvature"
@@ -31,7 +31,7 @@ ROUGH_EP = EPSolver(1e-3)
 NEAR = 0.1  # posterior sds from its maximum, at which θ is good enough for a second opinion
 
 
-class Method(eqx.Module, metaclass=Checked):
+class Method(Module, metaclass=Checked):
     """A way from a program to its posterior."""
 
     moves_often: ClassVar[bool] = False  # whether it visits thousands of values of θ

@@ -20,7 +20,7 @@ from bayesgp.terms import Nystrom
 from bayesgp.utilities.parallel import one_blas_thread
 
 
-def _objective(program: Program) -> Objective:
+def cheapest_objective(program: Program) -> Objective:
     """The cheapest evidence. It is the same whatever method follows."""
     if program.likelihood.has_curvature and not program.likelihood.conjugate:
         return Objective(LaplaceSolver(), program)
@@ -28,7 +28,7 @@ def _objective(program: Program) -> Objective:
 
 
 def _basins(program: Program) -> list[Basin]:
-    objective = _objective(program)
+    objective = cheapest_objective(program)
     return basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
 
 
@@ -91,7 +91,7 @@ def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
 def _local_feature(program: Program, basis: Program, limits: Limits) -> Region | None:
     """Around a better mode, at a length that the residuals propose. A basis cannot see it, so another prior looks."""
     assert basis.starts is not None
-    smooth = _objective(basis)
+    smooth = cheapest_objective(basis)
     mode = smooth.at(basis.starts[0])
     if not (starts := list(features.short_lengths(smooth, mode))):
         return None
@@ -100,7 +100,7 @@ def _local_feature(program: Program, basis: Program, limits: Limits) -> Region |
         if not program.likelihood.conjugate or not (neighbours := nearest_neighbours(program, region)):
             return None
         program = program.represented([neighbours])
-    objective = _objective(program)
+    objective = cheapest_objective(program)
     found = [Search(objective, tolerance=0.1).maximise(objective.at(theta), [mode]) for theta in starts]
     best = max(found, key=lambda point: point.merit)
     return _region(program, basins(objective, [best]), LIMITS.reach) if best.merit > (True, mode.value + 1) else None
@@ -126,7 +126,7 @@ def _choice(program: Program, limits: Limits) -> Choice:
     if (found := by_structure(program)) or n * C <= limits.few_rows:
         return Choice(found)
     most = limits.points(n)
-    has_lengths = any(each.role in ("lengthscale", "period", "width") for each in _objective(program).roles[0])
+    has_lengths = any(each.role in ("lengthscale", "period", "width") for each in cheapest_objective(program).roles[0])
     region, count = _whole_prior(program), min(most, limits.prior_points) if has_lengths else most
     if found := in_state_space(program, region):
         return Choice(found)

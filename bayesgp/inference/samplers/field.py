@@ -15,7 +15,7 @@ from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.inference.search.student import StudentT
 from bayesgp.linalg import AxisSites
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Theta, namespace
+from bayesgp.utilities.arrays import Array, Module, Theta, namespace
 
 
 def _soft_abs(s: Array) -> Array:
@@ -23,7 +23,7 @@ def _soft_abs(s: Array) -> Array:
     return ((s**2 + 1) ** 0.5 - 1) / (np.sqrt(2) - 1)
 
 
-class SiteField(eqx.Module):
+class SiteField(Module):
     """Sites interpolated between those found at the mode of θ and along its principal axes.
 
     The outputs are rotated so that each can have sites of its own. Only the first `active` are seen by the likelihood.
@@ -36,10 +36,10 @@ class SiteField(eqx.Module):
     active: int = eqx.field(static=True)
 
     @classmethod
-    def flat(cls, program: Program, active: int) -> "SiteField":
+    def flat(cls, program: Program) -> "SiteField":
         """Sites that do not depend on θ."""
         (n, C), d = program.shape, program.size
-        return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 5, n, C)), np.eye(C), active)
+        return cls(np.zeros(d), np.zeros((d, d)), np.zeros((1 + 2 * d, 5, n, C)), np.eye(C), 1)
 
     @classmethod
     def around(cls, objective: Objective, basin: Basin, heaviest: Basin) -> "SiteField":
@@ -88,7 +88,7 @@ class SiteField(eqx.Module):
         return AxisSites(tuple(precision), tuple(slope + precision * mean), self.rotation)
 
 
-class ScaledSites(eqx.Module):
+class ScaledSites(Module):
     """One set of sites, times a factor that follows θ, as a noise scale needs. Fixed columns then keep their Gram."""
 
     sites: AxisSites

@@ -60,7 +60,7 @@ def masked(program: Program, keep: np.ndarray) -> Program:
 def stand_in(program: Program) -> Pilot:
     """A pilot that has learnt nothing. For one output and one basin it has the shapes of the real one."""
     d, likelihood = program.size, program.likelihood
-    fields = () if likelihood.conjugate else (SiteField.flat(program, active=int(likelihood.factorises)),)
+    fields = () if likelihood.conjugate else (SiteField.flat(program).keeping(np.zeros(program.shape[0])),)
     prior = StudentMixture.of([StudentT.of(np.zeros(d), np.eye(d))], np.ones(1))
     return Pilot(fields, prior, [(0, np.zeros(d))], np.zeros(program.shape), program.shape[0] <= PLAN.few_rows)
 

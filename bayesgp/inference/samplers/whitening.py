@@ -20,7 +20,7 @@ from bayesgp.inference.samplers.field import ScaledSites, SiteField, nearest_sit
 from bayesgp.linalg import AxisSites, Factored, LatentPoint, SitePosterior, Sites
 from bayesgp.linalg.algebra import LOG_2PI
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import Array, Latents, Scalar, Theta
+from bayesgp.utilities.arrays import Array, Latents, Module, Scalar, Theta
 from bayesgp.utilities.runtime import select
 
 
@@ -38,7 +38,7 @@ class Factorisation(NamedTuple):
         return self.posterior
 
 
-class WhitenedPosterior(eqx.Module):
+class WhitenedPosterior(Module):
     """log p(y, θ, z), with every normalising constant."""
 
     program: Program

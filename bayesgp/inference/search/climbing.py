@@ -34,6 +34,9 @@ def nearest_maximum(
 ) -> Evaluation:
     """By L-BFGS, until the gradient is under `tolerance`, or the best point is on a hill that `is_known`."""
     climb, units = _Climb(objective, start), objective.units(start.theta)
+    for noise in (each.place for each in objective.roles[0] if each.role == "noise"):
+        # Every row informs the noise. Left in the prior's units, its curvature would dwarf the others'.
+        units[noise] = min(1.0, (2 / len(start.mean)) ** 0.5 / objective.program.scale[noise])
     shrink = max(1.0, float(np.linalg.norm(climb.best.gradient * units))) ** -0.5  # the first step is a unit at most
     scale = shrink * units
 

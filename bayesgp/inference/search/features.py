@@ -12,6 +12,7 @@ from bayesgp.inference.search.objective import Evaluation, Objective, fitted, st
 from bayesgp.program import Program
 from bayesgp.utilities.arrays import Array, Latents
 from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.periodogram import peaks_of
 from bayesgp.utilities.runtime import compiled
 
 FINE, COARSE = 2048, 16  # quantiles of a parameter's prior: scored with f held, and by the evidence itself
@@ -50,13 +51,6 @@ def _line(theta: np.ndarray, place: int, count: int) -> np.ndarray:
     return line
 
 
-def _peaks(values: np.ndarray) -> np.ndarray:
-    """The places of the local maxima, highest first."""
-    padded = np.r_[-np.inf, np.nan_to_num(values, nan=-np.inf), -np.inf]
-    found = np.flatnonzero((padded[1:-1] > padded[:-2]) & (padded[1:-1] > padded[2:]))
-    return found[np.argsort(-values[found])]
-
-
 def _own_places(objective: Objective) -> list[int]:
     """The entries of θ to which the user's code gives a meaning, such as the place of a dip in the mean."""
     program = objective.program
@@ -68,7 +62,7 @@ def _own_places(objective: Objective) -> list[int]:
 def _scanned(program: Program, point: Evaluation, place: int) -> np.ndarray:
     """θ at the highest peaks along one entry, if there are several. With f held, this costs no factorisation."""
     f, line = fitted(program, point), _line(point.theta, place, int(np.clip(SCANNED / program.shape[0], COARSE, FINE)))
-    peaks = _peaks(in_batches(lambda batch: _held(program, f, batch), line, FINE // 8))
+    peaks = peaks_of(in_batches(lambda batch: _held(program, f, batch), line, FINE // 8))
     return line[peaks[: PEAKS if len(peaks) > 1 else 0]]
 
 
@@ -93,6 +87,6 @@ def across_priors(objective: Objective, mode: Evaluation, is_costly: bool) -> li
         found += [objective.at(theta, mode) for theta in _scanned(objective.program, mode, place)]
         if not is_costly:
             points = objective.values_at(_line(mode.theta, place, COARSE), mode)
-            peaks = _peaks(np.array([point.value for point in points]))
+            peaks = peaks_of(np.array([point.value for point in points]))
             found += [points[k] for k in peaks[: PEAKS if len(peaks) > 1 else 0]]
     return sorted(found, key=lambda point: point.merit, reverse=True)

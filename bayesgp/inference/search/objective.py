@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,10 +111,13 @@ class Objective:
         """How far from 0 each entry of θ may go."""
         return BOUND * np.maximum(1, 1 / self.program.scale)
 
-    @cached_property
+    @property
     def roles(self) -> tuple[list[Coordinate], np.ndarray]:
         """What the coordinates of θ set, and the GP's inputs."""
-        return identify(self.program, self.bound)
+        host = self.program.host  # which other representations and other folds of the program share
+        if host.roles is None:
+            host.roles = identify(self.program, self.bound)
+        return host.roles
 
     def units(self, theta: np.ndarray) -> np.ndarray:
         """The distance along each coordinate over which the value is smooth: 1, the prior's sd, but for a period.

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from bayesgp.inference.search.coordinates import Coordinate
 from bayesgp.inference.search.surrogate import Surrogate
+from bayesgp.utilities.periodogram import peaks_of, periodogram
 from bayesgp.utilities.runtime import some_rows
 
 Line = list[np.ndarray]  # values of θ in a row, among which only the local peaks are worth a search
@@ -20,7 +21,7 @@ PAIRS, PAIR_ROWS, NEIGHBOURS = 3, 500, 4  # pairs of columns that are tried, ran
 PEAKS = 4  # of each periodogram
 HARMONICS = (2, 3)
 OVERSAMPLING = 10  # frequencies to the width of a peak
-MOST_TERMS = 1e7  # rows times frequencies in a periodogram
+MOST_CYCLES = 20_000  # across the data, that a periodogram reaches
 
 
 def lines(surrogate: Surrogate, best: np.ndarray) -> Iterator[Line]:
@@ -112,19 +113,19 @@ def _agreement(pair: tuple[Coordinate, ...], X: np.ndarray, values: np.ndarray) 
 
 
 def _log_periods(period: Coordinate, X: np.ndarray, values: np.ndarray, best: np.ndarray) -> list[float]:
-    """The peaks of Lomb-Scargle periodograms, and multiples and fractions of the highest and of the best so far."""
-    from scipy.signal import find_peaks, lombscargle  # slow to import
-
+    """The peaks of the periodogram, and multiples and fractions of the highest and of the best so far."""
     order = np.argsort(X[:, period.columns[0]])
     x, y = X[order, period.columns[0]], values[order, np.argmax(values.var(axis=0))]
     x, distinct = x - x[0], np.unique(x)
     if len(distinct) < 6:
         return []
     step, highest = 1 / (OVERSAMPLING * x[-1]), 1 / max(2 * np.min(np.diff(distinct)), np.median(np.diff(distinct)))
-    frequencies = step * np.arange(OVERSAMPLING // 2, min(highest / step + 1, MOST_TERMS / len(x)))
     detrended = y - np.polynomial.Polynomial.fit(x, y, 2)(x)
-    power = lombscargle(x, detrended, 2 * np.pi * frequencies)
-    peaks = find_peaks(np.r_[power, 0.0])[0]
+    most = min(highest * x[-1], MOST_CYCLES)
+    cycles, power = periodogram(x / x[-1], detrended, 16 * int(most + 1), OVERSAMPLING)
+    inside = (cycles >= 0.5) & (cycles < most + 1 / OVERSAMPLING)
+    frequencies, power = cycles[inside] / x[-1], power[inside]
+    peaks = peaks_of(np.r_[np.inf, power])[1:] - 1  # the slowest frequency is no peak
     found = []
     rankings = power[peaks], power[peaks] * frequencies[peaks] ** 2  # the second discounts what is left of a trend
     for ranking in rankings:

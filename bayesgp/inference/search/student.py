@@ -90,7 +90,7 @@ class StudentMixture(NamedTuple):
 
     def log_share(self, theta: Array, k: int) -> np.ndarray:
         """The log of component k's share of the density at θ."""
-        return self._log_terms(theta)[k] - self.log_density(theta)
+        return np.zeros(()) if self.is_single else self._log_terms(theta)[k] - self.log_density(theta)
 
     def choose(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Numbers of components, by their weights."""

@@ -6,10 +6,10 @@ For each candidate the amplitudes and the noise are refitted, by the updates of 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from bayesgp.inference.search.coordinates import Coordinate
 from bayesgp.inference.search.objective import Evaluation, Objective
+from bayesgp.linalg import algebra
 
 UPDATES = 5  # of the variances; the ranking settles sooner than they do
 PRIOR_COUNT = 0.5  # degrees of freedom that pull each variance to its prior's centre
@@ -69,15 +69,13 @@ def _fit_variances(matrices: np.ndarray, values: np.ndarray, free: np.ndarray) -
     (m, outputs), flat = values.shape, matrices.reshape(len(matrices), -1)
     factors, best = np.ones(len(flat)), (-np.inf, np.ones(len(flat)))
     for _ in range(UPDATES):
-        root, failed = lapack.dpotrf((factors @ flat).reshape(m, m), lower=True)
-        if failed or not np.isfinite(root[-1, -1]):
+        root = algebra.cholesky((factors @ flat).reshape(m, m))
+        if not np.isfinite(root[-1, -1]):
             break
-        alpha = lapack.dpotrs(root, values, lower=True)[0]
-        log_density = -0.5 * np.sum(alpha * values) - outputs * np.sum(np.log(np.diag(root)))
-        best = max(best, (log_density, factors), key=lambda pair: pair[0])
-        inverse = 2 * lapack.dpotri(root, lower=True)[0]  # the lower triangle, which then stands for both
-        inverse[np.diag_indices(m)] /= 2
-        explained, expected = flat @ (alpha @ alpha.T).ravel(), outputs * flat @ inverse.T.ravel()
+        white = algebra.forward(root, values)
+        alpha, log_density = algebra.backward(root, white), -0.5 * np.sum(white**2) - outputs * algebra.log_det(root)
+        best = max(best, (float(log_density), factors), key=lambda pair: pair[0])
+        explained, expected = flat @ (alpha @ alpha.T).ravel(), outputs * flat @ algebra.folded_inverse(root).ravel()
         ratios = (factors * np.abs(explained) + PRIOR_COUNT / factors) / (factors * np.abs(expected) + PRIOR_COUNT)
         factors = np.where(free, factors * ratios, 1.0)
     return best

@@ -6,10 +6,12 @@ A GP's features are Nyström's, K(X, Z) K(Z, Z)^-½ (Williams & Seeger, 2001).
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
+from bayesgp.kernels import RBF, Matern32
+from bayesgp.linalg import Functional
 from bayesgp.reporting.selection.terms import CandidateTerm
+from bayesgp.terms.inducing import exact_at
 
 CURVE_POINTS, SURFACE_POINTS, OWN_COLUMNS = 100, 150, 600  # the most inducing points; and features of a group's curves
 
@@ -88,14 +90,6 @@ def _nystrom(points: np.ndarray, rough: bool, tolerance: float = 1e-8) -> np.nda
         inducing = np.linspace(inducing[0], inducing[-1], CURVE_POINTS)
     elif len(inducing) > SURFACE_POINTS:
         inducing = np.random.default_rng(0).permutation(inducing)[:SURFACE_POINTS]
-    values, vectors = np.linalg.eigh(_kernel(inducing, inducing, rough))
-    kept = values > tolerance * values[-1]
-    return _kernel(points, inducing, rough) @ (vectors[:, kept] / np.sqrt(values[kept]))
-
-
-def _kernel(a: np.ndarray, b: np.ndarray, rough: bool) -> np.ndarray:
-    squared = np.minimum(cdist(a, b, "sqeuclidean"), 400.0)  # subnormal numbers are slow
-    if not rough:
-        return np.exp(-squared / 2)
-    distance = np.sqrt(3 * squared)
-    return (1 + distance) * np.exp(-distance)
+    term = exact_at((Matern32 if rough else RBF)(np.ones(()), np.ones(())), inducing, truncated=True)
+    values, vectors = np.linalg.eigh(term.root.T @ term.root)
+    return np.asarray(term.features(Functional.at(points)) @ vectors[:, values > tolerance * values[-1]])

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesgp.reporting.selection import seasons
 from bayesgp.reporting.selection.bases import coefficient_columns
-from bayesgp.reporting.selection.surrogate import ScreenedModel
+from bayesgp.reporting.selection.fitting import ScreenedModel
 from bayesgp.reporting.selection.terms import CandidateTerm
 from bayesgp.reporting.selection.variables import Predictor
 
@@ -198,10 +198,9 @@ class Space:
         linear = model.linear
         for each in self.numbers:
             trend = tuple(term for term in _main_effects_of({each.column}, model.terms) if term.kind == "curve")
-            searched = [model.residuals[0]]
+            searched = [linear.residuals[:, 0]]
             if trend:
-                rest = linear.without(trend)
-                searched.append(linear.shift[0] - linear.precision[0] * (rest.features @ rest.mode[0]))
+                searched.append(linear.without(trend).residuals[:, 0])
             for period in (period for residuals in searched for period in seasons.periods(each, residuals)):
                 season = CandidateTerm("season", (each,), period=period)
                 known = [term for term in model.terms if term.kind == "season" and term.variables == (each,)]

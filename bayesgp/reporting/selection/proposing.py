@@ -4,24 +4,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesgp.reporting.selection import variables
-from bayesgp.reporting.selection.families import Response
+from bayesgp.reporting.selection.families import Family
 from bayesgp.reporting.selection.moves import Space
 from bayesgp.reporting.selection.screening import Candidate, Screened, margin_of, screen
 from bayesgp.reporting.selection.terms import right_side
-from bayesgp.tables.encoding.cells import numbers
-from bayesgp.tables.encoding.rows import INTERVAL, LEFT, RIGHT, ROLES, SEEN
+from bayesgp.tables.encoding.rows import ROLES
 from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.runtime import float64
 
 MOST_ROWS = 2500  # that the screen sees
 CLOSE = 5.0  # nats behind the screen's choice, within which another noise model is fitted too
 LARGE = 4000  # rows, beyond which no fit can fall back on the full matrix
 MOST_WORK = 3e8  # rows times the square of the screen's columns, for a fit that needs Newton's steps
 FEW_ROWS = 500  # up to here a fit is so cheap that a runner-up twice as far behind is fitted too
-CLASSIFIERS = ("probit", "logistic", "label_noise", "discriminant", "softmax", "ordinal")
 
 
 @dataclass(frozen=True)
@@ -69,30 +67,12 @@ def row_columns(options: Mapping[str, Any]) -> dict[str, str]:
     return {role: name for role, name in options.items() if role in ROLES and isinstance(name, str)}
 
 
-def _response(
-    table: pd.DataFrame, y: pd.Series, options: Mapping[str, Any], rows: np.ndarray, is_label: bool
-) -> Response:
-    if is_label:
-        return Response(pd.factorize(y, sort=True)[0][rows])
-    data = {role: ROLES[role].encode(table[name])[rows] for role, name in row_columns(options).items()}
-    values, bounds = numbers(y)[rows], None
-    codes = data.get("censored", np.where(data.get("event", np.ones(len(rows))) > 0, SEEN, RIGHT))
-    for limit, side in zip(options.get("limits") or (), (LEFT, RIGHT)):
-        if limit is not None:
-            reached = (codes == SEEN) & (side * values >= side * limit)
-            codes, values = np.where(reached, side, codes), np.where(reached, limit, values)
-    if (codes != SEEN).any():
-        high = np.select([codes == RIGHT, codes == INTERVAL], [np.inf, data.get("upper", values)], values)
-        bounds = np.where(codes == LEFT, -np.inf, values), high
-    size = data.get("exposure", data.get("trials", options.get("trials") or 1.0))
-    return Response(values, size, data.get("error", 0.0), bounds)
-
-
 def _work(candidate: Candidate, rows: int) -> float:
     outputs = 1 + bool(candidate.noise_terms)
-    return rows * min(rows, candidate.model.linear.gram.shape[1]) ** 2 * outputs**3
+    return rows * min(rows, candidate.model.linear.program.rank) ** 2 * outputs**3
 
 
+@float64
 def propose(
     table: pd.DataFrame,
     y: pd.Series,
@@ -112,8 +92,10 @@ def propose(
     def can_fit(candidate: Candidate) -> bool:
         return names[0] != "gaussian" or candidate.name == names[0] or _work(candidate, len(table)) <= MOST_WORK
 
-    with np.errstate(all="ignore"), one_blas_thread():
-        screened = screen(space, _response(table, y, options, rows, names[0] in CLASSIFIERS), names, can_fit)
+    of_rows = table[list(row_columns(options).values())]
+    families = {program.__name__: Family.of(program, of_rows, y, options, rows) for program in programs}
+    with one_blas_thread():
+        screened = screen(space, families, can_fit)
     scores = {each: each.evidence - margin_of(each.name, names[0], len(rows)) for each in screened.candidates}
     able = list(filter(can_fit, screened.candidates))
     best, *others = able

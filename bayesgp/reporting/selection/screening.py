@@ -1,16 +1,15 @@
 """The screen: terms under one noise model, then the noise models under those terms, until neither changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesgp.reporting.selection import families
-from bayesgp.reporting.selection.families import Response
+from bayesgp.reporting.selection.families import Family
+from bayesgp.reporting.selection.fitting import Screen, ScreenedModel
 from bayesgp.reporting.selection.moves import Space
 from bayesgp.reporting.selection.record import Step
 from bayesgp.reporting.selection.stepwise import Stepwise
-from bayesgp.reporting.selection.surrogate import Screen, ScreenedModel
 from bayesgp.reporting.selection.terms import CandidateTerm
 
 WORK = 6e10  # multiplications for the first search over terms. Each later one has half as many
@@ -58,18 +57,21 @@ class Screened:
         return self.candidates[0].model.terms
 
 
-def screen(space: Space, data: Response, names: Sequence[str], can_fit: Callable[[Candidate], bool]) -> Screened:
-    """The terms and the noise model that the surrogate's evidence favours. The first of `names` is the plain one.
+def screen(space: Space, families: dict[str, Family], can_fit: Callable[[Candidate], bool]) -> Screened:
+    """The terms and the noise model that the evidence favours. The first of the `families` is the plain one.
 
     No terms are sought for a noise model that could not be fitted afterwards.
     """
-    work = Screen()
+    work, names = Screen(), list(families)
     search = Stepwise(work, space, WORK)
     search.steps += [Step("terms", f"{term.words}, as asked", None, True) for term in space.start()]
     name = ROBUST[names[0]] if ROBUST.get(names[0]) in names else names[0]
-    model = search.run(work.fit(families.family(name, data), space.start()))
+    model = work.fit(families[name])
+    if space.start():
+        model = work.tune(work.settled(work.changed(model.linear, (), space.start()), model), space.start(), sweeps=6)
+    model = search.run(model)
     is_complete = work.work < search.limit
-    ranked = _rank(work, space, data, names, model)
+    ranked = _rank(work, space, families, model)
     for _ in range(2):
         if not can_fit(ranked[0]) or (ranked[0].name == model.family.name and not ranked[0].noise_terms):
             break
@@ -80,7 +82,7 @@ def screen(space: Space, data: Response, names: Sequence[str], can_fit: Callable
         model = search.run(ranked[0].model)
         if model.terms == ranked[0].model.terms:
             break
-        ranked = _rank(work, space, data, names, model)
+        ranked = _rank(work, space, families, model)
 
     steps, winner = list(search.steps), ranked[0]
     taken = [step.change for step in steps if step.stage == "noise"]
@@ -105,42 +107,27 @@ def _step(candidate: Candidate, before: Candidate, taken: bool) -> Step:
     return Step("noise", words, candidate.evidence - before.evidence, taken)
 
 
-def _rank(work: Screen, space: Space, data: Response, names: Sequence[str], model: ScreenedModel) -> list[Candidate]:
+def _rank(work: Screen, space: Space, families: dict[str, Family], model: ScreenedModel) -> list[Candidate]:
     """Each noise model under the terms of `model`. A changing spread needs an input that it changes with."""
-    ranked = []
-    for name in names:
-        is_known = name == model.family.name and name != "heteroscedastic"
-        fitted = model if is_known else work.refit(families.family(name, data), model)
-        candidate = Candidate(name, fitted, fitted.evidence)
-        if name == "heteroscedastic":
-            candidate = _changing_spread(work, space, data, candidate)
-        ranked.append(candidate)
+    ranked, names = [], list(families)
+    for name, family in families.items():
+        fitted = work.with_curvature(model) if family is model.family else work.fit(family, model)
+        is_plain = len(family.spreads) == 1
+        ranked.append(Candidate(name, fitted, fitted.evidence) if is_plain else _changing_spread(work, space, fitted))
 
     def score(candidate: Candidate) -> float:
         if candidate.name == "heteroscedastic" and not candidate.noise_terms:
             return -np.inf
-        return candidate.evidence - margin_of(candidate.name, names[0], len(data.y))
+        return candidate.evidence - margin_of(candidate.name, names[0], model.family.program.shape[0])
 
     best = max(ranked, key=score)
     others = [each for each in ranked if each is not best and (score(each) > -np.inf or each.name == names[0])]
     return [best, *sorted(others, key=lambda each: -each.evidence)]
 
 
-def _changing_spread(work: Screen, space: Space, data: Response, constant: Candidate) -> Candidate:
-    """Alternate between a model of the residuals' log spread, and of the mean under that spread."""
+def _changing_spread(work: Screen, space: Space, model: ScreenedModel) -> Candidate:
+    """Search the terms of the log spread, and then tune those of the mean under it."""
     space = replace(space, variables=tuple(v for v in space.variables if v.kind != "group"), needed=(), simple=True)
-    best, model, terms = constant, constant.model, tuple[CandidateTerm, ...]()
-    for turn in range(4):
-        residuals = np.sqrt((data.y - model.t[0]) ** 2 + model.linear.variance[0])
-        noise = work.fit(families.of_log_noise(residuals), terms)
-        if turn < 2:
-            noise = Stepwise(work, space, work.work + WORK / 8).run(noise)
-        terms = noise.terms
-        if not terms:
-            break
-        family = families.with_known_noise(data, np.exp(noise.t[0]))
-        model = work.tune(family, model.linear, np.zeros(0), model.terms, sweeps=2)
-        evidence = model.evidence + noise.evidence - noise.log_likelihood + space.log_prior(terms)
-        if not best.noise_terms or evidence > best.evidence:
-            best = Candidate("heteroscedastic", model, evidence, terms)
-    return best
+    spread = Stepwise(work, space, work.work + WORK / 4).run(model.searching(1))
+    model = work.tune(spread.searching(0), model.terms, sweeps=2)
+    return Candidate(model.family.name, model, model.evidence + space.log_prior(spread.terms), spread.terms)

@@ -1,10 +1,10 @@
 """Periods that a model's residuals suggest."""
 
 import numpy as np
-from scipy import fft
 
 from bayesgp.formulas.calls import PERIODS
 from bayesgp.reporting.selection.variables import Predictor
+from bayesgp.utilities.periodogram import periodogram
 
 LEAST_CYCLES, LEAST_VALUES = 3, 16
 HARMONICS = 3  # that place a period
@@ -28,11 +28,8 @@ def periods(variable: Predictor, residuals: np.ndarray) -> list[float]:
         return []
     residuals = residuals / np.sqrt(residuals @ residuals)  # so that the power of noise is exponential with mean 1
 
-    bins, padding = 16 * highest, 8
-    binned = np.bincount(np.round(x * bins).astype(int), residuals)
-    size = fft.next_fast_len(padding * bins, real=True)
-    cycles = fft.rfftfreq(size, 1 / bins)
-    power = np.where((cycles >= LEAST_CYCLES - 0.5) & (cycles <= highest), np.abs(fft.rfft(binned, size)) ** 2, 0.0)
+    cycles, power = periodogram(x, residuals, 16 * highest, 8)
+    power = np.where((cycles >= LEAST_CYCLES - 0.5) & (cycles <= highest), power, 0.0)
     if power.max() < np.log(highest) + 2:
         return []
     peak = cycles[power.argmax()]

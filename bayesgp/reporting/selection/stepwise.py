@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
+from bayesgp.reporting.selection.fitting import Screen, ScreenedModel
 from bayesgp.reporting.selection.linear import LinearGaussian
 from bayesgp.reporting.selection.moves import Move, Space, has_independent_coefficients
 from bayesgp.reporting.selection.record import Step
-from bayesgp.reporting.selection.surrogate import Screen, ScreenedModel
 
 HOPELESS = -3.0  # nats: a move that scores less is not fitted
 PATIENCE = 3  # moves that are fitted and fail, before a search ends
@@ -40,7 +40,7 @@ class Stepwise:
             moves += self.space.refinements(model.terms) if stage == FORMS else []
             better = self._step(model, [m for m in moves if frozenset(m.applied(model.terms)) not in seen], scores)
             if better is not None:
-                model = self.screen.tune(better.family, better.linear, better.parameters, better.terms, sweeps=1)
+                model = self.screen.tune(better, better.terms, sweeps=1)
                 seen.add(frozenset(model.terms))
             elif was_stale or stage < FORMS:
                 scores.clear()
@@ -65,7 +65,7 @@ class Stepwise:
                 break
             moves.remove(move)
             if has_independent_coefficients(move.applied(model.terms)):
-                found = self.screen.tune(model.family, self._changed(model, move), model.parameters, move.add, sweeps=2)
+                found = self.screen.tune(self.screen.settled(self._changed(model, move), model), move.add, sweeps=2)
                 fitted[move] = (found.evidence - model.evidence - self._cost(model, move), found)
 
         best = max(fitted, key=lambda move: fitted[move][0], default=None)
@@ -79,11 +79,11 @@ class Stepwise:
         return None
 
     def _changed(self, model: ScreenedModel, move: Move) -> LinearGaussian:
-        return self.screen.changed(model.family, model.linear, move.remove, move.add)
+        return self.screen.changed(model.linear, move.remove, move.add)
 
     def _cost(self, model: ScreenedModel, move: Move) -> float:
         """The evidence that a move must gain."""
         after = move.applied(model.terms)
         parts = [sum(1 + term.rough + bool(term.stretch) for term in terms) for terms in (model.terms, after)]
-        trifles = TRIFLE * model.t.shape[1] * (parts[1] - parts[0])
+        trifles = TRIFLE * model.family.program.shape[0] * (parts[1] - parts[0])
         return self.space.log_prior(model.terms) - self.space.log_prior(after) + trifles

@@ -12,7 +12,7 @@ rng = np.random.default_rng(0)
 X, X_NEW = rng.normal(size=(30, 2)), rng.normal(size=(7, 2))
 REAL = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=30)
 KERNEL, THEIRS = kernels.RBF(0.8, 1.5), sk.kernels.ConstantKernel(2.25) * sk.kernels.RBF(0.8)
-DEAR = LaplaceSolver().costly_rank
+DEAR = int(LaplaceSolver().costly_work ** (1 / 3))  # rows, at which a factorisation is used for several steps
 FIXED = {"kernel": KERNEL, "mean": 0.0}
 
 

@@ -103,10 +103,10 @@ def test_a_basis_that_a_budget_cuts_short_says_what_it_misses():
     model = bg.Model(models.gaussian, kernel=kernels.RBF(lengthscale=1 / 110))
     program, *coding = inference.prepare(model, x, y)
     cut = inference.run(bg.Exact(), within_budget(program, 1.0), *coding, 0)
-    assert "(100 nodes in all)" in cut.info["representation"]["rbf"]
+    assert "(100 inducing points)" in cut.info["representation"]["rbf"]
 
     amplitude, noise = cut.summary()["estimate"][["amplitude", "noise"]]
-    kernel, nodes = kernels.RBF(1 / 110, amplitude), x[cut.state.program.representation.columns.nodes]
+    kernel, nodes = kernels.RBF(1 / 110, amplitude), x[cut.state.program.representation.border[-1].rows]
     explained = np.sum(kernel(x, nodes) * np.linalg.solve(kernel(nodes), kernel(nodes, x)).T, axis=1)
     assert cut.info["missed_against_noise"] == pytest.approx(np.mean(amplitude**2 - explained) / noise**2, rel=0.1)
     exact = bg.fit(model, x, y, bg.Exact())

@@ -89,7 +89,7 @@ def test_a_classifier_of_full_rank_is_the_dense_one():
 @pytest.mark.parametrize("model", [models.gaussian, models.logistic])
 def test_no_array_is_n_by_n(model):
     x = np.linspace(0, 1, 5000)
-    assert by_hand.largest_array(bg.Model(model, approx=bg.Nystrom(20)), x, 1.0 * (x > 0.5)) <= 5000 * 40
+    assert by_hand.most_numbers(bg.Model(model, approx=bg.Nystrom(20)), x, 1.0 * (x > 0.5)) <= 5000 * 20 * 20
 
 
 def test_a_dense_fit_too_large_for_memory_is_refused():

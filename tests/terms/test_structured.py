@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from bayesgp.covariance.nodes import Reference, fixed_columns, nodes_of
-from bayesgp.covariance.state_space import is_white, markov_split
 
 from bayesgp.kernels import RBF, Constant, Group, Laplacian, Linear, Matern32, Matern52, Periodic, White
 from bayesgp.linalg import ExactSites, Functional, Sites
 from bayesgp.linalg.banded import Bidiagonal, band_places
-from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, StateSpace
+from bayesgp.terms import Dense, Hilbert, LatentVecchia, StateSpace
+from bayesgp.terms.markov import is_white, markov_split
+from bayesgp.terms.selection import Allowance, Reference, inducing_points, inducing_rows
 from bayesgp.utilities.runtime import compiled, float64
+from tests.terms.building import prior_of, taped
 
 N, THETA = 60, np.array([0.9, 1.2, 0.5])
 rng = np.random.default_rng(1)
@@ -44,45 +45,52 @@ def field(theta):
 
 def state_space(kernel):
     rests = [None if is_white(term) else markov_split(term, 0)[1] for term in kernel.terms]
-    nodes = [nodes_of(Reference.of([[rest]], ONES[:1]), X, ONES, 0.0, 40) if rest else np.arange(0) for rest in rests]
-    return StateSpace.of(kernel, X, 0, nodes)
+    rows = [inducing_rows([rest], X, ONES, Allowance(40, error=0.0)) if rest else np.arange(0) for rest in rests]
+    return StateSpace.of(kernel, X, 0, rows)
 
 
 def interpolation(kernel, X=X):
-    return InducingPoints(fixed_columns(Reference.of([[kernel]], ONES[:1]), X, np.ones(len(X)), 0.0, len(X)))
+    return inducing_points(Reference([[kernel]], X, ONES[:1], np.ones(len(X))), Allowance(len(X), error=0.0))[0]
 
 
 CASES = {
     "state space": (series, state_space),
     "blocks": (grouped, interpolation),
+    "exact terms": (
+        grouped,
+        lambda kernel: inducing_points(Reference([[kernel]], X, ONES[:1], ONES), Allowance(N, N))[0],
+    ),
     "harmonics and groups": (seasonal, lambda kernel: Hilbert(48, boundary=3.0).settle(kernel, X)),
     "sparse precision": (field, lambda kernel: LatentVecchia(N).settle(kernel, X)),
 }
 
 
-@compiled
-def answers(approx, kernel_of, theta):
-    def prior(theta):
-        return approx.build([approx], [kernel_of(theta)], jnp.asarray(X), 1)
+def predictions(approx, kernel_of, theta):
+    posterior = approx.build([approx], prior_of([kernel_of(theta)], X), truncated=True).condition(SITES)
+    first = (np.eye(len(kernel_of(theta).terms))[0],)
+    at = [posterior.functional(Functional(NEW[None], np.ones(1), terms)) for terms in (None, first)]
+    return [(each.mean, each.covariance()) for each in at]
 
-    posterior = prior(theta).condition(SITES)
-    first = (jnp.eye(len(kernel_of(theta).terms))[0],)
-    at = [posterior.functional(Functional(jnp.asarray(NEW)[None], np.ones(1), terms)) for terms in (None, first)]
-    return {
-        "evidence": jax.value_and_grad(
-            lambda theta: prior(theta).condition(jax.tree.map(jnp.asarray, EXACT)).log_normaliser
-        )(theta),
-        "normaliser": posterior.log_normaliser,
-        "pullback": jax.grad(lambda theta: posterior.pullback(prior(theta), SITES, SITES.shift, ONES[:, None]))(theta),
-        "rows": (posterior.mean, posterior.marginals()),
-        "new rows": [(each.mean, each.covariance()) for each in at],
-    }
+
+def answers(approx, kernel_of):
+    def normal(prior, tape):
+        posterior = approx.for_normal_noise([approx], prior).regress(EXACT)
+        return posterior.pull_back(tape, shared_noise=False), posterior.log_normaliser
+
+    def sites(prior, tape):
+        posterior = approx.build([approx], prior, truncated=True).condition(SITES)
+        posterior.pull_back(tape, SITES, SITES.shift, ONES[:, None])
+        return posterior.log_normaliser, posterior.mean, posterior.marginals()
+
+    found = {note.__name__: taped(lambda at: prior_of([kernel_of(at)], X), THETA, note) for note in (normal, sites)}
+    return found | {"new rows": (compiled if approx.is_recursive else float64)(predictions)(approx, kernel_of, THETA)}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_it_gives_the_dense_answers(name):
     kernel_of, settle = CASES[name]
-    found, expected = (answers(approx, kernel_of, THETA) for approx in (settle(kernel_of(THETA)), Dense()))
+    approx = float64(settle)(*prior_of([kernel_of(THETA)], X).kernels)
+    found, expected = (answers(each, kernel_of) for each in (approx, Dense()))
     for key in expected:
         for ours, dense in zip(jax.tree.leaves(found[key]), jax.tree.leaves(expected[key]), strict=True):
             np.testing.assert_allclose(ours, dense, rtol=1e-4, atol=1e-5, err_msg=key)
@@ -103,19 +111,21 @@ def test_a_banded_factor_against_numpy():
     np.testing.assert_allclose(inverse, np.linalg.inv(A)[rows, columns])
 
 
-@compiled
-def evidences(approx, X, known, sites):
-    def evidence(theta, approx):
-        kernel = Matern52(theta[0], theta[1], columns=0)
-        return approx.build([approx], [kernel], X, 1).condition(sites).log_normaliser
+def evidence(approx, X, sites):
+    def note(prior, tape):
+        posterior = approx.for_normal_noise([approx], prior).regress(sites)
+        posterior.pull_back(tape, shared_noise=False)
+        return posterior.log_normaliser
 
-    return [jax.value_and_grad(evidence)(THETA, each) for each in (approx.expecting(known.natural()), Dense())]
+    return taped(lambda theta: prior_of([Matern52(theta[0], theta[1], columns=0)], X), THETA, note)
 
 
 @pytest.mark.parametrize("is_multiple", [True, False])
 def test_a_kept_gram_matrix_serves_multiples_of_its_sites_and_no_others(is_multiple):
     x, y, variance = np.repeat(np.linspace(0, 60, 130), 2)[:, None], rng.normal(size=260), rng.uniform(0.1, 0.5, 260)
-    approx = interpolation(Matern52(0.5, 1.0, columns=0), x)
+    prior = prior_of([Matern52(0.5, 1.0, columns=0)], x)
+    approx = interpolation(*prior.kernels, x)
+    (approx,) = approx.with_gram([approx], prior, ExactSites(y, variance).natural())
     sites = ExactSites(y, 3 * variance if is_multiple else variance[::-1])
-    found, expected = evidences(approx, x, ExactSites(y, variance), sites)
+    found, expected = (evidence(each, x, sites) for each in (approx, Dense()))
     np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-6)

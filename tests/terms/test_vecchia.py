@@ -53,7 +53,7 @@ def test_learnt_hyperparameters_and_loo_are_the_dense_ones():
 
 def test_no_array_is_n_by_n():
     x = np.linspace(0, 1, 5000)
-    assert by_hand.largest_array(bg.Model(models.gaussian, approx=bg.Vecchia(10)), x, np.sin(x)) <= 5000 * 11
+    assert by_hand.largest_compiled_array(bg.Model(models.gaussian, approx=bg.Vecchia(10)), x, np.sin(x)) <= 5000 * 11
 
 
 def test_what_it_cannot_serve_is_refused():

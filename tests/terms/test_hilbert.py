@@ -3,9 +3,10 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.utilities.runtime import compiled
+from bayesgp.utilities.runtime import float64
 from tests.machines import by_hand
 from tests.machines.by_hand import FIXED, LABELS, NEW, NOISE, X, Y
+from tests.terms.building import prior_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Hilbert.*misses")
 
@@ -44,7 +45,7 @@ def test_the_prior_covariance_is_the_kernel(kernel, size, tolerance):
     inputs = np.random.default_rng(0).uniform(-1, 1, (6, 3))
     resolved = kernel.resolve(kernels.base.Context(inputs, (0, 1, 2), 1.0, kernels.base.labels([kernel])))
     approx = bg.Hilbert(size, 5.0).settle(resolved, inputs)
-    factor = compiled(lambda k, a, X: a.build([a], [k], X, 1).factors[0])(resolved, approx, inputs)
+    factor = float64(approx.build)([approx], prior_of([resolved], inputs)).formed.border[0]
     np.testing.assert_allclose(factor @ factor.T, kernel(inputs), atol=max(tolerance, 1e-7))
 
 
@@ -64,7 +65,7 @@ def test_the_domain_is_fixed_at_the_fit():
 
 def test_no_array_is_n_by_n():
     x = np.linspace(0, 1, 5000)
-    assert by_hand.largest_array(bg.Model(models.gaussian, approx=bg.Hilbert(20)), x, np.sin(x)) <= 5000 * 21
+    assert by_hand.most_numbers(bg.Model(models.gaussian, approx=bg.Hilbert(20)), x, np.sin(x)) <= 5000 * 21 * 10
 
 
 def test_what_it_cannot_serve_is_refused():

@@ -6,32 +6,36 @@ from functools import cache
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from bayesgp.covariance.columns import Columns
 from scipy import linalg, stats
 
 import bayesgp as bg
-from bayesgp import covariance, kernels
+from bayesgp import kernels, terms
 from bayesgp.linalg import AxisSites, ExactSites, Functional, Sites
-from bayesgp.terms import Dense, Hilbert, Nystrom, Vecchia
-from bayesgp.utilities.runtime import compiled
+from bayesgp.linalg.term import Design
+from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, Nystrom, StateSpace, Vecchia
+from bayesgp.terms.inducing import InducingSet
+from bayesgp.utilities.arrays import in_turn
+from bayesgp.utilities.runtime import compiled, float64
+from tests.terms.building import differences, prior_of, taped
 
 N = 7
 X = np.array([0.0, 0.7, 1.1, 2.0, 2.6, 3.3, 4.0])[:, None]
 EVERY_ROW = np.arange(N)
+SMOOTH = InducingSet((0,), EVERY_ROW[::-1], Design(N, None, EVERY_ROW[::-1]))
+POINTS = InducingPoints((SMOOTH, InducingSet((1,), EVERY_ROW[-1:], Design(1, X / X[-1]))))
 APPROXES = {
     "Dense": Dense(),
     "Nystrom": Nystrom(7),
     "Hilbert": Hilbert(40, boundary=3.0),
-    "ScaledColumns": Hilbert(40, boundary=3.0),
+    "fixed Hilbert": Hilbert(40, boundary=3.0),
     "Vecchia": Vecchia(7),
-    "LatentVecchia": covariance.LatentVecchia(7),
-    "InducingPoints": covariance.InducingPoints(Columns(EVERY_ROW[::-1], np.eye(N)[::-1])),
-    "StateSpace": covariance.StateSpace(0, N + 1, EVERY_ROW, (EVERY_ROW, EVERY_ROW[-1:])),
+    "LatentVecchia": LatentVecchia(7),
+    "InducingPoints": POINTS,
+    "fixed InducingPoints": POINTS,
+    "StateSpace": StateSpace(0, N + 1, EVERY_ROW, (EVERY_ROW, EVERY_ROW[-1:])),
 }
-ONE_OUTPUT, ONE_KERNEL = {"LatentVecchia", "StateSpace"}, {"ScaledColumns"}
 A, B, REFERENCE = np.array([[0.3], [1.1], [3.7]]), np.array([[2.2], [1.5], [3.6]]), X[::2]
 THETA = np.array([0.8, 1.3, 0.4])  # the length-scale and amplitude of the smooth term, and the amplitude of the line
 # Each functional's weights on the points A and B, its terms, and whether it is centred.
@@ -88,7 +92,7 @@ def by_row(matrix, outputs):
 
 
 def gradient(function, at=THETA):
-    return np.array([(function(at + h) - function(at - h)) / 2e-5 for h in 1e-5 * np.eye(len(at))])
+    return differences(function, at)
 
 
 def functionals(count):
@@ -105,7 +109,7 @@ def functionals(count):
 
 def moments(conditional):
     """The mean, each row's covariance, and the pieces of the joint covariance, with its columns out of order."""
-    columns = [remainder.columns(jnp.arange(3)[::-1]) for remainder in conditional.remainders]
+    columns = [remainder.columns(np.arange(3)[::-1]) for remainder in conditional.remainders]
     return conditional.mean, conditional.covariance(), conditional.loadings, columns
 
 
@@ -126,43 +130,69 @@ def assert_functional(found, name, alpha, Q, outputs=1, count=1):
     close(joint, expected)
 
 
-def settled(name, count=1):
-    found = tuple(APPROXES[name].settle(kernel_of(THETA, c), X) for c in range(count))
-    if name == "ScaledColumns":
-        return (found[0].on_fixed_columns([kernel_of(THETA), kernel_of(2 * THETA)], X),)
+def prior_at(theta, outputs=1, count=1):
+    return prior_of([kernel_of(theta, c) for c in range(count)], X, outputs)
+
+
+@float64
+def settled(name, sites, outputs=1, count=1):
+    """A "fixed" one knows its Gram matrix for a multiple of the sites."""
+    priors = [prior_at(theta, outputs, count) for theta in (THETA, 2 * THETA)]
+    found = tuple(APPROXES[name].settle(kernel, X) for kernel in priors[0].kernels)
+    if not name.startswith("fixed"):
+        return found
+    found = tuple(each.seen_at(priors, c) for c, each in enumerate(found))
+    found = found[0].with_gram(found, priors[0], Sites(3 * sites.precision, 2 * sites.shift))
+    assert found[0].fixed is not None
     return found
 
 
-def build(approx, theta, outputs):
-    return approx[0].build(approx, [kernel_of(theta, c) for c in range(len(approx))], jnp.asarray(X), outputs)
-
-
 def affine(function, size):
-    """The value at 0 and the covariance under standard normal noise of an affine function."""
-    values = jax.vmap(function)(jnp.eye(size + 1, size)).reshape(size + 1, -1)
+    """The value at 0 and the covariance under standard normal noise of an affine function of each row."""
+    values = function(np.eye(size + 1, size)).reshape(size + 1, -1)
     return values[-1], (values[:-1] - values[-1]).T @ (values[:-1] - values[-1])
 
 
-@compiled
 def _regression(approx, theta, sites, wanted):
-    def log_normaliser(theta, sites):
-        posterior = build(approx, theta, 1).condition(sites)
-        return posterior.log_normaliser, posterior
-
-    (value, posterior), slopes = jax.value_and_grad(log_normaliser, (0, 1), has_aux=True)(theta, sites)
-    found = {"value": value, "slopes": slopes, "mean": posterior.mean, "marginals": posterior.marginals()}
+    posterior = approx[0].for_normal_noise(approx, prior_at(theta)).regress(sites)
+    found = {"value": posterior.log_normaliser, "mean": posterior.mean, "marginals": posterior.marginals()}
     found["loo"] = posterior.leave_one_out()
     if approx[0].accepts_sites:
-        found["draw"] = affine(posterior.draw, 2 * (N + approx[0].dimension(kernel_of(THETA), X)))
+        found["draw"] = affine(posterior.draws, 2 * (N + approx[0].dimension(kernel_of(THETA), X)))
     return found | {name: moments(posterior.functional(each)) for name, each in wanted.items()}
+
+
+def _log_normaliser(theta, sites, approx):
+    return approx[0].for_normal_noise(approx, prior_at(theta)).regress(sites).log_normaliser
 
 
 @cache
 def regression(name):
-    return _regression(settled(name), THETA, EXACT, functionals(1))
+    """On the host the gradient comes from a tape, and in compiled code from JAX."""
+    name, where = name.split(" in ")
+    approx = settled(name, EXACT.natural())
+    run = compiled if where == "XLA" or approx[0].is_recursive else float64
+    found = run(_regression)(approx, THETA, EXACT, functionals(1))
+    if where == "XLA":
+        return found | {"slopes": compiled(jax.grad(_log_normaliser, (0, 1)))(THETA, EXACT, approx)}
+
+    def note(prior, tape):
+        posterior = approx[0].for_normal_noise(approx, prior).regress(EXACT)
+        slopes = posterior.pull_back(tape, shared_noise=False)
+        close(posterior.log_normaliser, found["value"])
+        return slopes
+
+    return found | {"slopes": taped(prior_at, THETA, note)}
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "Dense")) for n in APPROXES])
+def places(name):
+    """The recursive ones are compiled in any case, and other tests run them."""
+    for where in ("NumPy", "XLA"):
+        is_quick = where == "NumPy" and not APPROXES[name].is_recursive
+        yield where, () if is_quick else pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", [pytest.param(f"{n} in {w}", marks=m) for n in APPROXES for w, m in places(n)])
 class TestExactSites:
     Q = np.linalg.inv(k(X, X) + np.diag(EXACT.variance))
 
@@ -181,7 +211,7 @@ class TestExactSites:
         mean, V = K @ self.Q @ EXACT.residual, K - K @ self.Q @ K
         close(found["mean"][:, 0], mean)
         close(found["marginals"], by_row(V, 1))
-        if APPROXES[name].accepts_sites:
+        if not name.startswith("Vecchia"):
             close(found["draw"][0], mean)
             close(found["draw"][1], V)
 
@@ -198,30 +228,21 @@ class TestExactSites:
         assert_functional(regression(name)[functional], functional, self.Q @ EXACT.residual, self.Q)
 
 
-@compiled
 def _conditioned(approx, theta, sites, outputs, wanted):
-    K = build(approx, theta, outputs)
-    posterior, size = K.condition(sites), outputs * approx[0].dimension(kernel_of(THETA), X)
-    z = jnp.cos(jnp.arange(size))
+    K = approx[0].build(approx, prior_at(theta, outputs, len(approx)))
+    posterior, size = K.condition(sites), outputs * K.rank
+    z = np.cos(np.arange(size))
     point = posterior.transform(z)
     found = {
         "value": (posterior.log_normaliser, posterior.half_log_det),
         "mean": posterior.mean,
         "marginals": posterior.marginals(),
-        "transform": affine(lambda z: posterior.transform(z).f, size),
-        "draw": affine(posterior.draw, 2 * (outputs * N + size)),
+        "draw": affine(posterior.draws, 2 * (outputs * N + size)),
         "whitened": (posterior.whiten(point.weights), z),
-        "prior": affine(lambda u: K.latent(u.reshape(outputs, -1)).f, size),
-        "times": K.times(SLOPE[:, :outputs]),
+        "prior": affine(lambda rows: in_turn(lambda u: K.latent(u.reshape(outputs, -1)).f, rows), size),
+        "times": (K.times(SLOPE[:, :outputs]), posterior.covariance_times(SLOPE[:, :outputs]).f),
         "newton": (point.f, posterior.newton_step(point, SLOPE[:, :outputs]).f, posterior.mode.penalty),
     }
-    if isinstance(sites, Sites):
-        left, right = LEFT[:, :outputs], RIGHT[:, :outputs]
-        found["pullback"] = jax.grad(lambda th: posterior.pullback(build(approx, th, outputs), sites, left, right))(
-            theta
-        )
-    else:
-        found["columns"] = [posterior.columns(ROWS, axis).f for axis in range(len(sites.shifts))]
     return found | {name: moments(posterior.functional(each)) for name, each in wanted.items()}
 
 
@@ -250,18 +271,28 @@ class Conditioned:
 
 
 def site_cases():
-    quick = [("Dense", "flat_axis"), ("Hilbert", "one")]
-    pairs = [(name, case) for name, approx in APPROXES.items() if approx.accepts_sites for case in CASES]
-    pairs = [(name, case) for name, case in pairs if name not in ONE_OUTPUT or CASES[case][1] == 1]
-    pairs = [(name, case) for name, case in pairs if name not in ONE_KERNEL or CASES[case][2] == 1]
-    return [pytest.param(pair, id="-".join(pair), marks=() if pair in quick else pytest.mark.slow) for pair in pairs]
+    for name, approx in APPROXES.items():
+        for case, (_, outputs, _) in CASES.items():
+            if approx.accepts_sites and not (approx.is_recursive and outputs > 1):
+                for where, marks in places(name):
+                    yield pytest.param((name, case, where), id=f"{name}-{case}-{where}", marks=marks)
 
 
-@pytest.fixture(scope="module", params=site_cases())
+@pytest.fixture(scope="module", params=list(site_cases()))
 def case(request):
-    name, (sites, outputs, count) = request.param[0], CASES[request.param[1]]
-    wanted = {key: functionals(count)[key] for key in ("points", "centred_slope")}
-    return Conditioned(_conditioned(settled(name, count), THETA, sites, outputs, wanted), sites, outputs, count)
+    name, key, where = request.param
+    sites, outputs, count = CASES[key]
+    joined = sites if isinstance(sites, Sites) else sites.joined()
+    approx, wanted = settled(name, joined, outputs, count), functionals(count)
+    run = compiled if where == "XLA" or approx[0].is_recursive else float64
+    found = run(_conditioned)(approx, THETA, sites, outputs, {key: wanted[key] for key in ("points", "centred_slope")})
+
+    def note(prior, tape):
+        posterior = approx[0].build(approx, prior, truncated=True).condition(joined)
+        posterior.pull_back(tape, joined, LEFT[:, :outputs], RIGHT[:, :outputs])
+
+    found["pullback"] = taped(lambda theta: prior_at(theta, outputs, count), THETA, note)[0]
+    return Conditioned(found, sites, outputs, count)
 
 
 class TestSites:
@@ -272,30 +303,26 @@ class TestSites:
         close(case.found["marginals"], by_row(case.V, case.outputs))
 
     def test_white_noise_gives_the_posterior_and_comes_back(self, case):
-        for mean, V in (case.found["transform"], case.found["draw"]):
-            close(mean, case.mean)
-            close(V, case.V)
+        close(case.found["draw"][0], case.mean)
+        close(case.found["draw"][1], case.V)
         close(*case.found["whitened"])
 
     def test_the_prior(self, case):
         close(case.found["prior"][1], case.K)
-        close(case.found["times"].ravel(), case.K @ SLOPE[:, : case.outputs].ravel())
+        for found, matrix in zip(case.found["times"], (case.K, case.V)):
+            close(found.ravel(), matrix @ SLOPE[:, : case.outputs].ravel())
 
     def test_the_newton_step(self, case):
         f, step, penalty = case.found["newton"]
         close(step.ravel(), case.V @ (SLOPE[:, : case.outputs].ravel() - np.linalg.solve(case.K, f.ravel())))
         close(penalty, case.mean @ np.linalg.solve(case.K, case.mean) / 2)
 
-    def test_the_pullback_or_the_columns(self, case):
+    def test_the_pullback(self, case):
         def objective(theta):
             K = prior(case.outputs, case.count, theta=theta)
             return LEFT[:, : case.outputs].ravel() @ K @ RIGHT[:, : case.outputs].ravel() / 2 - case.half_log_det(K)
 
-        if isinstance(case.sites, Sites):
-            close(case.found["pullback"], gradient(objective))
-            return
-        for found, axis in zip(case.found["columns"], case.sites.rotation.T):
-            close(found.reshape(len(ROWS), -1), np.kron(np.eye(N)[ROWS], axis) @ case.V)
+        close(case.found["pullback"], gradient(objective))
 
     @pytest.mark.parametrize("name", ["points", "centred_slope"])
     def test_a_functional(self, case, name):
@@ -304,19 +331,25 @@ class TestSites:
 
 
 def test_every_representation_is_listed():
-    assert {cls.__name__ for cls in covariance.Representation.__subclasses__()} == set(APPROXES)
+    assert set(terms.__all__) - {"Representation"} <= set(APPROXES)
 
 
 def test_no_method_asks_for_the_class_of_a_covariance():
     package = Path(bg.__file__).parent
     trees = {path.relative_to(package): ast.parse(path.read_text(encoding="utf-8")) for path in package.rglob("*.py")}
-    inside = [node for path, tree in trees.items() if path.parts[0] == "covariance" for node in ast.walk(tree)]
-    concrete = {node.name for node in inside if isinstance(node, ast.ClassDef) and node.bases} - {"Representation"}
+    inside = [node for path, tree in trees.items() if path.parts[0] in ("terms", "linalg") for node in ast.walk(tree)]
+    concrete = {node.name for node in inside if isinstance(node, ast.ClassDef) and node.bases} - {
+        "Representation",
+        "Design",
+        "Term",
+    }
     asked = [
         f"{path}:{node.lineno}"
         for path, tree in trees.items()
         for node in ast.walk(tree)
-        if path.parts[0] != "covariance" and isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
+        if path.parts[0] not in ("terms", "linalg", "storage")
+        and isinstance(node, ast.Call)
+        and ast.unparse(node.func) == "isinstance"
         if concrete & {getattr(part, "id", getattr(part, "attr", None)) for part in ast.walk(node.args[1])}
     ]
     assert {"Dense", "WeightSpace"} <= concrete and asked == []
