@@ -23,26 +23,37 @@ class Problem(NamedTuple):
     program: str
     method: str
     in_r: str  # the same model of the table d
+    other: str  # another formula for the same table
 
 
 PROBLEMS = {
     "sleepstudy": Problem(
-        "Reaction ~ Days + (1 | Subject)", "gaussian", "Exact", "lmer(Reaction ~ Days + (1 | Subject), d)"
+        "Reaction ~ Days + (1 | Subject)",
+        "gaussian",
+        "Exact",
+        "lmer(Reaction ~ Days + (1 | Subject), d)",
+        "Reaction ~ 1 + (1 | Subject)",
     ),
     "epilepsy": Problem(
         "count ~ Age + Base + Trt + (1 | patient)",
         "poisson",
         "Laplace",
         "glmer(count ~ Age + Base + Trt + (1 | patient), d, poisson, control = glmerControl(calc.derivs = FALSE))",
+        "count ~ Base + Trt + (1 | patient)",
     ),
     "coal_yearly": Problem(
-        "disasters ~ gp(year)", "poisson", "Laplace", "gam(disasters ~ s(year), poisson, d, method = 'REML')"
+        "disasters ~ gp(year)",
+        "poisson",
+        "Laplace",
+        "gam(disasters ~ s(year), poisson, d, method = 'REML')",
+        "disasters ~ year + gp(year)",
     ),
     "la_ozone": Problem(
         "log(ozone) ~ " + " + ".join(f"gp({name})" for name in CURVES),
         "gaussian",
         "Exact",
         f"gam(log(ozone) ~ {' + '.join(f's({name})' for name in CURVES)}, data = d, method = 'REML')",
+        "log(ozone) ~ " + " + ".join(f"gp({name})" for name in (*CURVES[:4], "ibt")),
     ),
 }
 
@@ -73,10 +84,13 @@ def measure(problem: Problem, file: Path) -> dict[str, float]:
 
     found["a fit, its table and a band"] = _seconds(first)
     found["a fit on one row fewer"] = _seconds(lambda: bg.fit(model, table[1:], method))
+    other = bg.formula(problem.other, getattr(bg.models, problem.program))
+    found["another formula"] = _seconds(lambda: bg.fit(other, table, method))
     return found
 
 
-def _printed(command: list[Any], checkout: Path = ROOT) -> Any:
+def printed(command: list[Any], checkout: Path = ROOT) -> Any:
+    """What a new process prints, with the package of this checkout."""
     environment = {"PYTHONPATH": str(checkout), "JAX_ENABLE_COMPILATION_CACHE": "false"}
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     return json.loads(subprocess.check_output(command, env=os.environ | environment))
@@ -85,7 +99,7 @@ def _printed(command: list[Any], checkout: Path = ROOT) -> Any:
 def _in_r(problem: Problem, file: Path) -> dict[str, float]:
     script = "suppressMessages({library(lme4); library(mgcv)}); d <- read.csv(commandArgs(TRUE)[1]); "
     script += f"invisible({problem.in_r}); d <- d[-1, ]; cat(sum(system.time({problem.in_r})[1:2]))"
-    return {"a fit on one row fewer": _printed(["Rscript", "-e", script, file])}
+    return {"a fit on one row fewer": printed(["Rscript", "-e", script, file])}
 
 
 def race(data: Path, checkouts: dict[str, Path], runs: int, scratch: Path) -> None:
@@ -102,7 +116,7 @@ def race(data: Path, checkouts: dict[str, Path], runs: int, scratch: Path) -> No
         for _ in range(runs):
             rows.append({"problem": name, "by": "R", **_in_r(problem, file)})
             for label, checkout in checkouts.items():
-                found = _printed([sys.executable, "-P", __file__, "--here", name, file], checkout)
+                found = printed([sys.executable, "-P", __file__, "--here", name, file], checkout)
                 rows.append({"problem": name, "by": label, **found})
     print(pd.DataFrame(rows).groupby(["problem", "by"], sort=False).median().round(2).to_string(na_rep=""))
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -5,11 +6,21 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+import threadpoolctl
 from hypothesis import settings
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lean_process():
+    """Each test process has one core, and need not search the imported libraries for garbage again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

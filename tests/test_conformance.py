@@ -24,11 +24,11 @@ LIMIT = 5.0  # in standard errors: the suite makes about 1,000 comparisons, and 
 SMC_ESS = 750  # a quarter of the particles
 # How far an approximation may be from the truth: the mean of t in its sds, and the log evidence in nats.
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
-EVERY_METHOD = ("gaussian", "softmax")  # other models get the costlier methods under -m slow
-QUICK_EP = ("logistic", "probit", "poisson", "student_t", "laplacian", "label_noise", "heteroscedastic")
-ALSO_QUICK = {("laplacian", "MAP"), ("laplacian", "Variational"), ("laplacian", "NUTS blocked"), ("probit", "MAP")}
-ALSO_QUICK |= {(name, "Laplace") for name in ("student_t", "heteroscedastic", "logistic", "poisson", "laplacian")}
-ALSO_QUICK |= {("poisson", "NUTS blocked"), ("probit", "NUTS blocked"), ("logistic", "NUTS blocked")}
+# Every model is fitted by the first of these that serves it. The other pairs run under -m slow, but for those below.
+FIRST = ("Exact", "Laplace", "EP")
+ALSO_QUICK = {("gaussian", method) for method in METHODS} | {("probit", "EP"), ("probit", "MAP"), ("laplacian", "MAP")}
+ALSO_QUICK |= {("softmax", "Variational"), ("softmax", "NUTS blocked"), ("poisson", "NUTS blocked")}
+ALSO_QUICK |= {("poisson", "NUTS joint"), ("logistic", "Gibbs"), ("logistic", "SMC")}
 
 
 def documented():
@@ -40,15 +40,12 @@ def documented():
 
 
 def cases():
+    serves = documented()
     for name in oracle.NAMES:
+        first = next(method for method in FIRST if serves[name, method])
         for method in METHODS:
-            quick = (
-                method == "Exact"
-                or (method == "EP" and name in QUICK_EP)
-                or name in EVERY_METHOD
-                or (name, method) in ALSO_QUICK
-            )
-            yield pytest.param(name, method, marks=() if quick else pytest.mark.slow)
+            is_quick = method == first or not serves[name, method] or (name, method) in ALSO_QUICK
+            yield pytest.param(name, method, marks=() if is_quick else pytest.mark.slow)
 
 
 def check_draws(fit, truth):

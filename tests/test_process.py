@@ -23,7 +23,13 @@ def blas_threads():
     return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
 
-def test_blas_is_restored_after_two_threads_of_which_the_first_leaves_first():
+@pytest.fixture
+def two_blas_threads():
+    with threadpoolctl.threadpool_limits(2):
+        yield
+
+
+def test_blas_is_restored_after_two_threads_of_which_the_first_leaves_first(two_blas_threads):
     before = blas_threads()
     if before <= {1}:
         pytest.skip("BLAS has one thread anyway")

@@ -66,7 +66,7 @@ def _cavities(program: Program, theta: Array, q: SiteGaussian, scores: Array, si
     posterior = program.covariance(theta, truncated=not q.mean_field).condition(q.sites)
     mean, V, slope = posterior.mean, posterior.marginals(), q.sites.slope
     xp, leverage, cavity = namespace(V), V @ q.sites.precision, posterior.cavity_marginals(q.sites, V)
-    proper = (cavity.diagonal(axis1=1, axis2=2) >= 0).all(axis=1)
+    proper = xp.all(cavity.diagonal(axis1=1, axis2=2) >= 0, axis=1)
     cavity = xp.where(proper[:, None, None], cavity, V)
     step = times(cavity, slope(mean))
     # The cavity assumes that the other sites stay as they are, which fails if the row moves them far.

@@ -1,5 +1,7 @@
 """The evidence under wider priors of the hyperparameters and the coefficients."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -17,7 +19,7 @@ from bayesgp.utilities.runtime import seldom_called
 
 
 @seldom_called
-def _log_priors(program: Program, theta: Array) -> Array:
+def _log_priors(program: Program, theta: Array) -> Any:
     return jax.vmap(program.log_prior)(theta)
 
 

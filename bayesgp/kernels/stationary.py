@@ -285,7 +285,8 @@ class Periodic(Stationary):
         # sin(x - z) as a matrix product takes n + m sines. Written elementwise, XLA would fuse it and take 4nm.
         sines = [xp.stack([xp.sin(x), -xp.cos(x)], 1) @ xp.stack([xp.cos(z), xp.sin(z)]) for x, z in angles]
         lengths = self.lengthscale * np.ones(X.shape[1])
-        return _decay(2 * sum((sine / length) ** 2 for sine, length in zip(sines, lengths)))
+        first, *others = ((sine / length) ** 2 for sine, length in zip(sines, lengths))
+        return _decay(2 * sum(others, first))
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         name, width = prefix + "lengthscale", X.shape[1]

@@ -102,7 +102,7 @@ def log_det(L: Array) -> Array:
 
 
 def transposed_times(A: Array, B: Array) -> Array:
-    """AᵀB for matrices. For XLA, Aᵀ is written out, since its kernel for a transposed left factor has half the speed."""
+    """AᵀB for matrices. For XLA, Aᵀ is written out, since a transposed left factor halves its speed."""
     if on_host(A, B):
         return A.T @ B
     return jax.lax.optimization_barrier(jax.lax.optimization_barrier(A.T) @ B)
@@ -177,7 +177,7 @@ def _density_forward(K: Array, r: Array) -> tuple[Array, tuple[Array, Array]]:
 def _density_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     L, white = saved
     alpha = backward(L, white)
-    return 0.5 * cotangent * (jnp.outer(alpha, alpha) - folded_inverse(L)), -cotangent * alpha
+    return 0.5 * cotangent * (alpha[:, None] * alpha - folded_inverse(L)), -cotangent * alpha
 
 
 normal_log_density.defvjp(_density_forward, _density_backward)

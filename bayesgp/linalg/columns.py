@@ -41,8 +41,8 @@ class Columns(Tree):
     distinct: Array | None = None  # each row's place among those, (n,); None if m = n
     blocks: tuple[Array, ...] = ()  # each kernel's entries of Q, (n, b), if there is a grouping
     level: Array | None = None  # of each row, (n,)
-    levels: int = static(0)
-    triangular: bool = static(False)  # whether P is square and lower triangular
+    levels: int = static(default=0)
+    triangular: bool = static(default=False)  # whether P is square and lower triangular
 
     def at_rows(self, values: Array) -> Array:
         """From the distinct rows to all."""

@@ -11,7 +11,7 @@ import jax
 
 from bayesgp.linalg.columns import Columns, Gram, side_by_side, slices
 from bayesgp.linalg.sites import Sites
-from bayesgp.utilities.arrays import Array, Tree, constant, on_host
+from bayesgp.utilities.arrays import Array, Tree, constant, namespace, on_host
 from bayesgp.utilities.runtime import with_gradient
 
 T = TypeVar("T")
@@ -20,7 +20,8 @@ T = TypeVar("T")
 def multiple_of(x: Array, known: Array) -> tuple[Array, Array]:
     """The multiple of `known` that is nearest to x, and whether it is x. A row that is left out counts as 0."""
     ratio = (x * known).sum() / ((known * known).sum() + 1e-300)
-    tolerance = 1e-11 * abs(x) + 1e-30 * abs(x).max()
+    size = namespace(x).abs(x)
+    tolerance = 1e-11 * size + 1e-30 * size.max()
     return ratio, (abs(x - ratio * known) <= tolerance).all()
 
 

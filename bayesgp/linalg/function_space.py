@@ -32,7 +32,7 @@ class FunctionSpace(Covariance):
 
     kernel: Kernel
     X: Array
-    nullity: int = static(0)  # without noise, the number of directions outside the span of K
+    nullity: int = static(default=0)  # without noise, the number of directions outside the span of K
 
     def floor(self, diagonal: ByRow) -> Array:
         """Under the noise's variance. Each direction outside the span has it as its own, so then it is one number."""

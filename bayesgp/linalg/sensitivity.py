@@ -72,7 +72,7 @@ class Sensitivity(NamedTuple):
     def _columns(self) -> Columns:
         return self.weighted.prior.columns
 
-    def between(self, A: Design) -> np.ndarray:
+    def between(self, A: Design) -> Array:
         """AᵀGA, for a design on the distinct rows."""
         columns, weighted = self._columns, self.weighted
         left, right = (A.transposed_times(columns.merged(v[:, self.outputs])) for v in (self.left, self.right))

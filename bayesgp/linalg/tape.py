@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.kernels import Kernel
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, flatten
 from bayesgp.utilities.runtime import padded_rows, staged
 
 CALLS = 100  # of each function, in a search over θ
@@ -20,7 +20,7 @@ MOST_PADDED = 1000  # rows of a matrix; a larger one takes longer to pad than it
 
 
 def _gradient(function: Callable[..., Array], moving: tuple[int, ...], arguments: Any) -> tuple[Array, list[Array]]:
-    leaves, structure = jax.tree.flatten(arguments)
+    leaves, structure = flatten(arguments)
 
     def of_moving(values: list[Array]) -> Array:
         changed = dict(zip(moving, values))
@@ -37,7 +37,7 @@ def _in_matrix(kernel: Kernel, Z: Array, G: Array) -> Array:
 
 
 class Tape:
-    """The gradient so far in each of some arrays, which it knows again by their identity among a function's arguments."""
+    """The gradient so far in each of some arrays, which it knows by their identity among a function's arguments."""
 
     def __init__(self, moving: Sequence[np.ndarray]) -> None:
         self._arrays: list[Any] = []  # which keeps their identities valid

@@ -54,7 +54,7 @@ class RelevanceWeights(LatentPosterior):
 
 def _kernel(program: Program, theta: Array) -> kernels.Kernel:
     """The user's kernel, without the constant that stands for the mean: the bias does that here."""
-    return program.gp(theta).kernels[0].left  # type: ignore[union-attr]
+    return program.gp(theta).kernels[0].left  # type: ignore[attr-defined]
 
 
 def _kernel_columns(program: Program, theta: Array) -> Array:

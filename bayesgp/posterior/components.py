@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 
 from bayesgp.program import Program
-from bayesgp.utilities.arrays import stacked
+from bayesgp.utilities.arrays import flatten, stacked
 from bayesgp.utilities.parallel import in_batches, in_threads
 from bayesgp.utilities.runtime import compiled, float64
 
@@ -47,7 +47,7 @@ def each_component(function: Callable[..., T], program: Program, components: tup
 
     The function must run both on the host and in compiled code, and be defined at the top level of its module.
     """
-    leaves, structure = jax.tree.flatten(components)
+    leaves, structure = flatten(components)
     count = len(leaves[0])
     if _compiles(program, components, count):
         return in_batches(

@@ -10,7 +10,7 @@ from bayesgp.program.outline import Outline
 from bayesgp.program.rows import LastStage, RowDensity, Rows
 from bayesgp.program.stages import Evaluator
 from bayesgp.terms.base import Prior
-from bayesgp.utilities.arrays import Array, Theta
+from bayesgp.utilities.arrays import Array, Theta, flatten
 from bayesgp.utilities.runtime import padded_rows
 
 KEPT = 2  # values of θ whose results are kept, since several steps of a fit each ask for them
@@ -38,7 +38,7 @@ class Host:
         self.evaluator = Evaluator(outline.split, data)
         self._padding = padded_rows(n) if is_padded else None
         self._plan = outline.split.plan("model", "rows")
-        self._variables, self._structure = jax.tree.flatten(self._plan.early)
+        self._variables, self._structure = flatten(self._plan.early)
         self._recent: dict[bytes, Values] = {}
         self.roles: Any = None  # of the entries of θ, once a search has found them
 

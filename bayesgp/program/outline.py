@@ -105,7 +105,7 @@ def _site_columns(program: "Program", trace: "Trace") -> dict[str, tuple[int, ..
 
 
 def _as_written(program: "Program", trace: "Trace") -> Array:
-    """The log density of y and the hyperparameters given t. A user's program is run again, by NumPyro's own handlers."""
+    """The log density of y and the hyperparameters given t. A user's program is run again, by NumPyro's handlers."""
     layout, sites = program.layout, trace.sites
     if not layout.is_built_in:
         values = {name: sites[name]["value"] for name in (*layout.slices, layout.latent)}
@@ -146,7 +146,7 @@ def _outline(program: "Program", theta: Theta, f: Latents, facts: dict[str, Any]
     record, layout = program.record(), program.layout
     trace = program.trace(theta, f, record=record)
     gp, observation, noise = trace.gp, trace.observation, trace.location_and_scale
-    checks, rest, quantiles = dict(noise), dict[str, Any](), dict[str, Any]()
+    checks, rest, quantiles = dict[str, Any](noise), dict[str, Any](), dict[str, Any]()
     if failure := _attempt(checks, "log_lik", lambda: observation.log_lik(program.y)):
         raise InputError(
             f"Site {layout.observed!r} has shape {observation.distribution.shape()}, and cannot give a density "

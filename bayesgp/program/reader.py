@@ -72,10 +72,10 @@ class Program(Tree):
     scale: Array
     widen: Array  # stretches the prior of θ about 0, and those of the coefficients about their means
     layout: Layout = static()
-    likelihood: Likelihood = static(Likelihood())
+    likelihood: Likelihood = static(default=Likelihood())
     approx: tuple[Representation, ...] = ()  # one for each kernel, all of one class
-    rank: int = static(0)  # r, the number of weights of an output
-    chooses_approx: bool = static(False)  # whether the fit may replace its `Dense`
+    rank: int = static(default=0)  # r, the number of weights of an output
+    chooses_approx: bool = static(default=False)  # whether the fit may replace its `Dense`
     starts: Any = None  # the modes of θ for which a local representation was settled, shape (modes, d)
 
     @property
@@ -283,7 +283,7 @@ class Program(Tree):
         """log p(y_i | f_i, θ). A likelihood that does not factorise may give another number of terms."""
         return self.rows(theta).log_lik(f)
 
-    def row_weights(self, theta: Theta) -> ByRow:
+    def row_weights(self, theta: Theta) -> Any:
         """The factor that NumPyro's `scale` and `mask` handlers put on each row's log density."""
         return _row_weights(self.as_unproved(), theta) if self.likelihood.weighted else np.ones(self.shape[0])
 

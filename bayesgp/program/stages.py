@@ -47,13 +47,13 @@ def _shared(trace: ClosedJaxpr) -> Piece:
 
 
 class Stage(NamedTuple):
-    """A piece, with the variables that it takes and gives. Those of θ and f are given to it first, and are not listed."""
+    """A piece, with the variables that it takes and gives. θ or f is given to it first, and is not listed."""
 
     piece: Piece
     inputs: list[Any]
     outputs: list[Any]
 
-    def given(self, values: Values) -> list[np.ndarray]:
+    def given(self, values: Values) -> list[Any]:
         return [values[id(variable)] for variable in self.inputs]
 
     def run(self, values: Values, calls: int, *first: np.ndarray) -> Values:
@@ -136,7 +136,7 @@ def _as_array(value: Any, atom: Any) -> Any:
 
 
 @staged
-def _pulled_back(piece: Piece, theta: Array, given: list[Array], slopes: list[Array | None]) -> Array:
+def _pulled_back(piece: Piece, theta: Array, given: list[Array], slopes: Sequence[Array | None]) -> Array:
     def linear(theta: Array) -> Array:
         pairs = zip(piece(theta, *given), slopes)
         return jnp.asarray(sum((jnp.sum(result * slope) for result, slope in pairs if slope is not None), 0.0))
@@ -145,7 +145,7 @@ def _pulled_back(piece: Piece, theta: Array, given: list[Array], slopes: list[Ar
 
 
 @seldom_called
-def _at_each(piece: Piece, thetas: Array, given: list[Array]) -> list[Array]:
+def _at_each(piece: Piece, thetas: Array, given: list[Array]) -> list[Any]:
     return jax.vmap(lambda theta: piece(theta, *given))(thetas)
 
 
@@ -192,11 +192,11 @@ class Evaluator:
 
         return jax.tree.map(value, plan.early)
 
-    def with_latent(self, name: str) -> Callable[[np.ndarray, np.ndarray], Any]:
+    def with_latent(self, name: str) -> Callable[[np.ndarray, Array], Any]:
         """One of the results, as a function of θ and f."""
         plan = self.split.plan(None, name)
 
-        def result(theta: np.ndarray, f: np.ndarray) -> Any:
+        def result(theta: np.ndarray, f: Array) -> Any:
             given = plan.latent.given(self.values(plan, theta, SELDOM))
             return plan.late.unflatten(plan.latent.piece.runner(SELDOM)([f, *given]))
 

@@ -15,7 +15,7 @@ ROWS = 16  # of the training data, evenly spaced
 
 @seldom_called
 def _probe(program: Program, thetas: Array, f: Array, rows: Array) -> dict[str, Any]:
-    def at(theta: Array) -> dict[str, Array]:
+    def at(theta: Array) -> dict[str, Any]:
         trace = program.trace(theta, f)
         return {
             "mean": trace.gp.loc[rows],

@@ -65,6 +65,7 @@ class InducingTerm(Term):
     ) -> Self:
         """The term of a kernel, whose inducing points have the inputs Z."""
         own = sum_of(kernel, points.summands)
+        L: Array
         if truncated and on_host(Z):
             L, pivots = algebra.truncated_root(np.asarray(own.matrix(Z)))
             return cls(points.summands, own, points, L, Z[pivots], L[pivots], **more)

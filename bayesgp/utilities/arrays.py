@@ -52,6 +52,11 @@ def constant(value: Array) -> Array:
     return value if on_host(value) else jax.lax.stop_gradient(value)
 
 
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """The leaves of a tree, and its structure, whose type JAX does not declare."""
+    return jax.tree.flatten(tree)
+
+
 def stacked(trees: list[T]) -> T:
     """Trees of one structure as one tree, whose arrays have a new first axis."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
@@ -63,7 +68,7 @@ def in_turn(function: Callable[..., T], *batches: Any) -> T:
     Compiled code needs this in place of `jax.vmap` for a function that factorises or solves. jaxlib splits a large
     batch over XLA's threads and waits for them, so on two cores two such batches at once hang.
     """
-    leaves, structure = jax.tree.flatten(batches)
+    leaves, structure = flatten(batches)
     if is_tracing(*leaves):
         return jax.lax.map(lambda parts: function(*parts), batches)
     return stacked([function(*structure.unflatten(entries)) for entries in zip(*leaves)])
@@ -80,7 +85,7 @@ class Module(eqx.Module):
     __getattribute__ = object.__getattribute__
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING) -> Any:
     """A field of a `Tree` that is part of its structure, so that compiled code knows its value."""
     return dataclasses.field(default=default, metadata={"static": True})
 

@@ -203,6 +203,16 @@ def test_without_test_rows_each_method_is_scored_on_all_rows_by_its_folds():
     assert (found["validation"]["scheme"], found["validation"]["rows"], found["held_out_rows"]) == ("rows", 32, 0)
 
 
+def test_a_default_report_finds_the_curve_and_scores_it_near_the_truth():
+    report = analyse(X, Y)
+    found = report.to_dict()
+    assert (found["model"], found["reference"], found["validation"]["rows"]) == ("gaussian", "NUTS", 32)
+    assert found["formula"].count("gp(") == 1 and found["diagnostics"]["converged"]
+    best = stats.norm.logpdf(Y, np.sin(2 * X[NASTY]), 0.2).mean()
+    assert best - 0.5 < found["methods"]["NUTS"]["log_score"] < best + 0.1
+    assert "How the model was chosen" in Page(report).text
+
+
 def test_a_table_past_the_limit_is_refused():
     with pytest.raises(bg.InputError, match="at most 100,000 rows"):
         analyse(np.zeros((100_001, 1)), np.arange(100_001.0))

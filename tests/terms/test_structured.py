@@ -11,6 +11,7 @@ from bayesgp.linalg.banded import Bidiagonal, band_places
 from bayesgp.terms import Dense, Hilbert, LatentVecchia, StateSpace
 from bayesgp.terms.markov import is_white, markov_split
 from bayesgp.terms.selection import Allowance, Reference, inducing_points, inducing_rows
+from bayesgp.utilities.arrays import namespace
 from bayesgp.utilities.runtime import compiled, float64
 from tests.terms.building import prior_of, taped
 
@@ -65,10 +66,10 @@ CASES = {
 }
 
 
-def predictions(approx, kernel_of, theta):
+def predictions(approx, kernel_of, theta, new):
     posterior = approx.build([approx], prior_of([kernel_of(theta)], X), truncated=True).condition(SITES)
-    first = (np.eye(len(kernel_of(theta).terms))[0],)
-    at = [posterior.functional(Functional(NEW[None], np.ones(1), terms)) for terms in (None, first)]
+    first = (namespace(new).eye(len(kernel_of(theta).terms))[0],)
+    at = [posterior.functional(Functional(new[None], np.ones(1), terms)) for terms in (None, first)]
     return [(each.mean, each.covariance()) for each in at]
 
 
@@ -83,7 +84,9 @@ def answers(approx, kernel_of):
         return posterior.log_normaliser, posterior.mean, posterior.marginals()
 
     found = {note.__name__: taped(lambda at: prior_of([kernel_of(at)], X), THETA, note) for note in (normal, sites)}
-    return found | {"new rows": (compiled if approx.is_recursive else float64)(predictions)(approx, kernel_of, THETA)}
+    return found | {
+        "new rows": (compiled if approx.is_recursive else float64)(predictions)(approx, kernel_of, THETA, NEW)
+    }
 
 
 @pytest.mark.parametrize("name", CASES)

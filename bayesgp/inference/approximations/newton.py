@@ -75,12 +75,14 @@ class Newton:
             return state._replace(
                 sites=Sites.through(point.f, state.slope, absolute(state.sites.precision)), is_true=False
             )
-        along, bend = np.vdot(step.weights, point.dual), np.vdot(step.weights, step.dual)
-        decrement = abs(np.vdot(step.f, slope) - along)
+        along, bend = float(np.vdot(step.weights, point.dual)), float(np.vdot(step.weights, step.dual))
+        decrement = abs(float(np.vdot(step.f, slope)) - along)
         if state.is_true:
             whole = _at(problem, point.moved(step, 1.0), system)
             gain = whole.log_lik - state.log_lik - along - 0.5 * bend
-            if decrement < 1e-6 or 0.7 < 2 * gain / decrement < 1.2:  # nearer than that, gains are lost in rounding
+            if (
+                decrement < 1e-6 or 0.7 * decrement < 2 * gain < 1.2 * decrement
+            ):  # nearer than that, gains are lost in rounding
                 return whole._replace(converged=bool(decrement < self.tolerance))
         short = min(1.0, 1 / (np.abs(step.f).max() + 1e-300))  # where W is nearly 0, the step is astronomical
         lengths = np.array([*self.lengths, short, 8 * short])

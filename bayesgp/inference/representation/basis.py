@@ -75,7 +75,7 @@ def may_interpolate(program: Program, region: Region, most: int, slack: float = 
 
 
 def interpolated(program: Program, region: Region, most: int, slack: float = 0.0) -> Program | None:
-    """The program on at most `most` inducing points for the region. With just so many, the error may be `slack` a row."""
+    """The program on at most `most` inducing points for the region. With so many, the error may be `slack` a row."""
     allowance = Allowance(most, error=LIMITS.design_error, slack=slack * program.shape[0])
     if (found := inducing_points(region.reference(program), allowance)) is None:
         return None

@@ -43,7 +43,7 @@ class Evaluation(NamedTuple):
 def site_precision(program: Program, point: Evaluation) -> np.ndarray:
     """The size of each row's site on each output, shape (n, C)."""
     if program.likelihood.conjugate:
-        return 1 / program.exact_sites(point.theta).variance[:, None]
+        return 1 / np.asarray(program.exact_sites(point.theta).variance)[:, None]
     return np.abs(np.diagonal(point.sites.precision, axis1=1, axis2=2))
 
 
@@ -63,7 +63,7 @@ def fitted(program: Program, point: Evaluation) -> Latents:
 
 def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[np.ndarray, np.ndarray]:
     """Of each row's log likelihood, shapes (n, C). Where there is no curvature, the squared slope stands for it."""
-    _, slopes, hessians = program.rows(theta).derivatives(f)
+    _, slopes, hessians = map(np.asarray, program.rows(theta).derivatives(f))
     return slopes, np.diagonal(hessians, axis1=1, axis2=2) if program.likelihood.has_curvature else slopes**2
 
 

@@ -30,7 +30,7 @@ class Surrogate(NamedTuple):
         program, centre = objective.program, np.zeros(objective.program.size)
         if program.likelihood.location:
             loc, scale = program.rows(centre).location_and_scale(np.zeros(program.shape))
-            residual = program.y - loc
+            residual = np.asarray(program.y - loc)
             variances = np.maximum(scale**2, 1e-8 * np.var(residual) + 1e-300)
             return None if kernel else cls(objective, 0, residual[:, None], variances, rows)
         for coordinate in objective.roles[0]:

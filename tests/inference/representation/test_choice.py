@@ -13,6 +13,7 @@ from bayesgp.posterior import Conjugate, Mixture
 from bayesgp.prediction.terms import Terms
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.runtime import compiled
+from tests.states import with_outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 N = 800
@@ -22,31 +23,44 @@ T = np.sin(TABLE.x) + 0.3 * np.sin(2 * np.pi * TABLE.x) + 0.4 * TABLE.z + rng.no
 TABLE = TABLE.assign(y=T + rng.normal(0, 0.3, N), count=rng.poisson(np.exp(T)))
 NEW = pd.DataFrame({"x": [0.5, 4.2, 10.3, 40.0], "z": [0.0, 1.0, -1.0, 2.0], "g": [3, 7, 99, 3]})  # far, and unseen
 SMOOTH, ROUGH = "z + gp(x) + periodic(x, period=1) + (1 + z | g)", "z + gp(x, kernel='matern32')"
-CASES = [
-    pytest.param(f"y ~ {ROUGH}", models.gaussian, bg.Exact(), "state space", id="normal, rough"),
-    *(
-        pytest.param(*case, marks=pytest.mark.slow, id=f"{case[0]} by {type(case[2]).__name__}")
-        for case in [
-            (f"y ~ {SMOOTH}", models.gaussian, bg.Exact(), "block diagonal"),
-            (f"count ~ {SMOOTH}", models.poisson, bg.Laplace(), "fixed basis"),
-            (f"count ~ {ROUGH}", models.poisson, bg.EP(), "state space"),
-        ]
-    ),
-]
+CASES = {
+    "state space": (f"y ~ {ROUGH}", models.gaussian, bg.Exact(), N),
+    "fixed basis": (f"count ~ {SMOOTH}", models.poisson, bg.Laplace(), N),
+    "block diagonal": (f"y ~ {SMOOTH}", models.gaussian, bg.Exact(), N),
+    "distinct rows": ("count ~ z + gp(x) + (1 | g)", models.poisson, bg.Laplace(), 200),
+    "states in all": (f"count ~ {ROUGH}", models.poisson, bg.EP(), N),
+}
 
 
-def both(text, program, method):
-    return [bg.fit(bg.formula(text, program, approx=approx), TABLE, method) for approx in (None, bg.Dense())]
+@pytest.mark.parametrize("kind", ["state space", "fixed basis", "block diagonal", "distinct rows"])
+def test_a_chosen_representation_is_saved_and_gives_the_dense_answers_at_its_estimate(kind, tmp_path):
+    text, program, method, rows = CASES[kind]
+    chosen = bg.fit(bg.formula(text, program), TABLE[:rows], method)
+    assert any(kind in words for words in chosen.info["representation"].values())
+    chosen.save(tmp_path / "fit.nc")
+    state = chosen.state
+    full = state.program.as_dense()
+    point = method.objective(full).at(state.mixture.theta[0], with_gradient=False)
+    mixture = Mixture.single(full, point.theta, method.component(full, point)[0])
+    assert bg.evidence(chosen).value == pytest.approx(point.log_evidence, abs=0.05)
+    found, expected = (
+        fit.predict(NEW).latent for fit in (bg.load(tmp_path / "fit.nc"), with_outcome(chosen, mixture=mixture))
+    )
+    assert np.all(np.abs([found.mean - expected.mean, found.sd - expected.sd]) < 0.02 * expected.sd)
 
 
-@pytest.mark.parametrize(("text", "program", "method", "kind"), CASES)
-def test_a_type_two_fit_matches_the_dense_one_and_is_saved(text, program, method, kind, tmp_path):
-    chosen, dense = both(text, program, method)
-    assert any(kind in words for words in chosen.info["representation"].values()) and kind in repr(chosen)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", CASES)
+def test_a_type_two_fit_matches_the_dense_one(kind):
+    text, program, method, rows = CASES[kind]
+    chosen, dense = (
+        bg.fit(bg.formula(text, program, approx=each), TABLE[:rows], method) for each in (None, bg.Dense())
+    )
+    assert any(kind in words for words in chosen.info["representation"].values())
+    assert (kind in repr(chosen)) == (rows == N)  # a small fit's terms are exact, and go without saying
     assert set(dense.info["representation"].values()) == {"dense"}
     assert bg.evidence(chosen).value == pytest.approx(bg.evidence(dense).value, abs=0.05)
-    chosen.save(tmp_path / "fit.nc")
-    found, expected = (fit.predict(NEW).latent for fit in (bg.load(tmp_path / "fit.nc"), dense))
+    found, expected = (fit.predict(NEW).latent for fit in (chosen, dense))
     assert np.all(np.abs([found.mean - expected.mean, found.sd - expected.sd]) < 0.02 * expected.sd)
     found, expected = (fit.coefficients() for fit in (chosen, dense))
     assert np.all(np.abs(found - expected).max(axis=1) < 0.02 * expected["sd"])
