@@ -1,6 +1,7 @@
 """Our own side of each figure in docs/performance.md, beside another checkout. See `--help`.
 
-Each run is a new process on one core, without a compilation cache. The figure is the median of its CPU seconds.
+Each run is a new process on one core, without a compilation cache. The two checkouts run at the same time, so that
+both meet the same load on the machine. The figure is the median of the CPU seconds.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, repeat
 from pathlib import Path
 from typing import Any
 
@@ -90,12 +93,14 @@ def _here(name: str, data: Path) -> float:
 def race(names: list[str], data: Path, checkouts: dict[str, Path], runs: int) -> None:
     from benchmarks.first_fit import printed
 
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    def run(name: str, core: int, checkout: Path) -> float:
+        return printed(["taskset", "-c", str(core), sys.executable, "-P", __file__, data, name, "--here"], checkout)
+
+    cores = sorted(os.sched_getaffinity(0))[: len(checkouts)]
     for name in names:
-        seconds: dict[str, list[float]] = {label: [] for label in checkouts}
-        for _ in range(runs):
-            for label, checkout in checkouts.items():
-                seconds[label].append(printed([sys.executable, "-P", __file__, data, name, "--here"], checkout))
+        with ThreadPoolExecutor(len(cores)) as pool:
+            rounds = [list(pool.map(run, repeat(name), cycle(cores), checkouts.values())) for _ in range(runs)]
+        seconds = dict(zip(checkouts, zip(*rounds)))
         found = {label: round(statistics.median(each), 1) for label, each in seconds.items()} | {"runs": runs}
         print(name, found, flush=True)
         known = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

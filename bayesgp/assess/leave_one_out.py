@@ -27,6 +27,7 @@ from bayesgp.utilities.parallel import in_threads
 
 # Rows with k above the first of a pair are shifted to a cavity widened by the second.
 SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8), (GOOD_K, 2.5))
+MOST_TERMS, BUDGET = 2e7, 5e10  # components times rows; and multiplications for going through the components
 REFITS = {"held": 100, "integrated": 5}  # the default caps
 
 
@@ -147,8 +148,8 @@ def check_can_leave_out(fit: Fit) -> None:
 
 def _terms(fit: Fit, outcome: Outcome) -> tuple[np.ndarray, RowDensities]:
     """The weights of a posterior's components, and their terms for all the fit's rows. Large problems are thinned."""
-    mixture, (n, C), r = outcome.mixture, fit.state.program.shape, fit.state.program.rank
-    most = 2e7 / n if outcome.latent is not None else min(2e7 / n, 5e10 / (n * C**3 * max(r, 20) ** 2))
+    mixture, program = outcome.mixture, fit.state.program
+    most = min(MOST_TERMS / program.shape[0], np.inf if outcome.latent is not None else BUDGET / program.work)
     chosen = evenly(len(mixture), max(most, 400) if outcome.chains else np.inf)
     chosen = chosen[mixture.weights[chosen] > 0]
     latent = None if outcome.latent is None else outcome.latent[chosen]
@@ -188,7 +189,7 @@ def _is_uneven(log_weights: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _shift(fit: Fit, rows: _Rows) -> int:
     """Repair the rows of high k by moving the draws, and return their number."""
     assert rows.k is not None
-    mixture, (n, C), r = fit.state.mixture, fit.state.program.shape, fit.state.program.rank
+    mixture, (n, C) = fit.state.mixture, fit.state.program.shape
     repaired: set[int] = set()
     for limit, wider in SHIFTS:
         count = int(np.sum(rows.k > limit))
@@ -197,7 +198,7 @@ def _shift(fit: Fit, rows: _Rows) -> int:
         worst = np.argsort(-rows.k)[: min(shifting.MAX_ROWS, count)]
         if not len(worst):
             break
-        chosen = evenly(len(mixture), max(400, 1e10 / (C * n * (r**2 + 200 * len(worst)))))
+        chosen = evenly(len(mixture), max(400, BUDGET / (5 * fit.state.program.work + 1000 * C * n * len(worst))))
         theta, component = mixture.take(chosen)
         assert isinstance(component, LatentDraw)
         log_weights, log_lik = shifting.shifted(fit.state.program, theta, component.weights, worst, wider)

@@ -11,7 +11,7 @@ from bayesgp.prediction.latent import Latent
 from bayesgp.prediction.pages import Part
 from bayesgp.prediction.prediction import Prediction
 from bayesgp.prediction.state import FitState
-from bayesgp.prediction.terms import Term, Terms
+from bayesgp.prediction.terms import NamedTerm, Terms
 from bayesgp.tables.encoding.cells import as_frame
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names, quoted
@@ -182,7 +182,7 @@ def _grouping_columns(state: FitState, terms: Terms) -> set[str]:
     return {state.inputs.owners[j] for term in grouped for j in term.grouping}
 
 
-def leaving_out(state: FitState, terms: Terms, names: Sequence[str]) -> tuple[list[Term], set[str]]:
+def leaving_out(state: FitState, terms: Terms, names: Sequence[str]) -> tuple[list[NamedTerm], set[str]]:
     """The terms that none of these columns groups, and the columns that the model then has no use for."""
     if not names or not terms.sees_X:
         return list(terms.by_name.values()), set()

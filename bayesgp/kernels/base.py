@@ -235,7 +235,7 @@ class Leaf(Kernel):
 
     def select(self, X: Array) -> Array:
         """This kernel's columns of X."""
-        return X if self.columns in (None, tuple(range(X.shape[1]))) else X[:, np.array(self.columns)]
+        return X if self.columns in (None, tuple(range(X.shape[1]))) else X[:, np.array(self.columns, int)]
 
     def cross(self, X: Array, Z: Array) -> Array:
         is_traced = self.needs_jax or self.has_users_code or len(X) * len(Z) >= MANY_ENTRIES

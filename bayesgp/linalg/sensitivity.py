@@ -13,7 +13,7 @@ from bayesgp.linalg import algebra
 from bayesgp.linalg.columns import Columns
 from bayesgp.linalg.factored import SitePosterior
 from bayesgp.linalg.fixed_gram import multiple_of
-from bayesgp.linalg.term import Design
+from bayesgp.linalg.term import DesignMatrix
 from bayesgp.utilities.arrays import Array, Latents, RowMatrices
 
 
@@ -72,7 +72,7 @@ class Sensitivity(NamedTuple):
     def _columns(self) -> Columns:
         return self.weighted.prior.columns
 
-    def between(self, A: Design) -> Array:
+    def between(self, A: DesignMatrix) -> Array:
         """AᵀGA, for a design on the distinct rows."""
         columns, weighted = self._columns, self.weighted
         left, right = (A.transposed_times(columns.merged(v[:, self.outputs])) for v in (self.left, self.right))
@@ -91,7 +91,7 @@ class Sensitivity(NamedTuple):
                 total += part @ part.T
         return 0.5 * total
 
-    def within_levels(self, A: Design) -> np.ndarray:
+    def within_levels(self, A: DesignMatrix) -> np.ndarray:
         """The sum over the levels of AᵀGA on each level's rows."""
         columns, weighted, entries = self._columns, self.weighted, A.rows(slice(None))
         total = np.zeros((A.width, A.width))

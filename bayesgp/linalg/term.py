@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bayesgp.linalg.sensitivity import Sensitivity
 
 
-class Design(Tree):
+class DesignMatrix(Tree):
     """A fixed matrix A, whose row i is row `place[i]` of `matrix`. None is the identity, for either."""
 
     width: int = static()

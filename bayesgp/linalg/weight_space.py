@@ -26,7 +26,7 @@ from bayesgp.utilities.arrays import Array, Latents, RowMatrices, namespace, on_
 from bayesgp.utilities.runtime import Held
 
 
-class Terms(NamedTuple):
+class KernelTerms(NamedTuple):
     """Those of one kernel."""
 
     kernel: Kernel
@@ -44,12 +44,12 @@ def _with_width(part: Array, width: int) -> Array:
     return part if part.shape[1] == width else side_by_side([part, np.zeros((len(part), width - part.shape[1]))])
 
 
-def _formed(terms: Sequence[Terms], layout: Columns) -> Columns:
+def _formed(terms: Sequence[KernelTerms], layout: Columns) -> Columns:
     border = _widened([side_by_side([term.factor() for term in own.border]) for own in terms])
     return layout.replace(border=border, blocks=_widened([own.grouped.factor() for own in terms if own.grouped]))
 
 
-def _roots(terms: Sequence[Terms], outputs: int) -> TermRoots:
+def _roots(terms: Sequence[KernelTerms], outputs: int) -> TermRoots:
     ranks = [sum(term.root.shape[1] for term in own.border) for own in terms]
     border = [[term.root for term in own.border] for own in terms]
     for parts, rank in zip(border, ranks):
@@ -62,7 +62,7 @@ def _roots(terms: Sequence[Terms], outputs: int) -> TermRoots:
 class WeightSpace(Factored):
     """Φ is held as it is, or as fixed columns A and the terms' roots L if AᵀWA is known."""
 
-    terms: tuple[Terms, ...]  # one for all outputs, or one for each
+    terms: tuple[KernelTerms, ...]  # one for all outputs, or one for each
     X: Any  # the inputs of the kernels
     factor: Columns | None  # Φ
     roots: Any  # L, as `TermRoots`
@@ -70,7 +70,7 @@ class WeightSpace(Factored):
     widths: tuple[int, int] = static()  # an output's weights in the border, and in each level
 
     @classmethod
-    def of(cls, terms: Sequence[Terms], X: Array, layout: Columns, fixed: FixedGram | None = None) -> Any:
+    def of(cls, terms: Sequence[KernelTerms], X: Array, layout: Columns, fixed: FixedGram | None = None) -> Any:
         """`layout` says how the rows repeat and are grouped, and has no columns yet."""
         if fixed is None:
             factor = _formed(terms, layout)

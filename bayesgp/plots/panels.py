@@ -17,7 +17,7 @@ from bayesgp.prediction.latent import Latent
 from bayesgp.prediction.pages import Part
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.summary import LEVELS
-from bayesgp.prediction.terms import Term, Terms
+from bayesgp.prediction.terms import NamedTerm, Terms
 from bayesgp.tables.encoding.design import Design, Factor
 from bayesgp.utilities.errors import InputError, UnsupportedError
 from bayesgp.utilities.runtime import some_rows
@@ -67,7 +67,7 @@ def panels(state: FitState, names: Sequence[str] | None = None) -> list[Panel]:
 class _View:
     """Draws one term."""
 
-    def __init__(self, state: FitState, terms: Terms, term: Term) -> None:
+    def __init__(self, state: FitState, terms: Terms, term: NamedTerm) -> None:
         self.state = state
         self.terms = terms
         self.term = term

@@ -30,7 +30,7 @@ class Priors(NamedTuple):
     """Those of one kernel's coefficients, at typical hyperparameters."""
 
     kernel: int
-    rows: effects.Rows  # which give γ
+    rows: effects.NamedQuery  # which give γ
     location: np.ndarray
     scale: np.ndarray  # 0 for a coefficient that is fixed, or is a hyperparameter
     at_means: np.ndarray  # whether γ is not the reported coefficient
@@ -60,7 +60,7 @@ def priors(state: FitState, terms: Terms) -> list[Priors]:
             at_means += [j in lower for j in columns] or [is_centred]
         query = dataclasses.replace(Query.joined(queries), outputs=terms.outputs(c, effects.is_softmax(state)))
         location, scale = np.concatenate([[weights.location, weights.scale] for _, weights in linear], axis=1)
-        found.append(Priors(c, effects.Rows(pd.Index(names), query), location, scale, np.array(at_means)))
+        found.append(Priors(c, effects.NamedQuery(pd.Index(names), query), location, scale, np.array(at_means)))
     return found
 
 

@@ -16,7 +16,7 @@ from bayesgp.prediction.latent import Latent
 from bayesgp.prediction.pages import Part
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.summary import LEVELS
-from bayesgp.prediction.terms import Term, Terms
+from bayesgp.prediction.terms import NamedTerm, Terms
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import listed, nearest_names, quoted
 
@@ -24,7 +24,7 @@ COLUMNS = ["mean", "sd", *(f"{level:.0%}" for level in LEVELS)]
 Weighted = Sequence[tuple[float, FitState]]  # fits, with weights that sum to 1
 
 
-class Rows(NamedTuple):
+class NamedQuery(NamedTuple):
     """Named functionals of one kernel. Under a shared kernel each is a row for every output."""
 
     index: pd.Index
@@ -44,7 +44,7 @@ def is_softmax(state: FitState) -> bool:
     return state.target.kind == "classes" and len(state.target.labels) == state.program.shape[1]
 
 
-def coefficient_rows(state: FitState, terms: Terms) -> list[Rows]:
+def coefficient_rows(state: FitState, terms: Terms) -> list[NamedQuery]:
     """Those of each kernel that has coefficients.
 
     With G the sum of the linear terms, a slope is (G(x̄ + s e) - G(x̄)) / s for its column's sd s. An intercept is G(0).
@@ -70,16 +70,18 @@ def coefficient_rows(state: FitState, terms: Terms) -> list[Rows]:
                 slopes.append(not term.is_level)
         weights = (1 / np.array(steps), -np.array(slopes, dtype=float) / steps)
         query = terms.query([np.array(points), np.tile(centre, (len(names), 1))], [(term, weights) for term in linear])
-        found.append(Rows(pd.Index(names), dataclasses.replace(query, outputs=terms.outputs(c, is_softmax(state)))))
+        found.append(
+            NamedQuery(pd.Index(names), dataclasses.replace(query, outputs=terms.outputs(c, is_softmax(state))))
+        )
     return found
 
 
-def grouping_name(state: FitState, term: Term) -> str:
+def grouping_name(state: FitState, term: NamedTerm) -> str:
     """Such as "Subject" or "school:class"; empty for a term that is not grouped."""
     return ":".join(dict.fromkeys(state.inputs.owners[j] for j in term.grouping))
 
 
-def effects_of(state: FitState, term: Term) -> dict[str, int | None]:
+def effects_of(state: FitState, term: NamedTerm) -> dict[str, int | None]:
     """A grouped term's intercept and slopes by name, each with its column. A curve for each level has none."""
     others = [leaf for leaf in term.leaves if not leaf.groups_rows and not isinstance(leaf, Constant)]
     if not term.grouping or len(others) > 1:
@@ -105,7 +107,7 @@ def levels_of(state: FitState, columns: Sequence[int]) -> tuple[pd.Index, np.nda
     return pd.Index([":".join(map(str, each)) for each in zip(*labels)], name=":".join(owners)), rows
 
 
-def effect_rows(state: FitState, terms: Terms, chosen: Sequence[Term]) -> Rows:
+def effect_rows(state: FitState, terms: Terms, chosen: Sequence[NamedTerm]) -> NamedQuery:
     """The effects of terms of one kernel and one grouping, added up, for each level and then each effect."""
     terms.check_separable()
     effects = {name: j for term in chosen for name, j in effects_of(state, term).items()}
@@ -124,19 +126,19 @@ def effect_rows(state: FitState, terms: Terms, chosen: Sequence[Term]) -> Rows:
             weights[:, own] = [[1 / step], [-1 / step]]
     query = terms.query([moved, base], [(term, list(weights)) for term in chosen])
     index = pd.MultiIndex.from_product([levels, list(effects)], names=[levels.name, "effect"])
-    return Rows(index, dataclasses.replace(query, outputs=terms.outputs(chosen[0].kernel, is_softmax(state))))
+    return NamedQuery(index, dataclasses.replace(query, outputs=terms.outputs(chosen[0].kernel, is_softmax(state))))
 
 
-def groupings(state: FitState, terms: Terms) -> dict[str, list[list[Term]]]:
+def groupings(state: FitState, terms: Terms) -> dict[str, list[list[NamedTerm]]]:
     """By grouping, the terms that have effects, in one list for each kernel that has any."""
-    found: dict[str, dict[int, list[Term]]] = {}
+    found: dict[str, dict[int, list[NamedTerm]]] = {}
     for term in terms.by_name.values():
         if terms.sees_X and effects_of(state, term):
             found.setdefault(grouping_name(state, term), {}).setdefault(term.kernel, []).append(term)
     return {name: list(by_kernel.values()) for name, by_kernel in found.items()}
 
 
-def group_rows(state: FitState, terms: Terms, grouping: str) -> list[Rows]:
+def group_rows(state: FitState, terms: Terms, grouping: str) -> list[NamedQuery]:
     """The effects of one grouping. Those of a later kernel are named after its output."""
     known = groupings(state, terms)
     if grouping not in known:
@@ -147,7 +149,7 @@ def group_rows(state: FitState, terms: Terms, grouping: str) -> list[Rows]:
     found = []
     for chosen in known[grouping]:
         index, query = effect_rows(state, terms, chosen)
-        found.append(Rows(prefixed(index, terms.prefix(chosen[0].kernel)), query))
+        found.append(NamedQuery(prefixed(index, terms.prefix(chosen[0].kernel)), query))
     return found
 
 
@@ -185,7 +187,7 @@ def _added_variance(state: FitState, query: Query) -> np.ndarray | None:
     return change.of_means + (0.0 if state.program.likelihood.conjugate else np.maximum(change.of_variances, 0.0))
 
 
-def table(states: Weighted, rows: Sequence[Sequence[Rows]], outputs: Sequence[str]) -> pd.DataFrame:
+def table(states: Weighted, rows: Sequence[Sequence[NamedQuery]], outputs: Sequence[str]) -> pd.DataFrame:
     """The posterior of the rows that all fits have. `rows` holds each fit's, kernel by kernel."""
     frames = []
     for each in zip(*rows):

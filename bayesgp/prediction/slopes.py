@@ -10,7 +10,7 @@ from bayesgp.kernels.base import Leaf
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.posterior.query import Query
 from bayesgp.prediction.state import FitState
-from bayesgp.prediction.terms import Term, Terms
+from bayesgp.prediction.terms import NamedTerm, Terms
 from bayesgp.tables.encoding import Inputs
 from bayesgp.tables.encoding.design import Design
 from bayesgp.utilities.errors import InputError, UnsupportedError
@@ -63,7 +63,9 @@ def _has_derivative(leaf: Leaf, X: np.ndarray, lengths: np.ndarray, moving: np.n
     return bool(16 * narrow <= ROUGH * wide + 1e-12 * variance)
 
 
-def _moving(terms: Terms, chosen: Sequence[Term], direction: np.ndarray, name: str) -> tuple[list[Term], np.ndarray]:
+def _moving(
+    terms: Terms, chosen: Sequence[NamedTerm], direction: np.ndarray, name: str
+) -> tuple[list[NamedTerm], np.ndarray]:
     """The terms that change with the column, and how many of their shortest lengths a unit of it spans in each row."""
     inputs = terms.inputs
     spread = np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1.0)

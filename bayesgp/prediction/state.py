@@ -12,7 +12,7 @@ from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.query import Query
 from bayesgp.posterior.results import Outcome
 from bayesgp.prediction.prediction import Part, Prediction
-from bayesgp.prediction.terms import Term
+from bayesgp.prediction.terms import NamedTerm
 from bayesgp.program import Program
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.tables.encoding.design import Codes, Design, Factor, labels
@@ -89,7 +89,7 @@ class FitState:
         categories = {column.name for column in inputs.columns if column.kind == "category"}
         return [(each.column, each.function == "equals" or each.column in categories) for each in factors]
 
-    def columns_of(self, term: Term) -> set[str]:
+    def columns_of(self, term: NamedTerm) -> set[str]:
         """The user's columns that a term depends on."""
         leaves = [leaf for leaf in term.leaves if not isinstance(leaf, Constant | White)]
         return {name for leaf in leaves for j in leaf.columns for name, _ in self.sources(j)}

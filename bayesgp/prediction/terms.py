@@ -21,7 +21,7 @@ REFERENCE_ROWS = 2000  # the most over which a term is centred, since their cova
 FEW_REFERENCE_ROWS = 256  # which stand for those in a figure or a contrast, as each draw pays for their square
 
 
-class Term(NamedTuple):
+class NamedTerm(NamedTuple):
     """A named part of t, with its kernels at typical hyperparameters."""
 
     name: str
@@ -81,7 +81,7 @@ class Terms:
         self.sees_X = np.array_equal(self.inputs, self.X)  # so that the kernels' columns are those of X
         formula = program.model.formula
         names = _default_names(self.kernels)
-        self.by_name: dict[str, Term] = {}
+        self.by_name: dict[str, NamedTerm] = {}
         for c, kernel in enumerate(self.kernels):
             if formula is not None and len(formula.terms) == len(names) and len(formula.terms[c]) == len(names[c]):
                 self._add(c, kernel, formula.terms[c], "")
@@ -93,7 +93,7 @@ class Terms:
                 intercept = self.by_name[prefix + INTERCEPT]
                 self.by_name[intercept.name] = intercept._replace(has_mean=True, is_level=True)
             elif np.any(own) and not _is_zero(program.model.options.get("mean"), c):
-                self.by_name[f"{prefix}mean"] = Term(f"{prefix}mean", c, {}, has_mean=True)
+                self.by_name[f"{prefix}mean"] = NamedTerm(f"{prefix}mean", c, {}, has_mean=True)
         self.by_name = dict(sorted(self.by_name.items(), key=lambda item: (item[1].kernel, not item[1].has_mean)))
 
     def prefix(self, c: int) -> str:
@@ -111,12 +111,14 @@ class Terms:
     def _add(self, c: int, kernel: Kernel, names: Sequence[str], prefix: str) -> None:
         for j, (name, summand) in enumerate(zip(names, kernel.terms)):
             level = isinstance(summand, Weights) and summand.level
-            self.by_name.setdefault(prefix + name, Term(prefix + name, c, {}, is_level=level)).summands[j] = summand
+            self.by_name.setdefault(prefix + name, NamedTerm(prefix + name, c, {}, is_level=level)).summands[j] = (
+                summand
+            )
 
-    def of_kernel(self, c: int) -> list[Term]:
+    def of_kernel(self, c: int) -> list[NamedTerm]:
         return [term for term in self.by_name.values() if term.kernel == c]
 
-    def named(self, names: Sequence[str]) -> list[Term]:
+    def named(self, names: Sequence[str]) -> list[NamedTerm]:
         """The terms of these names, which must belong to one output."""
         if not names:
             raise InputError(f"Name at least one of the terms {listed(self.by_name, 30)}.")
@@ -141,7 +143,7 @@ class Terms:
                 "Leave out approx=, or use Nystrom or Hilbert."
             )
 
-    def query(self, points: Sequence[np.ndarray], weighted: Sequence[tuple[Term, Sequence[object]]]) -> Query:
+    def query(self, points: Sequence[np.ndarray], weighted: Sequence[tuple[NamedTerm, Sequence[object]]]) -> Query:
         """Σ weights[k] · term(points[k]) over terms. Points are encoded rows (m, d); a weight is one number or m."""
         m = len(points[0])
         k = len(points)
@@ -163,12 +165,12 @@ class Terms:
             return np.eye(count)[c]
         return np.eye(count) - 1 / count if contrasts and count > 1 else None
 
-    def coefficient_terms(self, c: int) -> list[Term]:
+    def coefficient_terms(self, c: int) -> list[NamedTerm]:
         """The terms of kernel c that are coefficients, the intercept among them."""
         terms = self.of_kernel(c) if self.sees_X else []
         return [term for term in terms if term.weights is not None or term.is_level]
 
-    def _own_columns(self, terms: Sequence[Term]) -> list[int]:
+    def _own_columns(self, terms: Sequence[NamedTerm]) -> list[int]:
         return [j for term in terms if term.weights is not None for j in term.weights.own_columns]
 
     def origin(self, c: int) -> np.ndarray:
@@ -188,7 +190,7 @@ class Terms:
         spreads = self.X[:, list(columns)].std(axis=0)
         return np.where(spreads > 0, spreads, 1.0)
 
-    def carriers(self, chosen: Sequence[Term]) -> tuple[list[Term], np.ndarray]:
+    def carriers(self, chosen: Sequence[NamedTerm]) -> tuple[list[NamedTerm], np.ndarray]:
         """The terms whose summands hold the chosen terms' coefficients, and which columns those multiply, shape (d,).
 
         A summand of higher order holds a part of each lower-order coefficient.
@@ -199,7 +201,7 @@ class Terms:
         found = [t for t in linear if t.weights and (t.name in names or set(t.weights.lower_columns) & set(columns))]
         return found, np.isin(np.arange(self.X.shape[1]), columns)
 
-    def _rows(self, prediction: Query, chosen: Sequence[Term]) -> np.ndarray:
+    def _rows(self, prediction: Query, chosen: Sequence[NamedTerm]) -> np.ndarray:
         if left_out := [term.name for term in chosen if not _counts(prediction, term)]:
             raise InputError(f"This prediction was made without the term {listed(left_out)}.")
         return np.reshape(prediction.X, (len(prediction), -1))
@@ -222,7 +224,7 @@ class Terms:
         carriers, columns = self.carriers(chosen)
         base = self.means(c) if centred else self.origin(c)
         linear = self.coefficient_terms(c)
-        weighted: list[tuple[Term, Sequence[object]]] = [(term, (0.0, 1.0, -1.0)) for term in carriers]
+        weighted: list[tuple[NamedTerm, Sequence[object]]] = [(term, (0.0, 1.0, -1.0)) for term in carriers]
         weighted += [(term, (1.0, 0.0, 0.0)) for term in chosen if term.weights is None or not self.sees_X]
         if not centred and any(term.is_level for term in chosen):
             weighted += [(term, (0.0, 0.0, 1.0)) for term in linear if term.weights is not None]
@@ -236,7 +238,7 @@ class Terms:
         """The training rows over which terms are centred."""
         return np.asarray(self.program.X)[some_rows(len(self.X), REFERENCE_ROWS)]
 
-    def few_reference_rows(self, term: Term) -> np.ndarray:
+    def few_reference_rows(self, term: NamedTerm) -> np.ndarray:
         """Fewer rows, over which this term has nearly the same mean. Chen, Welling & Smola (2010), kernel herding."""
         rows = some_rows(len(self.X), REFERENCE_ROWS)
         if len(rows) <= FEW_REFERENCE_ROWS:
@@ -255,7 +257,7 @@ def _herded(K: np.ndarray, count: int) -> list[int]:
     return chosen
 
 
-def _counts(prediction: Query, term: Term) -> bool:
+def _counts(prediction: Query, term: NamedTerm) -> bool:
     """Whether a prediction keeps a term."""
     if prediction.shares is None or not term.summands:
         return True

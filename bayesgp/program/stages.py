@@ -63,7 +63,7 @@ class Stage(NamedTuple):
         }  # each its own object, for a tape
 
 
-class Plan(NamedTuple):
+class Stages(NamedTuple):
     """How some results of a trace are computed."""
 
     fixed: Stage
@@ -116,7 +116,7 @@ class SplitTrace:
         )
         return Stage(_shared(ClosedJaxpr(part, [])), inputs, outputs)
 
-    def _plan(self, early: str | None, late: str | None) -> Plan:
+    def _plan(self, early: str | None, late: str | None) -> Stages:
         def of_level(atoms: Sequence[Any], level: int) -> list[Any]:
             given = {*self.constants, *map(id, self.data)}
             return list(
@@ -128,7 +128,7 @@ class SplitTrace:
         needed = [*jax.tree.leaves(self.results.get(early or "")), *latent.inputs]
         moving = self._stage(of_level(needed, THETA), THETA)
         fixed = self._stage(of_level([*needed, *moving.inputs], DATA), DATA)
-        return Plan(fixed, moving, latent, self.results.get(early or ""), structure)
+        return Stages(fixed, moving, latent, self.results.get(early or ""), structure)
 
 
 def _as_array(value: Any, atom: Any) -> Any:
@@ -159,12 +159,12 @@ class Evaluator:
         self._given = split.constants | {id(variable): np.asarray(array) for variable, array in zip(split.data, data)}
         self._fixed: dict[int, Values] = {}
 
-    def _constants(self, plan: Plan) -> Values:
+    def _constants(self, plan: Stages) -> Values:
         if id(plan) not in self._fixed:
             self._fixed[id(plan)] = self._given | plan.fixed.run(self._given, SELDOM)
         return self._fixed[id(plan)]
 
-    def values(self, plan: Plan, theta: np.ndarray, calls: int = OFTEN) -> Values:
+    def values(self, plan: Stages, theta: np.ndarray, calls: int = OFTEN) -> Values:
         """Those of the first two stages."""
         constants = self._constants(plan)
         return constants | plan.moving.run(constants, calls, theta)
@@ -202,7 +202,7 @@ class Evaluator:
 
         return result
 
-    def gradient(self, plan: Plan, theta: np.ndarray, slopes: list[np.ndarray | None]) -> np.ndarray:
+    def gradient(self, plan: Stages, theta: np.ndarray, slopes: list[np.ndarray | None]) -> np.ndarray:
         """The gradient in θ, from that in each result of the second stage. It is None for those that are not floats."""
         if not plan.moving.outputs:
             return np.zeros(len(theta))

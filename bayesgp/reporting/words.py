@@ -6,7 +6,7 @@ from bayesgp.kernels.coefficients import Offset
 from bayesgp.kernels.effects import Effects
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.prediction.state import FitState
-from bayesgp.prediction.terms import Term, Terms
+from bayesgp.prediction.terms import NamedTerm, Terms
 from bayesgp.utilities.errors import UnsupportedError
 
 NOISE = {
@@ -40,7 +40,7 @@ def _inputs(names: list[str]) -> str:
     return _joined(names) if len(names) <= MOST_NAMES else f"{len(names)} inputs"
 
 
-def _of_term(state: FitState, term: Term) -> str:
+def _of_term(state: FitState, term: NamedTerm) -> str:
     groups = list(dict.fromkeys(name for j in term.grouping for name, _ in state.sources(j)))
     order = [column.name for column in state.inputs.columns]
     inputs = _inputs([name for name in order if name in state.columns_of(term) and name not in groups])
@@ -58,7 +58,7 @@ def _of_term(state: FitState, term: Term) -> str:
     return _joined(["a level"] * has_level + [f"a slope in {inputs}"] * bool(inputs)) + each
 
 
-def _of_terms(state: FitState, terms: list[Term]) -> str:
+def _of_terms(state: FitState, terms: list[NamedTerm]) -> str:
     single = [term for term in terms if term.weights is not None and len(state.columns_of(term)) == 1]
     by_level = [term for term in single if any(flag for j in term.leaves[0].columns for _, flag in state.sources(j))]
     levels = [name for term in by_level for name in state.columns_of(term)]

@@ -12,7 +12,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.kernels.base import UNIT_DIAGONAL, Leaf
 from bayesgp.kernels.coefficients import Regression
 from bayesgp.kernels.effects import Effects
-from bayesgp.linalg.term import Design as Interpolant
+from bayesgp.linalg.term import DesignMatrix
 from bayesgp.program import Model, Program
 from bayesgp.program.contract import audit
 from bayesgp.storage.recipes import rebuild
@@ -84,7 +84,7 @@ def _inducing_points(saved: dict[str, Any], kernel: Kernel, width: int, arrays: 
         return {key: rebuild(item, arrays) for key, item in recipe.items() if key not in ("blocks", "reduced")}
 
     def term(summands: list[int], found: dict[str, Any]) -> InducingSet:
-        return InducingSet(tuple(summands), found["nodes"], Interpolant(len(found["nodes"]), found["matrix"]))
+        return InducingSet(tuple(summands), found["nodes"], DesignMatrix(len(found["nodes"]), found["matrix"]))
 
     border, every = read(saved), range(len(kernel.terms))
     if saved["blocks"] is None:

@@ -76,7 +76,7 @@ def _add_log_prior(tree: Any, logs: pd.DataFrame) -> None:
     tree["log_prior"] = group.assign({"coefficients_" if "coefficients" in group else "coefficients": array})
 
 
-def _frame(rows: effects.Rows, values: np.ndarray, outputs: list[str]) -> pd.DataFrame:
+def _frame(rows: effects.NamedQuery, values: np.ndarray, outputs: list[str]) -> pd.DataFrame:
     """One column for each draw, from shape (draws, m, C)."""
     values = values if rows.query.outputs is None else values @ rows.query.outputs
     values = values.reshape(*values.shape[:2], -1)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bayesgp.linalg.term import Design
+from bayesgp.linalg.term import DesignMatrix
 from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, Nystrom, Representation, StateSpace, Vecchia
 from bayesgp.terms.inducing import Grouping, InducingSet
 from bayesgp.utilities.errors import InputError
@@ -41,7 +41,7 @@ def _term_record(points: InducingSet) -> Record:
 
 
 def _term(record: Record) -> InducingSet:
-    design = Design(len(record["rows"]), record["design"], record["place"])
+    design = DesignMatrix(len(record["rows"]), record["design"], record["place"])
     return InducingSet(record["summands"], record["rows"], design)
 
 

@@ -10,7 +10,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.linalg import Covariance, Factored, algebra
 from bayesgp.linalg.columns import Columns
 from bayesgp.linalg.function_space import FunctionSpace
-from bayesgp.linalg.weight_space import Terms, WeightSpace
+from bayesgp.linalg.weight_space import KernelTerms, WeightSpace
 from bayesgp.terms.base import Prior, Representation
 from bayesgp.terms.inducing import exact_at
 from bayesgp.utilities.arrays import Array
@@ -47,7 +47,7 @@ class Dense(Representation):
     @classmethod
     def build(cls, settled: Sequence[Self], prior: Prior, truncated: bool = False) -> Factored:
         """Every row is an inducing point, so Φ is the Cholesky factor of K."""
-        terms = [Terms(kernel, (exact_at(kernel, prior.X, algebra.JITTER),)) for kernel in prior.kernels]
+        terms = [KernelTerms(kernel, (exact_at(kernel, prior.X, algebra.JITTER),)) for kernel in prior.kernels]
         return WeightSpace.of(terms, prior.X, Columns(prior.loc.shape[1], (), triangular=True))
 
     @classmethod

@@ -18,7 +18,7 @@ from bayesgp.linalg.fixed_gram import FixedGram
 from bayesgp.linalg.functional import Remainder, Unexplained
 from bayesgp.linalg.sensitivity import Sensitivity
 from bayesgp.linalg.term import Term
-from bayesgp.linalg.weight_space import Terms, WeightSpace
+from bayesgp.linalg.weight_space import KernelTerms, WeightSpace
 from bayesgp.terms.base import Prior, Representation
 from bayesgp.terms.spectral import Domain, NewLevels, expansion
 from bayesgp.utilities.arguments import check_count
@@ -147,7 +147,7 @@ class Hilbert(Representation):
     @classmethod
     def build(cls, settled: Sequence[Self], prior: Prior, truncated: bool = False) -> Factored:
         terms = [
-            Terms(kernel, (HilbertTerm(tuple(range(len(kernel.terms))), kernel, prior.X, own.domain(kernel)),))
+            KernelTerms(kernel, (HilbertTerm(tuple(range(len(kernel.terms))), kernel, prior.X, own.domain(kernel)),))
             for own, kernel in zip(settled, prior.kernels)
         ]
         return HilbertSpace.of(terms, prior.X, Columns(prior.loc.shape[1], ()), settled[0].fixed)

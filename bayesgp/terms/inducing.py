@@ -18,8 +18,8 @@ from bayesgp.linalg.fixed_gram import FixedGram
 from bayesgp.linalg.function_space import jittered_matrix
 from bayesgp.linalg.sensitivity import Sensitivity
 from bayesgp.linalg.sites import each_output
-from bayesgp.linalg.term import Design, Term
-from bayesgp.linalg.weight_space import Terms, WeightSpace
+from bayesgp.linalg.term import DesignMatrix, Term
+from bayesgp.linalg.weight_space import KernelTerms, WeightSpace
 from bayesgp.terms.base import ENTRY, Prior, Representation
 from bayesgp.terms.structure import is_finite, sum_of
 from bayesgp.utilities.arrays import Array, Latents, Tree, namespace, on_host, static
@@ -32,7 +32,7 @@ class InducingSet(Tree):
 
     summands: tuple[int, ...] = static()
     rows: Array  # their numbers among the training rows
-    design: Design
+    design: DesignMatrix
 
 
 class Grouping(Tree):
@@ -118,7 +118,7 @@ class GroupTerm(InducingTerm):
 
 def exact_at(kernel: Kernel, Z: Array, jitter: float = JITTER, truncated: bool = False) -> InducingTerm:
     """The exact GP at some inputs, as a term."""
-    points = InducingSet(tuple(range(len(kernel.terms))), np.arange(len(Z)), Design(len(Z)))
+    points = InducingSet(tuple(range(len(kernel.terms))), np.arange(len(Z)), DesignMatrix(len(Z)))
     return InducingTerm.at(points, kernel, Z, truncated, jitter)
 
 
@@ -148,12 +148,12 @@ class InducingPoints(Representation):
     def local(self) -> bool:  # type: ignore[override]
         return not self.exact
 
-    def _terms(self, kernel: Kernel, X: Array, truncated: bool) -> Terms:
+    def _terms(self, kernel: Kernel, X: Array, truncated: bool) -> KernelTerms:
         border = tuple(InducingTerm.at(each, kernel, X[each.rows], truncated) for each in self.border)
         if self.grouped is None or self.grouping is None:
-            return Terms(kernel, border)
+            return KernelTerms(kernel, border)
         Z = self.grouping.ungrouped(X[self.grouped.rows])
-        return Terms(kernel, border, GroupTerm.at(self.grouped, kernel, Z, truncated, grouping=self.grouping))
+        return KernelTerms(kernel, border, GroupTerm.at(self.grouped, kernel, Z, truncated, grouping=self.grouping))
 
     def _layout(self, outputs: int) -> Columns:
         if self.grouping is None:

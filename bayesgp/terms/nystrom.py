@@ -13,7 +13,7 @@ from bayesgp.linalg.columns import Columns
 from bayesgp.linalg.function_space import jittered_matrix
 from bayesgp.linalg.sensitivity import Sensitivity
 from bayesgp.linalg.term import Term
-from bayesgp.linalg.weight_space import Terms, WeightRegression, WeightSpace
+from bayesgp.linalg.weight_space import KernelTerms, WeightRegression, WeightSpace
 from bayesgp.terms.base import Prior, Representation
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array, ByRow, on_host
@@ -147,7 +147,9 @@ class Nystrom(Representation):
         for own, kernel in zip(settled, prior.kernels):
             assert own.subset is not None
             L = algebra.cholesky(jittered_matrix(kernel, prior.X[own.subset]))
-            terms.append(Terms(kernel, (NystromTerm(tuple(range(len(kernel.terms))), kernel, prior.X, own.subset, L),)))
+            terms.append(
+                KernelTerms(kernel, (NystromTerm(tuple(range(len(kernel.terms))), kernel, prior.X, own.subset, L),))
+            )
         kind = TracedSpace if settled[0].traced else WeightSpace
         return kind.of(terms, prior.X, Columns(prior.loc.shape[1], ()))
 

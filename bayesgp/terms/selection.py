@@ -20,7 +20,7 @@ import numpy as np
 
 from bayesgp.kernels import Constant, Kernel
 from bayesgp.linalg import algebra
-from bayesgp.linalg.term import Design
+from bayesgp.linalg.term import DesignMatrix
 from bayesgp.terms.inducing import Grouping, InducingPoints, InducingSet
 from bayesgp.terms.structure import distinct_for, distinct_rows, grouping, has_white, is_finite, sum_of
 
@@ -53,7 +53,7 @@ class Allowance(NamedTuple):
 
 def interpolation(
     kernels: Sequence[Kernel], X: np.ndarray, precision: np.ndarray, allowance: Allowance
-) -> tuple[np.ndarray, Design] | None:
+) -> tuple[np.ndarray, DesignMatrix] | None:
     """Inducing rows and their design for one kernel at several θ, or None if the allowance does not suffice."""
     first, place = distinct_for(kernels[:1], X)
     points, precision = X[first], np.bincount(place, precision)
@@ -80,9 +80,9 @@ def interpolation(
     if not 0.5 * precision @ left <= error + (0.0 if is_exact else allowance.slack):
         return None
     if not len(pivots):  # a term that is 0 gets one point, so that no array is empty
-        return first[:1], Design(1, np.zeros((len(first), 1)), place)
+        return first[:1], DesignMatrix(1, np.zeros((len(first), 1)), place)
     weights = algebra.backward(np.ascontiguousarray(F[:, pivots].T), F)
-    return first[pivots], Design(len(pivots), np.ascontiguousarray(weights.T), place)
+    return first[pivots], DesignMatrix(len(pivots), np.ascontiguousarray(weights.T), place)
 
 
 def _inducing_set(
@@ -96,7 +96,7 @@ def _inducing_set(
     takes_all = is_by_level or has_white(kernels[0]) or (not is_exact and len(first) <= allowance.distinct)
     if takes_all:
         fits = len(first) <= max(allowance.most, allowance.distinct)
-        return InducingSet(summands, first, Design(len(first), None, place)) if fits else None
+        return InducingSet(summands, first, DesignMatrix(len(first), None, place)) if fits else None
     if allowance.error is None and not is_exact:
         return None
     found = interpolation(kernels, X, reference.scales[k] * reference.weights, allowance)

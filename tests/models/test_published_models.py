@@ -34,7 +34,6 @@ def test_tobit_means_are_survregs(shared):
     assert found == pytest.approx([-3.04969, -4.31254, -0.54163], abs=1e-3)
 
 
-@pytest.mark.slow
 def test_salamander_likelihood_is_glmmtmbs(shared):
     table = pd.read_csv(shared / "data" / "salamanders.csv")
     table["mined"] = pd.Categorical(table.mined, ["yes", "no"])

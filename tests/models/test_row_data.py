@@ -138,7 +138,7 @@ def test_only_the_same_observations_are_compared(survival):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", oracle.NAMES[13:])
 def test_a_structured_fit_is_the_dense_one(name):
-    model, x = bg.Model(oracle.problem(name).model, kernel=KERNEL), np.linspace(-3, 3, 520)
+    model, x = bg.Model(oracle.problem(name).model, kernel=KERNEL), np.linspace(-3, 3, 620)
     y = bg.simulate(model, x)["y"][0]
     chosen, dense = (bg.fit(bg.Model(model, approx=approx), x, y, bg.EP(starts=1)) for approx in (None, bg.Dense()))
     assert "fixed basis" in chosen.info["representation"]["rbf"]

@@ -13,7 +13,7 @@ from scipy import linalg, stats
 import bayesgp as bg
 from bayesgp import kernels, terms
 from bayesgp.linalg import AxisSites, ExactSites, Functional, Sites
-from bayesgp.linalg.term import Design
+from bayesgp.linalg.term import DesignMatrix
 from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, Nystrom, StateSpace, Vecchia
 from bayesgp.terms.inducing import InducingSet
 from bayesgp.utilities.arrays import in_turn
@@ -23,8 +23,8 @@ from tests.terms.building import differences, prior_of, taped
 N = 7
 X = np.array([0.0, 0.7, 1.1, 2.0, 2.6, 3.3, 4.0])[:, None]
 EVERY_ROW = np.arange(N)
-SMOOTH = InducingSet((0,), EVERY_ROW[::-1], Design(N, None, EVERY_ROW[::-1]))
-POINTS = InducingPoints((SMOOTH, InducingSet((1,), EVERY_ROW[-1:], Design(1, X / X[-1]))))
+SMOOTH = InducingSet((0,), EVERY_ROW[::-1], DesignMatrix(N, None, EVERY_ROW[::-1]))
+POINTS = InducingPoints((SMOOTH, InducingSet((1,), EVERY_ROW[-1:], DesignMatrix(1, X / X[-1]))))
 APPROXES = {
     "Dense": Dense(),
     "Nystrom": Nystrom(7),
@@ -340,7 +340,7 @@ def test_no_method_asks_for_the_class_of_a_covariance():
     inside = [node for path, tree in trees.items() if path.parts[0] in ("terms", "linalg") for node in ast.walk(tree)]
     concrete = {node.name for node in inside if isinstance(node, ast.ClassDef) and node.bases} - {
         "Representation",
-        "Design",
+        "DesignMatrix",
         "Term",
     }
     asked = [

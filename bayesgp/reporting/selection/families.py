@@ -13,7 +13,7 @@ from bayesgp.kernels import Constant, Kernel
 from bayesgp.linalg import Factored
 from bayesgp.linalg.columns import Columns
 from bayesgp.linalg.term import Term
-from bayesgp.linalg.weight_space import Terms, WeightSpace
+from bayesgp.linalg.weight_space import KernelTerms, WeightSpace
 from bayesgp.priors import LOGIT
 from bayesgp.process import INTERCEPT
 from bayesgp.program import Model, Program
@@ -30,14 +30,16 @@ class _FeatureTerm(Term):
         return self.matrix
 
 
-class Features(Representation):
+class FixedFeatures(Representation):
     """K = ΦΦᵀ for a matrix Φ that the search has put together, shape (n, m)."""
 
     matrix: Array
 
     @classmethod
     def build(cls, settled: Sequence[Self], prior: Prior, truncated: bool = False) -> Factored:
-        terms = [Terms(kernel, (_FeatureTerm((), kernel, own.matrix),)) for own, kernel in zip(settled, prior.kernels)]
+        terms = [
+            KernelTerms(kernel, (_FeatureTerm((), kernel, own.matrix),)) for own, kernel in zip(settled, prior.kernels)
+        ]
         return WeightSpace.of(terms, prior.X, Columns(prior.loc.shape[1], ()))
 
     def dimension(self, kernel: Kernel, X: Array) -> int:
@@ -70,7 +72,9 @@ class Family:
 
     def with_features(self, features: Sequence[np.ndarray]) -> Program:
         """The program under one matrix of features for each kernel."""
-        return self.program.replace(approx=tuple(map(Features, features)), rank=max(each.shape[1] for each in features))
+        return self.program.replace(
+            approx=tuple(map(FixedFeatures, features)), rank=max(each.shape[1] for each in features)
+        )
 
 
 def _is_for_any_rows(option: Any, n: int) -> bool:

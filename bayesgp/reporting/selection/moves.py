@@ -13,7 +13,7 @@ from bayesgp.reporting.selection import seasons
 from bayesgp.reporting.selection.bases import coefficient_columns
 from bayesgp.reporting.selection.fitting import ScreenedModel
 from bayesgp.reporting.selection.terms import CandidateTerm
-from bayesgp.reporting.selection.variables import Predictor
+from bayesgp.reporting.selection.variables import Variable
 
 MOST_PAIRED = 8  # inputs among which pairs are tried: those in the model first
 MOST_SMOOTHS = 7  # terms with hyperparameters, each of which slows every fit
@@ -46,13 +46,13 @@ class Move:
 class Space:
     """The models of one table. `needed` columns stay in each, and with `simple` only main effects are tried."""
 
-    variables: tuple[Predictor, ...]
+    variables: tuple[Variable, ...]
     needed: tuple[str, ...] = ()
     simple: bool = False
     is_large: bool = False  # whether the table has so many rows that a fit needs a cheap representation
 
     @property
-    def numbers(self) -> list[Predictor]:
+    def numbers(self) -> list[Variable]:
         return [each for each in self.variables if each.kind == "number" and not each.function]
 
     def log_prior(self, terms: Sequence[CandidateTerm]) -> float:
@@ -131,7 +131,7 @@ class Space:
                 if term.kind == "curve" and present and present[0].kind == "line" and present[0] in _all_margins(terms):
                     yield Move(add=(term,))
 
-    def _leading(self, terms: Sequence[CandidateTerm]) -> list[Predictor]:
+    def _leading(self, terms: Sequence[CandidateTerm]) -> list[Variable]:
         """The inputs to pair, each in the form that the model has it."""
         forms = {each.column: each for each in self.variables if each.kind != "group" and not each.function}
         forms |= {term.variables[0].column: term.variables[0] for term in terms if term.is_main_effect}
@@ -156,7 +156,7 @@ class Space:
     def _surfaces(self, terms: Sequence[CandidateTerm]) -> Iterator[Move]:
         """Surfaces of more than two inputs; and a surface with an input more or less, or taken apart."""
 
-        def surface(chosen: Sequence[Predictor]) -> CandidateTerm:
+        def surface(chosen: Sequence[Variable]) -> CandidateTerm:
             order = [each.column for each in self.variables]
             ordered = tuple(sorted(chosen, key=lambda each: order.index(each.column)))
             return CandidateTerm("surface", ordered) if len(ordered) > 1 else _curve(ordered[0])
@@ -234,16 +234,16 @@ def _columns(terms: Sequence[CandidateTerm]) -> set[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_coarser(a: Predictor, b: Predictor) -> bool:
+def _is_coarser(a: Variable, b: Variable) -> bool:
     """Whether a is only b in larger steps, as a year is of a date. The two then have no joint effect."""
     return a.kind == b.kind == "number" and 5 * a.distinct < b.distinct and abs(np.mean(a.standard * b.standard)) > 0.99
 
 
-def _can_curve(variable: Predictor) -> bool:
+def _can_curve(variable: Variable) -> bool:
     return variable.kind == "number" and variable.distinct >= LEAST_FOR_A_CURVE
 
 
-def _curve(variable: Predictor) -> CandidateTerm:
+def _curve(variable: Variable) -> CandidateTerm:
     """A curve, or a line where there are too few values for one."""
     return CandidateTerm("curve" if _can_curve(variable) else "line", (variable,))
 
@@ -269,9 +269,9 @@ def _adding(term: CandidateTerm, terms: Sequence[CandidateTerm]) -> Move:
     return Move(add=(*(margin for margin in _margins(term) if margin not in terms), term))
 
 
-def _has_mean_effect(variable: Predictor, terms: Sequence[CandidateTerm]) -> bool:
+def _has_mean_effect(variable: Variable, terms: Sequence[CandidateTerm]) -> bool:
     return any(term.group is None and variable.column in term.columns for term in terms)
 
 
-def _varies_within(variable: Predictor, group: Predictor) -> bool:
+def _varies_within(variable: Variable, group: Variable) -> bool:
     return len(np.unique(np.column_stack([variable.values, group.values]), axis=0)) >= 1.5 * group.distinct

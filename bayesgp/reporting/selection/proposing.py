@@ -68,8 +68,8 @@ def row_columns(options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _work(candidate: Candidate, rows: int) -> float:
-    outputs = 1 + bool(candidate.noise_terms)
-    return rows * min(rows, candidate.model.linear.program.rank) ** 2 * outputs**3
+    program = candidate.model.linear.program
+    return rows * min(rows, program.rank) ** 2 * program.shape[1] ** 3
 
 
 @float64

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesgp.formulas.calls import PERIODS
-from bayesgp.reporting.selection.variables import Predictor
+from bayesgp.reporting.selection.variables import Variable
 from bayesgp.utilities.periodogram import periodogram
 
 LEAST_CYCLES, LEAST_VALUES = 3, 16
@@ -11,13 +11,13 @@ HARMONICS = 3  # that place a period
 MOST_CYCLES = 20_000
 
 
-def frequencies(variable: Predictor) -> int:
+def frequencies(variable: Variable) -> int:
     """How many cycles in the record could be told apart: up to one for two typical gaps between values."""
     distinct = np.unique(variable.values)
     return int(min(np.ptp(distinct) / np.median(np.diff(distinct)) / 2 + 1, MOST_CYCLES))
 
 
-def periods(variable: Predictor, residuals: np.ndarray) -> list[float]:
+def periods(variable: Variable, residuals: np.ndarray) -> list[float]:
     """The period of the periodogram's peak, if that stands out from noise; and its multiples, if they add to it."""
     if variable.distinct < LEAST_VALUES:
         return []
@@ -37,7 +37,7 @@ def periods(variable: Predictor, residuals: np.ndarray) -> list[float]:
     return [_simplest(variable, x, residuals, each, min(HARMONICS, int(highest / each) or 1)) for each in bases]
 
 
-def _simplest(variable: Predictor, x: np.ndarray, residuals: np.ndarray, cycles: float, harmonics: int) -> float:
+def _simplest(variable: Variable, x: np.ndarray, residuals: np.ndarray, cycles: float, harmonics: int) -> float:
     """The period near `cycles` with the fewest digits, or of the calendar, that fits about as well as the best."""
     span = float(np.ptp(variable.values))
 

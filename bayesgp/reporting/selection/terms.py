@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bayesgp.formulas.calls import PERIODS
-from bayesgp.reporting.selection.variables import Predictor
+from bayesgp.reporting.selection.variables import Variable
 
 Kind = Literal["line", "product", "curve", "surface", "season", "level", "own slope", "own curve"]
 ORDER: tuple[Kind, ...] = ("line", "product", "curve", "surface", "season", "level", "own slope", "own curve")
@@ -18,8 +18,8 @@ class CandidateTerm:
     """One summand of t. A line of a category is a coefficient for each level."""
 
     kind: Kind
-    variables: tuple[Predictor, ...] = ()
-    group: Predictor | None = None
+    variables: tuple[Variable, ...] = ()
+    group: Variable | None = None
     period: float = 0.0
     rough: bool = False  # Matérn 3/2 in place of RBF; for a season, that it drifts
     stretch: tuple[float, ...] = ()  # of a surface's length-scale along each variable, if they differ

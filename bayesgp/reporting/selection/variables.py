@@ -17,7 +17,7 @@ SKEWED = 1.0  # the skewness from which a positive input is also tried on the lo
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Variable:
     """A column, or its logarithm. `values` are codes from 0 unless it is a number."""
 
     column: str
@@ -78,7 +78,7 @@ def sample(table: pd.DataFrame, group: str | None, most: int, seed: int) -> np.n
     return np.sort(rng.permutation(rows)[:most])
 
 
-def read(table: pd.DataFrame, rows: np.ndarray, groups: tuple[str, ...] = ()) -> list[Predictor]:
+def read(table: pd.DataFrame, rows: np.ndarray, groups: tuple[str, ...] = ()) -> list[Variable]:
     """The forms in which each column that varies may enter a model."""
     found = []
     for name, cells in table.items():
@@ -91,19 +91,19 @@ def read(table: pd.DataFrame, rows: np.ndarray, groups: tuple[str, ...] = ()) ->
         codes, levels = pd.factorize(cells.iloc[rows])
         is_group = name in groups or cells.nunique() > MOST_LEVELS
         if len(levels) <= 2 * MOST_GROUPS and (name in groups or cells.nunique() <= 0.9 * len(cells)):
-            found.append(Predictor(str(name), "group" if is_group else "category", codes))
+            found.append(Variable(str(name), "group" if is_group else "category", codes))
     return found
 
 
-def _forms(cells: pd.Series, rows: np.ndarray) -> list[Predictor]:
+def _forms(cells: pd.Series, rows: np.ndarray) -> list[Variable]:
     name = str(cells.name)
     if is_date(cells):
-        return [Predictor(name, "number", days(cells)[rows], is_date=True)]
+        return [Variable(name, "number", days(cells)[rows], is_date=True)]
     values = numbers(cells)
-    forms = [Predictor(name, "number", values[rows])]
+    forms = [Variable(name, "number", values[rows])]
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     if 2 < len(counts) <= MOST_LEVELS and counts.min() >= 10 and (values == np.round(values)).all():
-        forms.append(Predictor(name, "category", codes[rows], "factor"))
+        forms.append(Variable(name, "category", codes[rows], "factor"))
     elif values.min() > 0 and len(counts) > MOST_LEVELS and stats.skew(forms[0].standard) > SKEWED:
-        forms.append(Predictor(name, "number", np.log(values[rows]), "log"))
+        forms.append(Variable(name, "number", np.log(values[rows]), "log"))
     return forms

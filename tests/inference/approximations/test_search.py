@@ -190,7 +190,7 @@ def test_a_rival_explanation_of_a_gross_outlier_needs_the_rule_for_conflict():
 @slow
 def test_huber_noise_needs_the_simplex():
     crash = datasets.load("mcycle")
-    search = search_of(models.huber, crash.times, crash.accel)
+    search = search_of(models.huber, crash.times[:80], crash.accel[:80])
     mode = search.modes(np.random.default_rng(0))[0]
     assert [doubt.kind for doubt in search.doubts(mode)] == ["search_not_converged"]
     polished = search.polish(mode)

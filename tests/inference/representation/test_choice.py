@@ -109,7 +109,7 @@ def test_past_the_budget_the_fit_says_what_stands_in_and_how_far_off_it_is():
 
 @pytest.mark.slow
 def test_a_basis_that_a_budget_cuts_short_says_what_it_misses():
-    """The signal needs over 100 nodes. What the cut costs is held against the exact GP."""
+    """The signal needs over 100 inducing points. What the cut costs is held against the exact GP."""
     x = np.linspace(0, 1, 1600)
     y = np.cos(np.outer(x, rng.normal(0, 110, 200)) + rng.uniform(0, 7, 200)).sum(axis=1) / 10 + rng.normal(
         0, 0.5, 1600
@@ -117,7 +117,7 @@ def test_a_basis_that_a_budget_cuts_short_says_what_it_misses():
     model = bg.Model(models.gaussian, kernel=kernels.RBF(lengthscale=1 / 110))
     program, *coding = inference.prepare(model, x, y)
     cut = inference.run(bg.Exact(), within_budget(program, 1.0), *coding, 0)
-    assert "(100 inducing points)" in cut.info["representation"]["rbf"]
+    assert "(99 inducing points)" in cut.info["representation"]["rbf"]  # the intercept takes the hundredth
 
     amplitude, noise = cut.summary()["estimate"][["amplitude", "noise"]]
     kernel, nodes = kernels.RBF(1 / 110, amplitude), x[cut.state.program.representation.border[-1].rows]
