@@ -53,7 +53,7 @@ PROBLEMS = {
         "gaussian",
         "Exact",
         f"gam(log(ozone) ~ {' + '.join(f's({name})' for name in CURVES)}, data = d, method = 'REML')",
-        "log(ozone) ~ " + " + ".join(f"gp({name})" for name in (*CURVES[:4], "ibt")),
+        "log(ozone) ~ " + " + ".join(f"gp({name})" for name in CURVES[:4]) + f" + {CURVES[4]}",
     ),
 }
 

@@ -26,9 +26,10 @@ SMC_ESS = 750  # a quarter of the particles
 APPROXIMATE = {"Exact": (0.03, 0.03), "EP": (0.05, 0.05), "Variational": (0.1, 0.25), "Laplace": (0.3, 0.5)}
 # Every model is fitted by the first of these that serves it. The other pairs run under -m slow, but for those below.
 FIRST = ("Exact", "Laplace", "EP")
-ALSO_QUICK = {("gaussian", method) for method in METHODS} | {("probit", "EP"), ("probit", "MAP"), ("laplacian", "MAP")}
+ALSO_QUICK = {("gaussian", method) for method in METHODS if method not in ("Gibbs", "SMC")}
+ALSO_QUICK |= {("probit", "EP"), ("probit", "MAP"), ("laplacian", "MAP")}
 ALSO_QUICK |= {("softmax", "Variational"), ("softmax", "NUTS blocked"), ("poisson", "NUTS blocked")}
-ALSO_QUICK |= {("poisson", "NUTS joint"), ("logistic", "Gibbs"), ("logistic", "SMC")}
+ALSO_QUICK |= {("logistic", "Gibbs"), ("logistic", "SMC")}
 
 
 def documented():

@@ -9,7 +9,7 @@ from jax.scipy import special
 from bayesgp import inference
 from bayesgp.utilities import primitives
 from bayesgp.utilities.interpreter import CALLS, Interpreted
-from bayesgp.utilities.runtime import executable, float64, staged
+from bayesgp.utilities.runtime import compiled, executable, float64, staged
 from tests import oracle
 
 rng = np.random.default_rng(0)
@@ -22,7 +22,7 @@ def elementwise(x):
     unary += [jnp.exp, jnp.expm1, jnp.log, jnp.log1p, jnp.sin, jnp.cos, jnp.tanh, jax.lax.logistic, special.erf]
     unary += [special.erfc, lambda x: x**3, lambda x: x**-2, lambda x: jax.lax.clamp(0.0, x, 1.0)]
     z = x[:, None]
-    binary = [x + z, x - z, x * z, x / z, jax.lax.rem(x, z + 0 * x), jnp.maximum(x, z), jnp.minimum(x, z)]
+    binary = [x + z, x - z, x * z, x / z, jnp.fmod(x, z), jnp.maximum(x, z), jnp.minimum(x, z)]
     logical = [x == z, x != z, (x < z) | (x >= z), (x <= z) & ~(x > z), jnp.where(x > 0, x, z)]
     return [function(x) for function in unary], binary, logical
 
@@ -76,15 +76,19 @@ def test_an_unknown_operation_and_heavy_work_go_to_xla():
     assert isinstance(light, Interpreted) and not isinstance(heavy, Interpreted)
 
 
-@pytest.mark.parametrize("name", oracle.NAMES)
+QUICK = ("gaussian", "binomial", "softmax", "weibull", "zero_inflated_negative_binomial")
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in oracle.NAMES])
 @float64
 def test_the_host_reads_each_noise_model_as_compiled_code_runs_it(name):
     program = inference.prepare(*oracle.problem(name)[:3])[0]
     theta, f = np.linspace(-0.5, 0.7, program.size), rng.normal(size=program.shape)
 
-    def answers(theta, f):
+    def answers(program, theta, f):
         prior = program.gp(theta)
         return program.log_prior(theta), program.log_lik(theta, f), [each.matrix(prior.X) for each in prior.kernels]
 
-    for found, wanted in zip(*map(jax.tree.leaves, (answers(theta, f), jax.jit(answers)(theta, f))), strict=True):
+    both = answers(program, theta, f), compiled(answers)(program, theta, f)
+    for found, wanted in zip(*map(jax.tree.leaves, both), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-11)

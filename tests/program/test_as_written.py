@@ -138,7 +138,10 @@ def weighted(X, y=None):
         numpyro.sample("y", dist.Normal(t, 0.5), obs=y)
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [(bg.Laplace(), 1e-4), (bg.NUTS(), None)], ids=["Laplace", "NUTS"])
+@pytest.mark.parametrize(
+    ("method", "tolerance"),
+    [pytest.param(bg.Laplace(), 1e-4, id="Laplace"), pytest.param(bg.NUTS(), None, id="NUTS", marks=pytest.mark.slow)],
+)
 def test_a_weighted_row_is_left_out_wholly_and_counts_by_its_weight(method, tolerance):
     noise = 0.25 / (1 + X)
     precision = np.linalg.inv(KERNEL(X) + np.diag(noise))

@@ -204,12 +204,14 @@ def test_without_test_rows_each_method_is_scored_on_all_rows_by_its_folds():
 
 
 def test_a_default_report_finds_the_curve_and_scores_it_near_the_truth():
-    report = analyse(X, Y)
+    x = np.random.default_rng(1).uniform(-3, 3, 120)
+    y = np.sin(2 * x) + np.random.default_rng(2).uniform(-0.35, 0.35, 120)  # whose sd is 0.2
+    report = analyse(pd.DataFrame({"x": x}), y)
     found = report.to_dict()
-    assert (found["model"], found["reference"], found["validation"]["rows"]) == ("gaussian", "NUTS", 32)
+    assert (found["model"], found["reference"], found["validation"]["rows"]) == ("gaussian", "NUTS", 120)
     assert found["formula"].count("gp(") == 1 and found["diagnostics"]["converged"]
-    best = stats.norm.logpdf(Y, np.sin(2 * X[NASTY]), 0.2).mean()
-    assert best - 0.5 < found["methods"]["NUTS"]["log_score"] < best + 0.1
+    best = stats.norm.logpdf(y, np.sin(2 * x), 0.2).mean()
+    assert best - 0.2 < found["methods"]["NUTS"]["log_score"] < best + 0.1
     assert "How the model was chosen" in Page(report).text
 
 

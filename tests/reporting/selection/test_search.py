@@ -35,7 +35,10 @@ NOISES = {
 }
 
 
-@pytest.mark.parametrize("name", NOISES)
+QUICK = ("gaussian", "student_t", "negative_binomial", "probit")
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in NOISES])
 def test_a_line_a_curve_and_the_noise(name):
     X, rng = table(0)
     assert found(X, NOISES[name](0.5 * X.a + np.sin(2 * X.b), rng)) == ("y ~ a + gp(b)", name)
@@ -57,7 +60,14 @@ def test_the_year_in_mauna_loa():
     assert re.search(r"periodic\(time, period=1[,)]", found(co2[["time"]], co2.co2)[0])
 
 
-@pytest.mark.parametrize("kind", ["gaussian", pytest.param("poisson", marks=pytest.mark.slow), "probit"])
+@pytest.mark.parametrize("kind", ["gaussian", "probit"])
+def test_pure_noise_gives_nothing(kind):
+    X, rng = table(0, 100)
+    assert found(X, NOISES[kind](np.zeros(100), rng)) == ("y ~ 1", kind)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gaussian", "poisson", "probit"])
 def test_pure_noise_gives_nothing_in_19_tables_of_20(kind):
     results = [found(X, NOISES[kind](np.zeros(100), rng)) for X, rng in (table(seed, 100) for seed in range(20))]
     assert sum(each == ("y ~ 1", kind) for each in results) >= 19
