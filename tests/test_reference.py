@@ -113,7 +113,10 @@ def test_posteriordb(shared, scheme):
         assert abs(ours.std() - theirs["sd"]) < 4 * error, name
 
 
-@pytest.mark.parametrize(("free", "evidence", "digits"), [(False, -108.6330, 1e-4), pytest.param(True, -108.498, 2e-3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("free", "evidence", "digits"),
+    [(False, -108.6330, 1e-4), pytest.param(True, -108.498, 2e-3, marks=pytest.mark.slow)],
+)
 def test_mauna_loa(shared, free, evidence, digits):
     def at(value):  # the search starts at the prior's centre
         return dist.LogNormal(np.log(value), 1.0) if free else value

@@ -1,23 +1,18 @@
 """Kernels of columns that say which rows belong together. Such a column holds one code a row, never indicators."""
 
 import dataclasses
-import functools
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 
 from bayesgp.kernels.base import Leaf, as_columns
-from bayesgp.kernels.inner import DATA
+from bayesgp.kernels.networks import Network, network_of
 from bayesgp.priors import Hyper, Range, hyperparameter
 from bayesgp.tables.encoding.cells import as_frame, check_present, text
 from bayesgp.utilities.arrays import Array, Module, namespace
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import quoted
-
-MAX_NODES = 10_000  # of a graph, whose precision matrix is inverted whole
 
 
 class Group(Leaf):
@@ -60,32 +55,6 @@ def edge_labels(edges: Any) -> tuple[tuple[str, str], ...]:
     return pairs
 
 
-@functools.lru_cache(maxsize=4)
-def _spectrum(count: int, edges: tuple[tuple[int, int], ...], by_degree: bool) -> tuple[np.ndarray, np.ndarray]:
-    """λ and V with (D - ρW)⁻¹ = V diag(1 / (1 - ρλ)) Vᵀ, so that no value of ρ needs a factorisation."""
-    first, second = np.transpose(edges)
-    adjacency = np.zeros((count, count))
-    adjacency[first, second] = adjacency[second, first] = 1.0
-    scale = adjacency.sum(axis=1, keepdims=True) ** -0.5 if by_degree else np.ones((count, 1))
-    values, vectors = np.linalg.eigh(scale * adjacency * scale.T)
-    return np.minimum(values, 1.0) if by_degree else values, scale * vectors
-
-
-@functools.lru_cache(maxsize=4)
-def _nodes_of(edges: tuple[tuple[Any, Any], ...]) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        values = np.array(edges, dtype=float)
-    except ValueError:
-        raise InputError(
-            "The edges of Graph are text, and its column holds numbers. Give both in the same terms. Edges of "
-            "text need the kernel to be an option of the model, as in bg.Model(program, kernel=...)."
-        ) from None
-    nodes, positions = np.unique(values, return_inverse=True)
-    if len(nodes) > MAX_NODES:
-        raise InputError(f"The graph has {len(nodes):,} nodes; the limit is {MAX_NODES:,}.")
-    return nodes, positions.reshape(-1, 2)
-
-
 class _Edges(Module):
     """A base that puts `edges` before the arguments that every kernel has."""
 
@@ -122,40 +91,35 @@ class Graph(Leaf, _Edges):
     _: dataclasses.KW_ONLY
     by_degree: bool = eqx.field(default=True, static=True)
     codes: Any = eqx.field(default=None, static=True)  # the edges as the encoded column has them, once a fit knows
-    node_covariance: Array = eqx.field(default=None, metadata=DATA)  # at a = 1, once ρ has a value
     groups_rows: ClassVar[bool] = True
 
-    def _nodes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes' sorted values in X, and each edge as two positions among them."""
-        return _nodes_of(self.codes or self.edges)
+    @property
+    def network(self) -> Network:
+        return network_of(self.codes or self.edges, self.by_degree)
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:
         if X.shape[1] != 1:
             raise InputError(f"Graph works on one column of levels, and has {X.shape[1]}. Name it in columns=.")
-        nodes, edges = self._nodes()
-        spectrum = _spectrum(len(nodes), tuple(map(tuple, edges.tolist())), self.by_degree)
-        values, vectors = map(np.copy, spectrum)  # JAX remembers an array in the precision in which it first saw it
-        limit = 1.0 if self.by_degree else 1 / values[-1]
+        limit = self.network.greatest_rho
         rho = hyperparameter(prefix + "rho", self.rho, dist.Uniform(0.0, limit), Range(0.0, limit, closed=True))
-        return self.changed(rho=rho, node_covariance=jnp.asarray(vectors) / (1 - rho * values) @ vectors.T)
+        return self.changed(rho=rho)
 
     def _find(self, X: Array) -> tuple[Array, Array]:
         """Each row's position among the nodes, and whether it is one of them."""
         xp = namespace(X)
-        nodes = xp.array(self._nodes()[0])
-        position = xp.minimum(xp.sum(nodes < X, axis=1), len(nodes) - 1)
+        nodes = xp.array(self.network.nodes.copy())
+        position = xp.minimum(xp.searchsorted(nodes, X[:, 0]), len(nodes) - 1)
         return position, nodes[position] == X[:, 0]
 
     def formula(self, X: Array, Z: Array) -> Array:
-        rows, linked = self._find(X)
-        others, others_linked = self._find(Z)
-        xp = namespace(X, Z, self.node_covariance)
-        return xp.where(linked[:, None] & others_linked, xp.asarray(self.node_covariance)[rows][:, others], X == Z.T)
+        (rows, linked), (others, others_linked) = self._find(X), self._find(Z)
+        found = self.network.covariance(self.rho, rows[:, None], others)  # type: ignore[arg-type]
+        return namespace(found).where(linked[:, None] & others_linked, found, X == Z.T)
 
     def own(self, X: Array) -> Array:
         rows, linked = self._find(X)
-        xp = namespace(X, self.node_covariance)
-        return xp.where(linked, xp.diagonal(self.node_covariance)[rows], 1.0)
+        found = self.network.covariance(self.rho, rows, rows)  # type: ignore[arg-type]
+        return namespace(found).where(linked, found, 1.0)
 
     def __repr__(self) -> str:
         text = Leaf.__repr__(self.changed(codes=None))

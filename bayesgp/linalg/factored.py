@@ -15,7 +15,7 @@ from bayesgp.linalg.functional import Conditional, Functional, Remainder
 from bayesgp.linalg.roots import DenseRoot, Root
 from bayesgp.linalg.sites import AxisSites, ExactSites, Sites, each_output
 from bayesgp.linalg.tape import Tape
-from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, in_turn, mapped, namespace
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, in_turn, mapped, namespace, on_host
 from bayesgp.utilities.errors import UnsupportedError
 
 
@@ -198,6 +198,10 @@ class FactoredRegression(ExactPosterior):
     @property
     def log_normaliser(self) -> Array:
         residual, variance = self.sites
+        if on_host(self.weights.offset):  # which can afford a pass over the rows, and so avoids a large difference
+            mode = self.weights.mode
+            misfit = (residual - mode.f[:, 0]) ** 2 / variance + np.log(variance) + algebra.LOG_2PI
+            return -0.5 * misfit.sum() - mode.penalty - self.weights.half_log_det
         constant = residual**2 / variance + namespace(variance).log(variance) + algebra.LOG_2PI
         return self.weights.log_normaliser - 0.5 * constant.sum()
 

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from bayesgp.kernels import Kernel
 from bayesgp.utilities.arrays import Array, Tree, namespace, on_host
@@ -73,6 +74,18 @@ class Functional(Tree):
             parts.append(-weighted(shares[0], function(self.reference).mean(axis=0, keepdims=True)))
         return sum(parts[1:], parts[0])
 
+    def apply_sparse(self, function: Callable[[np.ndarray], sparse.csr_array], term: int) -> sparse.csr_array:
+        """On the host: `apply`, for a function whose values are the rows of a sparse matrix."""
+        shares, parts = np.broadcast_to(self._shares(term), self.points.shape[:2]), []
+        for k in self._points_with(shares):
+            rows = np.flatnonzero(shares[k])
+            scatter = (self.weights[k] * shares[k, rows], rows, np.arange(len(rows) + 1))
+            parts.append(sparse.csc_array(scatter, (shares.shape[1], len(rows))) @ function(self.points[k][rows]))  # type: ignore[arg-type]
+        if self.reference is not None and shares[0].any():
+            mean = function(np.asarray(self.reference)).mean(axis=0)
+            parts.append(-sparse.csr_array(shares[0][:, None]) @ sparse.csr_array(mean[None]))
+        return sparse.csr_array(sum(parts[1:], parts[0]))
+
     def _cross(self, term: Kernel, j: int, Z: Array) -> Array:
         return self.apply(lambda X: term.cross(X, Z), j)
 
@@ -138,7 +151,7 @@ class Unexplained(Tree):
 
     kernel: Kernel
     functional: Functional
-    explained: Array  # E, shape (m, r)
+    explained: Any  # E, shape (m, r), which may be sparse
 
     def prior_variance(self) -> Array:
         return self.functional.variance(self.kernel)

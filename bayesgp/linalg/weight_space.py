@@ -37,10 +37,11 @@ class KernelTerms(NamedTuple):
 def _widened(parts: Sequence[Array]) -> tuple[Array, ...]:
     """Matrices with columns of zeros added, so that every output has as many weights."""
     most = max((part.shape[1] for part in parts), default=0)
-    return tuple(_with_width(part, most) for part in parts)
+    return tuple(with_width(part, most) for part in parts)
 
 
-def _with_width(part: Array, width: int) -> Array:
+def with_width(part: Array, width: int) -> Array:
+    """The matrix with columns of zeros added."""
     return part if part.shape[1] == width else side_by_side([part, np.zeros((len(part), width - part.shape[1]))])
 
 
@@ -53,7 +54,7 @@ def _roots(terms: Sequence[KernelTerms], outputs: int) -> TermRoots:
     ranks = [sum(term.root.shape[1] for term in own.border) for own in terms]
     border = [[term.root for term in own.border] for own in terms]
     for parts, rank in zip(border, ranks):
-        parts[-1] = _with_width(parts[-1], parts[-1].shape[1] + max(ranks) - rank)
+        parts[-1] = with_width(parts[-1], parts[-1].shape[1] + max(ranks) - rank)
     blocks = _widened([own.grouped.root for own in terms if own.grouped])
     border_parts = tuple(part for parts in each_output(border, outputs) for part in parts)
     return TermRoots(BlockDiagonal(border_parts), BlockDiagonal(tuple(blocks and each_output(blocks, outputs))))
@@ -146,7 +147,7 @@ class WeightSpace(Factored):
                 parts.append(root.forward(self.pack(np.eye(C)[c, :, None, None] * P.T)).T)
                 continue
             L = root.L if isinstance(root, DenseRoot) else root.border
-            solved = algebra.forward_rows(L[c * r :, c * r :], _with_width(P, (C - c) * r))  # it is 0 before that
+            solved = algebra.forward_rows(L[c * r :, c * r :], with_width(P, (C - c) * r))  # it is 0 before that
             parts.append(side_by_side([np.zeros((len(P), c * r)), solved]) if c else solved)
         return side_by_side([part[:, None] for part in parts], 1)
 
@@ -188,10 +189,10 @@ class WeightSpace(Factored):
         (r, q), found = self.widths, []
         for k, own in enumerate(self.terms):
             of_kernel = functional.of_kernel(k)
-            parts = [_with_width(side_by_side([term.features(of_kernel) for term in own.border]), r)]
+            parts = [with_width(side_by_side([term.features(of_kernel) for term in own.border]), r)]
             if own.grouped:
                 by_level = own.grouped.features(of_kernel)
-                parts.append(_with_width(by_level.reshape(-1, by_level.shape[2]), q).reshape(len(by_level), -1))
+                parts.append(with_width(by_level.reshape(-1, by_level.shape[2]), q).reshape(len(by_level), -1))
             found.append(side_by_side(parts))
         return found
 
@@ -235,15 +236,6 @@ class WeightRegression(FactoredRegression):
     def missed(self) -> Array | float:
         """The prior variance of each row that the trace term pays for."""
         return 0.0
-
-    @property
-    def log_normaliser(self) -> Array:
-        if not on_host(self.weights.offset):
-            return super().log_normaliser
-        # The host can afford a pass over the rows, and so avoids the difference of two large sums of squares.
-        (residual, variance), mode = self.sites, self.weights.mode
-        misfit = (residual - mode.f[:, 0]) ** 2 / variance + np.log(variance) + algebra.LOG_2PI
-        return -0.5 * misfit.sum() - mode.penalty - self.weights.half_log_det
 
     def pull_back(self, tape: Tape, shared_noise: bool) -> ExactSites:
         residual, variance = self.sites

@@ -29,6 +29,8 @@ def _in_compiled_code(_: Any, function: Callable[..., T], *arguments: Any) -> T:
 
 
 def _compiles(program: Program, components: tuple[Any, ...], count: int) -> bool:
+    if any(each.stays_on_host for each in program.approx):
+        return False
     needs_jax = any(getattr(each, "needs_jax", False) for each in components)
     return needs_jax or count > FEW or any(each.is_recursive for each in program.approx)
 

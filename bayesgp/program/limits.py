@@ -38,7 +38,11 @@ def check_memory(program: Program, remedy: str = "") -> None:
     usual = "Lower the rank or the size."
     if program.representation.exact:
         usual = "Use approx=bg.Nystrom(500); in up to 3 dimensions also bg.Hilbert() or bg.Vecchia(20)."
-    require_memory(8 * (MATRICES * max(rows, r) * r * C**2 + n * r), n, remedy or usual)
+    needed = program.representation.memory(n, C)
+    if needed is not None:
+        require_memory(needed, n, "Use fewer rows, or drop or merge a grouping.")
+    else:
+        require_memory(8 * (MATRICES * max(rows, r) * r * C**2 + n * r), n, remedy or usual)
 
 
 def require_memory(needed: float, n: int, remedy: str) -> None:

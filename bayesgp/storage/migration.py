@@ -12,14 +12,17 @@ from bayesgp.kernels import Kernel
 from bayesgp.kernels.base import UNIT_DIAGONAL, Leaf
 from bayesgp.kernels.coefficients import Regression
 from bayesgp.kernels.effects import Effects
+from bayesgp.linalg import Functional, algebra
 from bayesgp.linalg.term import DesignMatrix
 from bayesgp.program import Model, Program
 from bayesgp.program.contract import audit
 from bayesgp.storage.recipes import rebuild
 from bayesgp.tables.encoding.design import Design
-from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, Nystrom, Representation, StateSpace, Vecchia
-from bayesgp.terms.inducing import Grouping, InducingSet
-from bayesgp.terms.structure import grouping
+from bayesgp.terms import Dense, Hilbert, InducingPoints, Nystrom, Representation, SparseSum, StateSpace, Vecchia
+from bayesgp.terms.inducing import Grouping, InducingSet, exact_at
+from bayesgp.terms.latent_vecchia import Neighbours
+from bayesgp.terms.sparse_sum import SparseParts
+from bayesgp.terms.structure import grouping, sum_of
 from bayesgp.utilities.errors import ConvergenceWarning, InputError
 
 PLAIN_COLUMNS = "plain columns"  # among the defaults of a fit that needs `with_plain_columns`
@@ -27,9 +30,7 @@ ANY_DIAGONAL = "any diagonal"  # and of one that may need `with_its_diagonal`
 
 # The arguments that were saved with an option, though only a fit sets them.
 _UNSET = {"nullity", "subset", "traced", "box", "levels", "earlier", "scale", "root", "node_covariance"}
-_COVARIANCES: dict[str, Any] = {
-    cls.__name__: cls for cls in (Dense, Hilbert, LatentVecchia, Nystrom, StateSpace, Vecchia)
-}
+_COVARIANCES: dict[str, Any] = {cls.__name__: cls for cls in (Dense, Hilbert, Nystrom, StateSpace, Vecchia)}
 
 
 def description(saved: dict[str, Any]) -> dict[str, Any]:
@@ -96,6 +97,20 @@ def _inducing_points(saved: dict[str, Any], kernel: Kernel, width: int, arrays: 
     return InducingPoints((others,), border["distinct"], term(grouped, blocks), levels)
 
 
+def _sparse_sum(saved: dict[str, Any], program: Program, arrays: dict[str, Any]) -> SparseSum:
+    """Vecchia's approximation of t had one border for all other summands. Its draws lose their padding here."""
+    prior, rows = program.gp(arrays["theta"][arrays["weight"].argmax()]), saved["inducing"]
+    (kernel,), count = prior.kernels, len(saved["first"])
+    others = tuple(j for j in range(len(kernel.terms)) if j not in saved["rough"])
+    term = exact_at(sum_of(kernel, others), prior.X[rows])
+    design = DesignMatrix(len(rows), algebra.backward(term.L, term.features(Functional.at(prior.X)).T).T)
+    if "u" in arrays:
+        arrays["u"] = np.delete(arrays["u"], slice(count, -len(rows)), axis=2)
+    field = Neighbours(saved["rough"], saved["first"], saved["place"], saved["earlier"], saved["scale"])
+    border = InducingPoints((InducingSet(others, rows, design),), exact=True)
+    return SparseSum(SparseParts(field), border, saved["neighbours"])
+
+
 def representations(covariances: list[Any], program: Program, arrays: dict[str, Any]) -> list[Representation]:
     """From the `covariances` of formats 1 and 2, which held the fields of the classes of that time."""
     prior, found = program.gp(np.zeros(program.size)), list[Representation]()
@@ -106,7 +121,8 @@ def representations(covariances: list[Any], program: Program, arrays: dict[str, 
             continue
         values = {"inducing" if key == "nodes" else key: rebuild(item, arrays) for key, item in fields.items()}
         values.pop("modes", None)
-        found.append(_COVARIANCES[saved["type"]](**values))
+        is_sparse = saved["type"] == "LatentVecchia"
+        found.append(_sparse_sum(values, program, arrays) if is_sparse else _COVARIANCES[saved["type"]](**values))
     return found
 
 

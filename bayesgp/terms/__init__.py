@@ -4,9 +4,9 @@ from bayesgp.terms.base import Representation
 from bayesgp.terms.dense import Dense
 from bayesgp.terms.hilbert import Hilbert
 from bayesgp.terms.inducing import InducingPoints
-from bayesgp.terms.latent_vecchia import LatentVecchia
 from bayesgp.terms.markov import StateSpace
 from bayesgp.terms.nystrom import Nystrom
+from bayesgp.terms.sparse_sum import SparseSum
 from bayesgp.terms.vecchia import Vecchia
 
-__all__ = ["Dense", "Hilbert", "InducingPoints", "LatentVecchia", "Nystrom", "Representation", "StateSpace", "Vecchia"]
+__all__ = ["Dense", "Hilbert", "InducingPoints", "Nystrom", "Representation", "SparseSum", "StateSpace", "Vecchia"]

@@ -35,6 +35,7 @@ class Representation(Module, metaclass=Checked):
     separates_terms: ClassVar[bool] = True  # whether one term's posterior rests on all rows, as it must
     has_fixed_columns: ClassVar[bool] = False  # whether `with_gram` saves work
     is_recursive: ClassVar[bool] = False  # whether it goes row by row, and so runs only in compiled code
+    stays_on_host: ClassVar[bool] = False  # whether compiled code only calls it, without a gradient in θ
     starts_on_subset: ClassVar[bool] = False  # whether a search begins on a few rows, since its own steps are costly
     resolution: ClassVar[str] = "rank"  # the argument that makes it finer
 
@@ -87,6 +88,10 @@ class Representation(Module, metaclass=Checked):
     def width(self, rank: int) -> int:
         """The numbers that a factor holds for each row, which is less than the rank if it is sparse or truncated."""
         return rank
+
+    def memory(self, n: int, outputs: int) -> float | None:
+        """The bytes that a fit needs, if its `width` does not tell."""
+        return None
 
     def move_work(self, n: int, rank: int) -> float:
         """The multiplications for a new θ under the same sites, in a sampler."""

@@ -46,6 +46,12 @@ class Grouping(Tree):
         """X with all rows in one level."""
         return X * ~np.isin(np.arange(X.shape[1]), self.columns)
 
+    def find(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: each row's position among the levels, which are sorted, and whether it is one of them."""
+        levels, wanted = (np.rec.fromarrays(each.T) for each in (self.levels, X[:, np.array(self.columns)]))
+        position = np.minimum(np.searchsorted(levels, wanted), len(levels) - 1)
+        return position, levels[position] == wanted
+
     def indicators(self, X: Array) -> Array:
         """Shape (m, G). A level that the fit did not see has none."""
         return (X[:, None, np.array(self.columns)] == self.levels).all(axis=2)
@@ -83,13 +89,14 @@ class InducingTerm(Term):
         cross = functional.of_terms(self.summands).cross(self.kernel, self.inputs)
         return algebra.forward_rows(self.triangle, cross)
 
-    def _pull(self, tape: Tape, X: Array, G: Array, mask: Any = 1.0) -> None:
+    def pull_matrix(self, tape: Tape, X: Array, G: Array, mask: Any = 1.0) -> None:
+        """Add the gradient of Σ G_ij k(z_i, z_j) at the inducing points to the tape."""
         for summand in self.kernel.terms:
             if tape.follows(summand, X):
                 tape.add_matrix(summand, X, self.points.rows, G, mask)
 
     def pull_back(self, tape: Tape, X: Array, sensitivity: Sensitivity) -> None:
-        self._pull(tape, X, sensitivity.between(self.points.design))
+        self.pull_matrix(tape, X, sensitivity.between(self.points.design))
 
 
 class GroupTerm(InducingTerm):
@@ -113,7 +120,7 @@ class GroupTerm(InducingTerm):
 
     def pull_back(self, tape: Tape, X: Array, sensitivity: Sensitivity) -> None:
         mask = self.grouping.ungrouped(np.ones((1, X.shape[1])))
-        self._pull(tape, X, sensitivity.within_levels(self.points.design), mask)
+        self.pull_matrix(tape, X, sensitivity.within_levels(self.points.design), mask)
 
 
 def exact_at(kernel: Kernel, Z: Array, jitter: float = JITTER, truncated: bool = False) -> InducingTerm:
@@ -122,7 +129,9 @@ def exact_at(kernel: Kernel, Z: Array, jitter: float = JITTER, truncated: bool =
     return InducingTerm.at(points, kernel, Z, truncated, jitter)
 
 
-def _errors(points: InducingSet, kernel: Kernel, X: np.ndarray, rows: np.ndarray, A: np.ndarray) -> np.ndarray:
+def interpolation_errors(
+    points: InducingSet, kernel: Kernel, X: np.ndarray, rows: np.ndarray, A: np.ndarray
+) -> np.ndarray:
     """The variance of the GP at some rows less its interpolant, where A holds the design's rows for them."""
     own = sum_of(kernel, points.summands)
     cross = own.entries(X, rows, points.rows)
@@ -180,10 +189,12 @@ class InducingPoints(Representation):
     def errors(cls, settled: Sequence[Self], prior: Prior, rows: np.ndarray) -> Latents:
         def of_kernel(own: Self, kernel: Kernel) -> np.ndarray:
             places = rows if own.distinct is None else own.distinct[rows]
-            found = [_errors(each, kernel, prior.X, rows, each.design.rows(places)) for each in own.border]
+            found = [interpolation_errors(each, kernel, prior.X, rows, each.design.rows(places)) for each in own.border]
             if own.grouped is not None and own.grouping is not None:
                 X = own.grouping.ungrouped(prior.X)
-                found.append(_errors(own.grouped, kernel, np.asarray(X), rows, own.grouped.design.rows(rows)))
+                found.append(
+                    interpolation_errors(own.grouped, kernel, np.asarray(X), rows, own.grouped.design.rows(rows))
+                )
             return np.sum(found, axis=0)
 
         return np.stack(each_output(list(map(of_kernel, settled, prior.kernels)), prior.loc.shape[1]), axis=1)

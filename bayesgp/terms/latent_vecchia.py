@@ -1,247 +1,218 @@
-"""Vecchia's approximation of t itself, which serves any noise. Datta, Banerjee, Finley & Gelfand (2016).
+"""Vecchia's approximation of t itself as a sparse term, for any noise. Datta, Banerjee, Finley & Gelfand (2016).
 
-The distinct points are put in order along one axis, and the rough terms g at each are conditioned on near points a
-short way back. So Ug is standard normal for a sparse U, and the posterior precision UᵀU + W is banded. The other terms
-are a dense border.
+The distinct points are put in order along one axis, and the value at each is conditioned on those at its nearest earlier
+points. So Uv is standard normal for a sparse triangular U. With K the kernel's matrix at a point's neighbours and then
+itself, and e the last unit vector, its row of U is K⁻¹e / √(eᵀK⁻¹e).
 """
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve_triangular
 
-from bayesgp.kernels import Kernel, White
-from bayesgp.kernels.base import with_diagonal
-from bayesgp.kernels.stationary import Stationary
-from bayesgp.linalg import AxisSites, LatentPoint, SitePosterior, Sites, algebra
-from bayesgp.linalg.banded import Bidiagonal, band_places
-from bayesgp.linalg.compiled import Recursive
-from bayesgp.linalg.functional import Conditional, Functional, Together, Unexplained
-from bayesgp.linalg.roots import ArrowRoot
-from bayesgp.terms.base import RecursiveRepresentation, Representation
-from bayesgp.terms.inducing import InducingTerm, exact_at
-from bayesgp.terms.neighbours import KrigingError, distance_scale, kriged, neighbours_in_band
-from bayesgp.terms.selection import Allowance, inducing_rows
+from bayesgp.kernels import Kernel
+from bayesgp.linalg import Functional, Tape, algebra
+from bayesgp.linalg.functional import Remainder
+from bayesgp.linalg.sparse_term import Pattern, SparseNumbers, SparseTerm
+from bayesgp.terms.neighbours import distance_scale, earlier_neighbours, kriged
 from bayesgp.terms.structure import distinct_for, sum_of
-from bayesgp.utilities.arrays import Array, Latents, RowMatrices, in_turn, static
-from bayesgp.utilities.errors import UnsupportedError
+from bayesgp.utilities.arrays import Array, Tree, namespace, static
+from bayesgp.utilities.callbacks import call_on_host, linear_on_host
+from bayesgp.utilities.runtime import compiled, staged
 
 JITTER = 1e-8  # a precision matrix squares the condition number of its factor, so this exceeds a dense matrix's
-MOST_BORDER = 1000  # inducing points
 
 
-class _Whitening(NamedTuple):
-    """U, with rows added to fill its last block."""
-
-    members: Array  # each row's neighbours and then itself, (N, k + 1)
-    entries: Array  # (N, k + 1)
-    matrix: Bidiagonal
-
-    def times(self, x: Array) -> Array:
-        def add(j: Array, total: Array) -> Array:
-            return total + (self.entries[:, j] * x[self.members[:, j]].T).T
-
-        return jax.lax.fori_loop(0, self.members.shape[1], add, jnp.zeros_like(x))
-
-    @property
-    def log_det(self) -> Array:
-        return jnp.sum(jnp.log(self.entries[:, -1]))
-
-    def pairs(self) -> tuple[tuple[Array, Array, Array], Array, Array]:
-        """Each pair of a row's members: its place in the band, the product of its entries, and whether it is one."""
-        first, second = np.tril_indices(self.members.shape[1])
-        a, b = self.members[:, first], self.members[:, second]
-        places = band_places(jnp.maximum(a, b), jnp.minimum(a, b), self.matrix.below.shape[1])
-        return places, self.entries[:, first] * self.entries[:, second], first == second
+@staged
+def _entries(kernel: Kernel, points: Array, rows: Array, columns: Array) -> Array:
+    """Some entries of the kernel's matrix at the points."""
+    cross = jax.vmap(lambda x, z: kernel.cross(x[None], z[None])[0, 0])(points[rows], points[columns])
+    return jnp.where(rows == columns, algebra.jittered(kernel.diagonal(points), JITTER)[rows], cross)
 
 
-class _BandRoot(NamedTuple):
-    """R = U⁻ᵀS, where SSᵀ = UᵀU + W."""
-
-    U: _Whitening
-    S: Bidiagonal
-
-    @property
-    def log_det(self) -> Array:
-        return self.S.log_det - self.U.log_det
-
-    def forward(self, x: Array) -> Array:
-        return self.S.forward(self.U.matrix.transposed_times(x))
-
-    def backward(self, x: Array) -> Array:
-        return self.U.times(self.S.backward(x))
-
-    def transposed_times(self, x: Array) -> Array:
-        return self.S.transposed_times(self.U.matrix.forward(x))
+def _weighted_entries(kernel: Kernel, points: Array, rows: Array, columns: Array, slopes: Array) -> Array:
+    return slopes @ _entries(kernel, points, rows, columns)
 
 
-class SparsePrecision(Recursive):
-    """f = g + Bw. The weights are Ug and then w."""
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """What a fit settles about such a term, for N distinct points."""
 
-    approx: "LatentVecchia"
-    rough: Kernel
-    points: Array  # the distinct inputs of g, in order
-    U: _Whitening
-    precision: Bidiagonal  # the lower half of UᵀU
-    border: InducingTerm
-    B: Array  # (n, t)
-    variance: Array  # that of the border's terms at each row, of which B may miss some
-    terms: tuple[tuple[int, ...], tuple[int, ...]] = static()  # the numbers of g's, and of the border's
+    summands: tuple[int, ...]
+    first: np.ndarray  # a row for each point, in order, (N,)
+    place: np.ndarray  # each row's point, (n,)
+    earlier: np.ndarray  # each point's neighbours, padded with -1, (N, k)
+    scale: np.ndarray  # what multiplies each column before distances are taken
 
-    @property
-    def rank(self) -> int:
-        return len(self.U.members) + self.B.shape[1]
+    @classmethod
+    def of(cls, summands: tuple[int, ...], kernel: Kernel, X: np.ndarray, count: int) -> "Neighbours":
+        """With `count` neighbours each. An order along the longest axis keeps the factor of the posterior sparse."""
+        own = sum_of(kernel, summands)
+        (first, place), scale = distinct_for([own], X), distance_scale(own, X.shape[1])
+        points = (X[first] - X[first].mean(axis=0))[:, scale > 0] * scale[scale > 0]
+        order = np.argsort(points @ np.linalg.eigh(points.T @ points)[1][:, -1], kind="stable")
+        earlier = earlier_neighbours(points[order], min(count, len(first) - 1))
+        return cls(summands, first[order], np.argsort(order)[place], earlier, scale)
 
-    def _merged(self, values: Array) -> Array:
-        return jax.ops.segment_sum(values, self.approx.place, len(self.U.members))
+    @cached_property
+    def members(self) -> np.ndarray:
+        """Each point's neighbours and then itself. It stands in for those that it lacks, with a weight of 0."""
+        own = np.arange(len(self.first))[:, None]
+        return np.hstack([np.where(self.earlier < 0, own, self.earlier), own])
 
-    def project(self, v: Latents) -> Array:
-        return jnp.concatenate([self.U.matrix.backward(self._merged(v[:, 0])), v[:, 0] @ self.B])[None]
+    def matrix(self, entries: np.ndarray) -> sparse.csr_array:
+        """The square matrix with these entries at each point's members."""
+        count, width = self.members.shape
+        return sparse.csr_array((entries.ravel(), self.members.ravel(), width * np.arange(count + 1)), copy=True)
 
-    def latent(self, weights: Array) -> LatentPoint:
-        u, w = jnp.split(weights[0], [len(self.U.members)])
-        return LatentPoint((self.U.matrix.forward(u)[self.approx.place] + self.B @ w)[:, None], weights, weights)
+    @cached_property
+    def pattern(self) -> Pattern:
+        U = self.matrix(np.ones(self.members.shape, np.float32))
+        lower = sparse.tril(U.T @ U, format="csr")
+        lower.sort_indices()
+        rows, columns = lower.tocoo().coords
+        return Pattern(len(self.first), self.place[:, None], (rows.astype(int), columns.astype(int)))
 
-    def _kriged(self, functional: Functional) -> KrigingError:
-        variance = algebra.jittered(self.rough.diagonal(self.points), JITTER)
-        functional, approx = functional.of_terms(self.terms[0]), self.approx
-        return kriged(self.rough, functional, self.points, variance, approx.scale, 2 * approx.neighbours)
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        """For the lower triangle of each point's block, the numbers among the pattern's pairs. See `blocks`."""
+        (count, width), (rows, columns) = self.members.shape, self.pattern.pairs
+        first, second = np.tril_indices(width)
+        keys, found = count * rows + columns, np.empty((count, len(first)), np.int32)
+        for batch in algebra.batches(count):
+            a, b = self.members[batch][:, first], self.members[batch][:, second]
+            lacks = np.c_[self.earlier[batch] < 0, np.zeros(len(a), bool)]
+            real = np.searchsorted(keys, count * np.maximum(a, b) + np.minimum(a, b))
+            found[batch] = np.where(lacks[:, first] | lacks[:, second], len(keys) + (first == second), real)
+        return found
 
-    def features(self, functional: Functional) -> list[Array]:
-        error = self._kriged(functional)
-        m = len(error.near)
-        weights = jnp.zeros((len(self.U.members), m)).at[error.near, jnp.arange(m)[:, None]].add(error.weights)
-        border = self.border.features(functional.of_terms(self.terms[1]))
-        return [jnp.concatenate([self.U.matrix.backward(weights).T, border], axis=1)]
+    def blocks(self, entries: np.ndarray) -> Any:
+        """For a symmetric matrix with these entries at the pattern's pairs: its block at each point's members.
 
-    def given(self, weights: Array, functional: Functional, features: Any = None) -> Conditional:
-        u, w = jnp.split(weights[0], [len(self.U.members)])
-        error, of_border = self._kriged(functional), functional.of_terms(self.terms[1])
-        features = self.border.features(of_border)
-        mean = jnp.sum(error.weights * self.U.matrix.forward(u)[error.near], axis=1) + features @ w
-        return Conditional(
-            mean[:, None], None, (Together(error, Unexplained(self.border.kernel, of_border, features)),)
-        )
+        They come in batches. A member that is lacking gets a row of the identity.
+        """
+        square = np.zeros((self.members.shape[1],) * 2, int)
+        square[np.tril_indices(len(square))] = np.arange(self._pairs.shape[1])
+        square, entries = np.maximum(square, square.T), np.r_[entries, 0.0, 1.0]
+        return (entries.take(self._pairs[batch]).take(square, axis=1) for batch in algebra.batches(len(self.first)))
 
-    def factorise(self, sites: Sites | AxisSites) -> tuple[ArrowRoot, Array]:
-        sites = sites if isinstance(sites, Sites) else sites.joined()
-        W, (below, diagonal) = sites.precision[:, 0], self.precision
-        added = self._merged(W).reshape(len(below), -1, 1) * jnp.eye(below.shape[1])
-        S = Bidiagonal(below, diagonal + added).cholesky()
-        border = jnp.eye(self.B.shape[1]) + (W * self.B).T @ self.B
-        return ArrowRoot.of(_BandRoot(self.U, S), S.forward(self._merged(W * self.B)), border), self.project(
-            sites.shift
-        )
+    def sum_of_outer(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Σ_i a_i b_iᵀ at the pattern's pairs, where each point has a_i and b_i on its members."""
+        (first, second), total = np.tril_indices(a.shape[1]), np.zeros(len(self.pattern.pairs[0]) + 2)
+        for batch in algebra.batches(len(a)):
+            products = a[batch].take(first, axis=1) * b[batch].take(second, axis=1)
+            np.add.at(total, self._pairs[batch].ravel(), products.ravel())
+        return total[:-2]
 
-    def _through_border(self, root: ArrowRoot) -> tuple[Array, Array]:
-        """The loadings of g and of f on the border's white noise, shapes (N, t) and (n, t)."""
-        of_g = -algebra.forward(root.border, root.large.S.backward(root.cross).T).T
-        return of_g, of_g[self.approx.place] + algebra.forward(root.border, self.B.T).T
+    def _whitening(self, entries: np.ndarray) -> list[np.ndarray]:
+        """The entries of U and of UᵀU, from the kernel's."""
+        last = np.eye(self.members.shape[1])[-1]
+        solved = np.concatenate([_solved(K, np.broadcast_to(last, K.shape[:2])) for K in self.blocks(entries)])
+        U = solved / np.sqrt(solved[:, -1:])
+        return [U, self.sum_of_outer(U, U)]
 
-    def marginals(self, posterior: SitePosterior) -> RowMatrices:
-        root = posterior.root
-        band, place = root.large.S.selected_inverse(), self.approx.place
-        variance = band[band_places(place, place, band.shape[1])] + jnp.sum(self._through_border(root)[1] ** 2, axis=1)
-        return variance[:, None, None]
-
-    def moving_log_det(self, held: SitePosterior, sites: Sites) -> Array:
-        """Half the trace of the posterior covariance of (g, w) times their precision, less log det U."""
-        prior: Any = held.covariance
-        of_g, of_f = prior._through_border(held.root)
-        places, products, is_single = self.U.pairs()
-        banded = jnp.sum(held.root.large.S.selected_inverse()[places] * products * np.where(is_single, 0.5, 1.0))
-        with_border = algebra.backward(held.root.border, of_f.T).T  # the covariance of f with w
-        moved = jnp.sum(sites.precision[:, 0] * with_border * self.B)
-        return banded + 0.5 * jnp.sum(self.U.times(of_g) ** 2) + moved - self.U.log_det
-
-    def errors(self, rows: Array) -> Latents:
-        return jnp.abs(self.variance[rows] - jnp.sum(self.B[rows] ** 2, axis=1))[:, None]
-
-
-def _whitening(kernel: Kernel, points: Array, earlier: Array, size: int) -> _Whitening:
-    def row(members: Array) -> Array:
-        real, X = members >= 0, points[members]
-        block = jnp.where(real[:, None] & real, kernel.cross(X, X), 0.0)
-        L = algebra.cholesky(with_diagonal(block, algebra.jittered(kernel.diagonal(X), JITTER)))
-        return algebra.backward(L, jnp.zeros(len(members)).at[-1].set(1.0))
-
-    padding = -len(points) % size
-    members = jnp.column_stack([earlier, jnp.arange(len(points))])
-    entries = jnp.concatenate([in_turn(row, members), jnp.zeros((padding, members.shape[1])).at[:, -1].set(1.0)])
-    rows = jnp.arange(len(entries))[:, None]
-    members = jnp.pad(members, ((0, padding), (0, 0)), constant_values=-1)
-    members = jnp.where(members < 0, rows, members)
-    band = jnp.zeros((len(rows) // size, size, 2 * size)).at[band_places(rows, members, size)].add(entries)
-    return _Whitening(members, entries, Bidiagonal.of(band))
-
-
-class LatentVecchia(RecursiveRepresentation):
-    """What `Vecchia` becomes under noise that is not normal, for one output."""
-
-    local = True
-    starts_on_subset = True
-    resolution = "neighbours"
-
-    neighbours: int = eqx.field(static=True)
-    rough: tuple[int, ...] = eqx.field(static=True, default=())  # the numbers of g's terms
-    inducing: Any = None  # row numbers, for the other terms
-    band: int = eqx.field(static=True, default=0)  # how far back in the order a neighbour may lie
-    first: Any = None  # a row for each distinct point, in order, (N,)
-    place: Any = None  # each row's point, (n,)
-    earlier: Any = None  # each point's neighbours, padded with -1, (N, neighbours)
-    scale: Any = None  # what multiplies each column before distances are taken
-
-    def _with_border(self, kernel: Kernel, X: np.ndarray) -> Self:
-        """Every term that has finitely many features goes to the border."""
-        is_rough = [any(isinstance(leaf, Stationary | White) for leaf in term.leaves) for term in kernel.terms]
-        rough = tuple(j for j, flag in enumerate(is_rough) if flag)
-        others = sum_of(kernel, [j for j, flag in enumerate(is_rough) if not flag])
-        inducing = inducing_rows([others], X, np.ones(len(X)), Allowance(MOST_BORDER))
-        if inducing is None:
-            raise UnsupportedError(
-                f"Beside Vecchia, the coefficients and group effects may number {MOST_BORDER:,}. Leave out approx=."
-            )
-        return type(self)(self.neighbours, rough, inducing)
-
-    def settle(self, kernel: Kernel, X: np.ndarray) -> Self:
-        own = self._with_border(kernel, X) if self.inducing is None else self
-        rough = sum_of(kernel, own.rough)
-        scale = distance_scale(rough, X.shape[1])
-        first, place = distinct_for([rough], X)
-        order, earlier, band = neighbours_in_band((X[first] - X[0]) * scale, min(self.neighbours, len(first) - 1))
-        place = np.argsort(order)[place]
-        inducing = own.inducing if len(own.inducing) else first[:1]
-        return type(self)(self.neighbours, own.rough, inducing, band, first[order], place, earlier, scale)
-
-    def covariance(self, kernel: Kernel, X: Array) -> SparsePrecision:
-        own = jax.tree.map(jnp.asarray, self)
-        others = tuple(j for j in range(len(kernel.terms)) if j not in own.rough)
-        rough, border = sum_of(kernel, own.rough), exact_at(sum_of(kernel, others), X[own.inducing])
-        U = _whitening(rough, X[own.first], own.earlier, own.band)
-        places, products, _ = U.pairs()
-        precision = Bidiagonal.of(jnp.zeros((len(U.matrix.below), own.band, 2 * own.band)).at[places].add(products))
-        B, variance = border.features(Functional.at(X)), border.kernel.diagonal(X)
-        return SparsePrecision(own, rough, X[own.first], U, precision, border, B, variance, (own.rough, others))
-
-    def dimension(self, kernel: Kernel, X: Array) -> int:
-        return len(self.first) + -len(self.first) % self.band + len(self.inducing)
-
-    def width(self, rank: int) -> int:
-        return self.band + len(self.inducing)
-
-    @property
-    def separates_terms(self) -> bool:  # type: ignore[override]
-        """Between two rough terms only a new row's neighbours would decide."""
-        return len(self.rough) == 1
-
-    def doubled(self) -> Representation:
-        return type(self)(2 * self.neighbours, self.rough, self.inducing)
-
-    def describe(self, kernel: Kernel, X: Array) -> list[str]:
-        border = f"basis ({len(self.inducing)} inducing points in all)"
-        return [repr(self) if j in self.rough else border for j in range(len(kernel.terms))]
+    def term(self, kernel: Kernel, X: Array) -> "NeighbourTerm":
+        own = sum_of(kernel, self.summands)
+        entries = _entries(own, X[self.first], *self.pattern.pairs)
+        U, precision = call_on_host(self._whitening, [self.members.shape, entries.shape], entries)
+        numbers = SparseNumbers(np.ones((len(X), 1)), precision, _Whitening(self, U))
+        return NeighbourTerm(self.summands, own, numbers, self, X[self.first], entries)
 
     def __repr__(self) -> str:
-        return f"Vecchia(neighbours={self.neighbours})"
+        return f"Vecchia(neighbours={self.earlier.shape[1]})"
+
+
+def _solved(blocks: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    try:
+        return np.linalg.solve(blocks, sides[..., None])[..., 0]
+    except np.linalg.LinAlgError:
+        return np.full(sides.shape, np.nan)
+
+
+class _Whitening(Tree):
+    """M = Uᵀ."""
+
+    points: Neighbours = static()
+    U: Any  # its entries at each point's members
+
+    @property
+    def log_det(self) -> Array:
+        return namespace(self.U).log(self.U[:, -1]).sum()
+
+    def times(self, x: Array) -> Array:
+        return linear_on_host(_times, _transposed_times, self, x)
+
+    def transposed_times(self, x: Array) -> Array:
+        return linear_on_host(_transposed_times, _times, self, x)
+
+    def forward(self, x: Array) -> Array:
+        return linear_on_host(_forward, _backward, self, x)
+
+    def backward(self, x: Array) -> Array:
+        return linear_on_host(_backward, _forward, self, x)
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return self.points.matrix(self.U)
+
+    @cached_property
+    def unit(self) -> sparse.csr_array:
+        """U with each row divided by its entry on the diagonal."""
+        found = self.points.matrix(self.U / self.U[:, -1:])
+        found.sum_duplicates()
+        return found
+
+
+def _times(M: _Whitening, x: np.ndarray) -> np.ndarray:
+    return M.matrix.T @ x
+
+
+def _transposed_times(M: _Whitening, x: np.ndarray) -> np.ndarray:
+    return M.matrix @ x
+
+
+def _forward(M: _Whitening, x: np.ndarray) -> np.ndarray:
+    return (spsolve_triangular(M.unit.T, x, lower=False, unit_diagonal=True).T / M.U[:, -1]).T
+
+
+def _backward(M: _Whitening, x: np.ndarray) -> np.ndarray:
+    return spsolve_triangular(M.unit, (x.T / M.U[:, -1]).T, unit_diagonal=True)
+
+
+_kriged = compiled(kriged)
+
+
+class NeighbourTerm(SparseTerm):
+    """A new row is conditioned on twice as many neighbours."""
+
+    neighbours: Neighbours = static()
+    points: Array
+    entries: Any  # the kernel's, at the pattern's pairs
+
+    def features(self, functional: Functional) -> tuple[sparse.csr_array, Remainder]:
+        variance, own = algebra.jittered(self.kernel.diagonal(self.points), JITTER), self.neighbours
+        error = _kriged(self.kernel, functional, self.points, variance, own.scale, max(1, 2 * own.earlier.shape[1]))
+        (m, k), near = error.near.shape, np.maximum(error.near, 0)  # a repeat is -1, and has no weight
+        return sparse.csr_array((error.weights.ravel(), near.ravel(), k * np.arange(m + 1)), (m, len(own.first))), error
+
+    def pull_back(self, tape: Tape, X: Array, covariance: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+        """With a = Q⁻¹left and b = Q⁻¹right, the derivative in a row u of U is h = e / u_e - (covariance + abᵀ) u.
+
+        Here abᵀ is made symmetric. The derivative in that point's block K is then (½ (h·u) u - K⁻¹h) uᵀ.
+        """
+        own, M = self.neighbours, self.numbers.root
+        (rows, columns), (a, b) = own.pattern.pairs, M.backward(M.forward(np.stack([left, right], axis=1))).T
+        moments = covariance + (a[rows] * b[columns] + a[columns] * b[rows]) / 2
+        pulled = np.empty(M.U.shape)
+        for batch, K, second in zip(algebra.batches(len(M.U)), own.blocks(self.entries), own.blocks(moments)):
+            u = M.U[batch]
+            h = -(second @ u[..., None])[..., 0]
+            h[:, -1] += 1 / u[:, -1]
+            pulled[batch] = 0.5 * np.vecdot(h, u)[:, None] * u - _solved(K, h)
+        slopes = (own.sum_of_outer(pulled, M.U) + own.sum_of_outer(M.U, pulled)) * np.where(rows == columns, 0.5, 1.0)
+        tape.add(_weighted_entries, self.kernel, tape.take(X, own.first), rows, columns, slopes)

@@ -4,17 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from bayesgp.kernels import Kernel
 from bayesgp.kernels.base import with_diagonal
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.linalg import algebra
 from bayesgp.linalg.functional import Functional
-from bayesgp.utilities.arrays import Array, Tree, in_turn
+from bayesgp.utilities.arrays import Array, Tree, in_turn, namespace
 from bayesgp.utilities.errors import InputError
-
-BAND_SHARE = 0.9  # of the points, whose nearest earlier neighbours all lie within the band
+from bayesgp.utilities.runtime import compiled
 
 
 def distance_scale(kernel: Kernel, width: int) -> np.ndarray:
@@ -46,24 +44,6 @@ def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
     return found
 
 
-def neighbours_in_band(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """An order along the longest axis; each point's nearest among the b before it, padded with -1; and b."""
-    n, centred = len(points), points - points.mean(axis=0)
-    order = np.argsort(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1], kind="stable")
-    points, lags = points[order], [count]
-    for i in np.unique(np.linspace(min(count + 1, n), n - 1, 200 * (n > count + 1)).astype(int)):
-        lags.append(i - np.argpartition(cdist(points[i, None], points[:i])[0], count)[:count].min())
-    band = min(n, 16 * int(np.ceil(np.quantile(lags, BAND_SHARE) / 16)) or 1)
-    found = np.full((n, count), -1)
-    for start in range(0, n, band):
-        rows, others = np.arange(start, min(start + band, n)), np.arange(max(start - band, 0), min(start + band, n))
-        lag = rows[:, None] - others
-        distances = np.where((lag > 0) & (lag <= band), cdist(points[rows], points[others]), np.inf)
-        best = np.argsort(distances, axis=1, kind="stable")[:, :count]
-        found[rows] = np.where(np.take_along_axis(distances, best, axis=1) < np.inf, others[best], -1)
-    return order, found, band
-
-
 class KrigingError(Tree):
     """The `Remainder` of predicting each of m functionals from its own k neighbours."""
 
@@ -79,8 +59,10 @@ class KrigingError(Tree):
         return self.functional.variance(self.kernel)
 
     def variance(self) -> Array:
-        return jnp.maximum(self.prior_variance() - self.explained, 0.0)
+        left = self.prior_variance() - self.explained
+        return namespace(left).maximum(left, 0.0)
 
+    @compiled
     def columns(self, rows: Array) -> Array:
         (m, k), kernel = self.near.shape, self.kernel
         neighbours = self.inputs.reshape(m * k, -1)

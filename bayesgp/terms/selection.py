@@ -50,6 +50,11 @@ class Allowance(NamedTuple):
     error: float | None = None  # at which a subset is large enough; None allows no subset
     slack: float = 0.0  # by which the error may be greater with the most points
 
+    def shared_by(self, kernels: Sequence[Kernel]) -> "Allowance":
+        """That of each summand which needs a subset."""
+        subsets = sum(not is_finite(summand) for kernel in kernels for summand in kernel.terms)
+        return self._replace(error=self.error and self.error / max(1, subsets))
+
 
 def interpolation(
     kernels: Sequence[Kernel], X: np.ndarray, precision: np.ndarray, allowance: Allowance
@@ -85,7 +90,7 @@ def interpolation(
     return first[pivots], DesignMatrix(len(pivots), np.ascontiguousarray(weights.T), place)
 
 
-def _inducing_set(
+def inducing_set(
     reference: Reference, k: int, summands: tuple[int, ...], X: np.ndarray, allowance: Allowance
 ) -> InducingSet | None:
     """For some summands of kernel k, with a design on all rows."""
@@ -112,46 +117,48 @@ def _largest_grouping(kernels: Sequence[Kernel], X: np.ndarray) -> Grouping | No
     return Grouping(columns, X[first][:, list(columns)], level) if len(first) >= FEWEST_LEVELS else None
 
 
-def _partition(kernel: Kernel, blocks: Grouping | None, width: int) -> tuple[list[tuple[int, ...]], tuple[int, ...]]:
-    """The summands of each term of the border, and those of the blocks."""
-    coefficients, others, grouped = [], [], []
-    for j, summand in enumerate(kernel.terms):
-        if blocks is not None and grouping(summand, width) == blocks.columns:
-            grouped.append(j)
-        elif is_finite(summand) and not any(leaf.groups_rows for leaf in summand.leaves):
+def border_sets(
+    reference: Reference, k: int, skipped: Sequence[int], allowance: Allowance
+) -> tuple[InducingSet, ...] | None:
+    """Those of kernel k but for some summands: one for its coefficients, and one for each other summand."""
+    coefficients, others = [], []
+    for j, summand in enumerate(reference.kernels[0][k].terms):
+        if j in skipped:
+            continue
+        if is_finite(summand) and not any(leaf.groups_rows for leaf in summand.leaves):
             coefficients.append(j)
         else:
             others.append((j,))
-    return [tuple(coefficients)] * bool(coefficients or not others) + others, tuple(grouped)
+    sets, left = [], allowance.most
+    for summands in [tuple(coefficients)] * bool(coefficients or not others) + others:
+        if (own := inducing_set(reference, k, summands, reference.X, allowance._replace(most=left))) is None:
+            return None
+        sets.append(own)
+        left = max(left - len(own.rows), STEP) if allowance.error else left
+    return tuple(sets)
 
 
 def inducing_points(reference: Reference, allowance: Allowance) -> tuple[InducingPoints, ...] | None:
     """The representation of each kernel, or None if the allowance does not suffice. Its terms share the allowance."""
     X, kernels = reference.X, reference.kernels[0]
-    blocks = _largest_grouping(kernels, X)
-    partitions = [_partition(kernel, blocks, X.shape[1]) for kernel in kernels]
-    subsets = max(1, sum(not is_finite(summand) for kernel in kernels for summand in kernel.terms))
-    allowance = allowance._replace(error=allowance.error and allowance.error / subsets)
-    found: list[tuple[list[InducingSet], InducingSet | None]] = []
-    for k, (border, grouped) in enumerate(partitions):
-        sets, left = [], allowance.most
-        for summands in border:
-            if (own := _inducing_set(reference, k, summands, X, allowance._replace(most=left))) is None:
-                return None
-            sets.append(own)
-            left = max(left - len(own.rows), STEP) if allowance.error else left
+    blocks, allowance = _largest_grouping(kernels, X), allowance.shared_by(kernels)
+    found: list[tuple[tuple[InducingSet, ...], InducingSet | None]] = []
+    for k, kernel in enumerate(kernels):
+        grouped = [j for j, each in enumerate(kernel.terms) if blocks and grouping(each, X.shape[1]) == blocks.columns]
+        if (sets := border_sets(reference, k, grouped, allowance)) is None:
+            return None
         within = None
         if blocks is not None:
-            within = _inducing_set(reference, k, grouped, np.asarray(blocks.ungrouped(X)), allowance)
+            within = inducing_set(reference, k, tuple(grouped), np.asarray(blocks.ungrouped(X)), allowance)
             if within is None:
                 return None
         found.append((sets, within))
-    in_border = [sum_of(kernel, each) for kernel, (border, _) in zip(kernels, partitions) for each in border]
+    in_border = [sum_of(kernel, each.summands) for kernel, (sets, _) in zip(kernels, found) for each in sets]
     first, distinct = distinct_for(in_border, X)
     repeats = 2 * len(first) <= len(X)  # with fewer, gathering the rows costs more than it saves
     return tuple(
         InducingPoints(
-            tuple(_on_rows(each, first) for each in sets) if repeats else tuple(sets),
+            tuple(_on_rows(each, first) for each in sets) if repeats else sets,
             distinct if repeats else None,
             within,
             blocks,

@@ -13,8 +13,8 @@ from bayesgp.kernels.base import with_diagonal
 from bayesgp.linalg import Conditional, Covariance, ExactPosterior, ExactSites, Functional, algebra
 from bayesgp.linalg.algebra import backward, cholesky, forward
 from bayesgp.terms.base import RecursiveRepresentation, Representation
-from bayesgp.terms.latent_vecchia import LatentVecchia
 from bayesgp.terms.neighbours import distance_scale, earlier_neighbours, kriged
+from bayesgp.terms.sparse_sum import SparseSum
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array, ByRow, static
 from bayesgp.utilities.errors import InputError
@@ -107,11 +107,11 @@ class VecchiaRegression(ExactPosterior):
 
 
 class Vecchia(RecursiveRepresentation):
-    """Kriging from nearest neighbours, for rough kernels in a few columns and one latent function.
+    """Kriging from nearest neighbours, for rough kernels in a few columns.
 
     Each row is conditioned on `neighbours` earlier ones, and a new row on twice as many. Distance is measured in the
     prior's typical length-scales. Under normal noise the approximation is of y, in a seeded random order, and time and
-    memory are linear in n. Under other noise it is of t, in order along one axis, and in two columns time grows as n².
+    memory are linear in n. Under other noise it is of t, and in two columns time grows as n^1.5.
 
     p(y) ≈ Π_i p(y_i | y at the neighbours of i). Vecchia (1988).
 
@@ -146,7 +146,7 @@ class Vecchia(RecursiveRepresentation):
             raise InputError(f"neighbours may be at most {MAX_NEIGHBOURS}, and is {self.neighbours}.")
 
     def adapted(self, normal: bool) -> Representation:
-        return self if normal else LatentVecchia(self.neighbours)
+        return self if normal else SparseSum(neighbours=self.neighbours)
 
     def for_fewer_rows(self) -> Representation:
         return Vecchia(self.neighbours, self.seed)

@@ -13,10 +13,10 @@ import warnings
 from pathlib import Path
 
 from benchmarks.measure import ROOT, THREAD_VARIABLES
-from benchmarks.structure import growth, reports, sampling, type_two, waiting
+from benchmarks.structure import growth, reports, sampling, sums, type_two, waiting
 
-RACES = sampling.RACES | type_two.RACES
-CASES = RACES | sampling.CASES | type_two.CASES | waiting.CASES | growth.CASES | reports.CASES
+RACES = sampling.RACES | type_two.RACES | sums.RACES
+CASES = RACES | sampling.CASES | type_two.CASES | waiting.CASES | growth.CASES | reports.CASES | sums.CASES
 
 
 def _measure(case: str, data: Path, out: Path) -> None:

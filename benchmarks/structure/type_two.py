@@ -31,7 +31,7 @@ cat(jsonlite::toJSON(list(seconds = seconds[[3]], rmse = sqrt(mean((predict(fit,
 """
 
 
-def _in_r(script: str, table: pd.DataFrame) -> Record:
+def in_r(script: str, table: pd.DataFrame) -> Record:
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table.to_csv(file.name, index=False)
         return json.loads(subprocess.run(["Rscript", "-e", script, file.name], check=True, capture_output=True).stdout)
@@ -90,7 +90,7 @@ def gpboost(_: Path) -> Record:
 def lme4(_: Path) -> Record:
     """Laplace for a logistic model with 5,000 groups of 4 rows."""
     table = grouped_labels(5000)
-    peer = _in_r(GLMER, table)
+    peer = in_r(GLMER, table)
     fit, ours = twice(lambda: bg.fit(bg.formula("y ~ x + (1 | g)", models.logistic), table, bg.Laplace()))
     ours |= {"sd": fit.summary().iloc[:, 0]["g_sd"], "slope": fit.coefficients()["mean"]["x"], **fit.info}
     return {"time_ratio": ours["seconds"] / peer["seconds"], "bayesgp": ours, "lme4": peer}
@@ -101,7 +101,7 @@ def mgcv(data: Path) -> Record:
     table = pd.read_csv(data / "birthdays.csv")
     held = np.random.default_rng(0).uniform(size=len(table)) < 0.1
     table = table.assign(y=np.log(table.births), phase=table.id % 365.25, held=held.astype(int))
-    peer = _in_r(BAM, table)
+    peer = in_r(BAM, table)
     model = bg.formula("y ~ gp(id) + periodic(id, period=365.25) + factor(day_of_week)")
     fit, seconds = timed(lambda: bg.fit(model, table[~held], bg.Exact()))
     ours = {"cold_seconds": seconds, "rmse": _rmse(fit.predict(table[held]).mean, table.y[held]), **fit.info}

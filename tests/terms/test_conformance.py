@@ -14,7 +14,7 @@ import bayesgp as bg
 from bayesgp import kernels, terms
 from bayesgp.linalg import AxisSites, ExactSites, Functional, Sites
 from bayesgp.linalg.term import DesignMatrix
-from bayesgp.terms import Dense, Hilbert, InducingPoints, LatentVecchia, Nystrom, StateSpace, Vecchia
+from bayesgp.terms import Dense, Hilbert, InducingPoints, Nystrom, SparseSum, StateSpace, Vecchia
 from bayesgp.terms.inducing import InducingSet
 from bayesgp.utilities.arrays import in_turn
 from bayesgp.utilities.runtime import compiled, float64
@@ -31,7 +31,7 @@ APPROXES = {
     "Hilbert": Hilbert(40, boundary=3.0),
     "fixed Hilbert": Hilbert(40, boundary=3.0),
     "Vecchia": Vecchia(7),
-    "LatentVecchia": LatentVecchia(7),
+    "SparseSum": SparseSum(neighbours=7),
     "InducingPoints": POINTS,
     "fixed InducingPoints": POINTS,
     "StateSpace": StateSpace(0, N + 1, EVERY_ROW, (EVERY_ROW, EVERY_ROW[-1:])),
@@ -187,7 +187,7 @@ def regression(name):
 
 def places(name):
     """The recursive ones are compiled in any case, and other tests run them."""
-    for where in ("NumPy", "XLA"):
+    for where in ("NumPy",) if APPROXES[name].stays_on_host else ("NumPy", "XLA"):
         is_quick = where == "NumPy" and not APPROXES[name].is_recursive
         yield where, () if is_quick else pytest.mark.slow
 

@@ -1,25 +1,25 @@
 """Each structured covariance against the dense one, on the sums and products that it exists for."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bayesgp.kernels import RBF, Constant, Group, Laplacian, Linear, Matern32, Matern52, Periodic, White
+from bayesgp.kernels import RBF, Constant, Graph, Group, Laplacian, Linear, Matern32, Matern52, Periodic, White
+from bayesgp.kernels.networks import FEW_NODES
 from bayesgp.linalg import ExactSites, Functional, Sites
-from bayesgp.linalg.banded import Bidiagonal, band_places
-from bayesgp.terms import Dense, Hilbert, LatentVecchia, StateSpace
+from bayesgp.terms import Dense, Hilbert, SparseSum, StateSpace
 from bayesgp.terms.markov import is_white, markov_split
 from bayesgp.terms.selection import Allowance, Reference, inducing_points, inducing_rows
+from bayesgp.terms.sparse_sum import sparse_sum
 from bayesgp.utilities.arrays import namespace
 from bayesgp.utilities.runtime import compiled, float64
 from tests.terms.building import prior_of, taped
 
 N, THETA = 60, np.array([0.9, 1.2, 0.5])
 rng = np.random.default_rng(1)
-X = np.column_stack([rng.uniform(0, 6, N), rng.normal(size=N), np.arange(N) % 12])
+X = np.column_stack([rng.uniform(0, 6, N), rng.normal(size=N), np.arange(N) % 12, rng.permutation(N) % 11])
 X[7, :2] = X[3, :2]  # two rows at one time
-NEW = np.array([[2.5, 0.3, 4.0], [6.4, -1.0, 99.0], X[5]])  # the second is of a new level
+NEW = np.array([[2.5, 0.3, 4.0, 20.0], [6.4, -1.0, 99.0, -5.0], X[5]])  # the second is of new levels
 SITES = Sites(rng.uniform(-0.05, 2, (N, 1, 1)), rng.normal(size=(N, 1)))
 EXACT = ExactSites(rng.normal(size=N), rng.uniform(0.1, 0.5, N))
 ONES = np.ones(N)
@@ -44,6 +44,28 @@ def field(theta):
     return Matern32(theta[0], theta[1], columns=[0, 1]) + Group(2, theta[2])
 
 
+def ring(count, theta):
+    """Level 0 is an island, and most nodes have no rows."""
+    return Graph([(1 + j, 1 + (j + 1) % count) for j in range(count)], 3, theta[1], rho=theta[2])
+
+
+def everything(theta):
+    rough = (
+        Matern32(theta[0], theta[1], columns=[0, 1]) + Laplacian(theta[0], theta[2], columns=0) + White(0.2, columns=0)
+    )
+    slopes = Group(2, theta[2]) * Linear(1.0, lengthscale=1.0, columns=1)
+    crossed = Group(2, theta[1]) + slopes + Group(3, theta[0]) + Group([2, 3], theta[2])
+    return rough + crossed + ring(24, theta) + Periodic(theta[0], theta[2], period=1.7, columns=0)
+
+
+def on_a_ring(theta):
+    return ring(FEW_NODES + 1, theta) + Constant(2.0, columns=0)
+
+
+def reference(kernel):
+    return Reference([[kernel]], X, ONES[:1], ONES)
+
+
 def state_space(kernel):
     rests = [None if is_white(term) else markov_split(term, 0)[1] for term in kernel.terms]
     rows = [inducing_rows([rest], X, ONES, Allowance(40, error=0.0)) if rest else np.arange(0) for rest in rests]
@@ -59,10 +81,12 @@ CASES = {
     "blocks": (grouped, interpolation),
     "exact terms": (
         grouped,
-        lambda kernel: inducing_points(Reference([[kernel]], X, ONES[:1], ONES), Allowance(N, N))[0],
+        lambda kernel: inducing_points(reference(kernel), Allowance(N, N))[0],
     ),
     "harmonics and groups": (seasonal, lambda kernel: Hilbert(48, boundary=3.0).settle(kernel, X)),
-    "sparse precision": (field, lambda kernel: LatentVecchia(N).settle(kernel, X)),
+    "sparse precision": (field, lambda kernel: SparseSum(neighbours=N).settle(kernel, X)),
+    "sparse sum": (everything, lambda kernel: sparse_sum(reference(kernel), Allowance(N, N), [(0, 1, 2)], N)[0]),
+    "a large graph": (on_a_ring, lambda kernel: sparse_sum(reference(kernel), Allowance(N, N))[0]),
 }
 
 
@@ -97,21 +121,6 @@ def test_it_gives_the_dense_answers(name):
     for key in expected:
         for ours, dense in zip(jax.tree.leaves(found[key]), jax.tree.leaves(expected[key]), strict=True):
             np.testing.assert_allclose(ours, dense, rtol=1e-4, atol=1e-5, err_msg=key)
-
-
-@float64
-def test_a_banded_factor_against_numpy():
-    lower = np.tril(np.triu(rng.normal(size=(12, 12)), -3), -1)
-    A = lower + lower.T + 8 * np.eye(12)
-    rows, columns = np.nonzero(np.tril(A))
-    band = np.zeros((4, 3, 6))
-    band[band_places(rows, columns, 3)] = A[rows, columns]
-    factor, L, x = Bidiagonal.of(jnp.asarray(band)).cholesky(), np.linalg.cholesky(A), rng.normal(size=(12, 2))
-    np.testing.assert_allclose(factor.forward(x), np.linalg.solve(L, x))
-    np.testing.assert_allclose(factor.backward(x), np.linalg.solve(L.T, x))
-    np.testing.assert_allclose(factor.transposed_times(x), L.T @ x)
-    inverse = factor.selected_inverse()[band_places(rows, columns, 3)]
-    np.testing.assert_allclose(inverse, np.linalg.inv(A)[rows, columns])
 
 
 def evidence(approx, X, sites):

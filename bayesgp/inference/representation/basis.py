@@ -10,7 +10,8 @@ from bayesgp.inference.representation.limits import LIMITS
 from bayesgp.inference.search.student import StudentT
 from bayesgp.program import Program
 from bayesgp.terms.base import ENTRY
-from bayesgp.terms.selection import Allowance, Reference, inducing_points
+from bayesgp.terms.selection import Allowance, Reference
+from bayesgp.terms.sparse_sum import needs_sparse, terms_for
 from bayesgp.utilities.runtime import some_rows
 
 CHECKED_ROWS = 4000  # on which an error is measured
@@ -42,6 +43,12 @@ class Region(NamedTuple):
         return Reference([prior.kernels for prior in priors], priors[0].X, scales, weights)
 
 
+def is_sparse(program: Program) -> bool:
+    """Whether it has so many levels that they must be sparse terms."""
+    prior = program.gp(np.zeros(program.size))
+    return not program.host.inputs_move and needs_sparse(prior.kernels, prior.X)
+
+
 def by_structure(program: Program) -> Program | None:
     """The program on terms that are exact at every θ, if its kernels have such and they cost less than the matrix.
 
@@ -53,7 +60,14 @@ def by_structure(program: Program) -> Program | None:
     n = program.shape[0]
     typical = 0.1 * np.cos(np.arange(program.size))  # where no hyperparameter is just 0
     reference = Region(typical[None], np.ones(program.shape)).reference(program)
-    found = inducing_points(reference, Allowance(min(n, LIMITS.most_points), LIMITS.most_distinct))
+    found = terms_for(reference, Allowance(min(n, LIMITS.most_points), LIMITS.most_distinct), program.kept(is_sparse))
+    if found is not None and program.kept(is_sparse):
+        found = tuple(each.with_typical_width(program.gp(typical), k) for k, each in enumerate(found))
+        return (
+            program.represented(found)
+            if n * max(each.border.width(0) for each in found) ** 2 <= LIMITS.most_work
+            else None
+        )
     if found is None or n * max(each.sizes[2] for each in found) ** 2 > LIMITS.most_work:
         return None
     covariance: Any = found[0].build(found, program.gp(typical), truncated=True)
@@ -68,16 +82,14 @@ def by_structure(program: Program) -> Program | None:
 def may_interpolate(program: Program, region: Region, most: int, slack: float = 0.0) -> bool:
     """Whether `interpolated` is likely to succeed, by a trial on some of the rows."""
     reference = region.reference(program).on_rows(some_rows(program.shape[0], LIMITS.trial_rows))
-    return (
-        inducing_points(reference, Allowance(most, error=LIMITS.design_error, slack=slack * program.shape[0]))
-        is not None
-    )
+    allowance = Allowance(most, error=LIMITS.design_error, slack=slack * program.shape[0])
+    return terms_for(reference, allowance, program.kept(is_sparse)) is not None
 
 
 def interpolated(program: Program, region: Region, most: int, slack: float = 0.0) -> Program | None:
     """The program on at most `most` inducing points for the region. With so many, the error may be `slack` a row."""
     allowance = Allowance(most, error=LIMITS.design_error, slack=slack * program.shape[0])
-    if (found := inducing_points(region.reference(program), allowance)) is None:
+    if (found := terms_for(region.reference(program), allowance, program.kept(is_sparse))) is None:
         return None
     program = program.represented(found, region.modes)
     return program.with_exact_gram(region.thetas[0]) if program.likelihood.conjugate else program

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.inference.approximations.laplace import LaplaceSolver
-from bayesgp.inference.representation.basis import Region, by_structure, error, holds, interpolated, may_interpolate
+from bayesgp.inference.representation.basis import (
+    Region,
+    by_structure,
+    error,
+    holds,
+    interpolated,
+    is_sparse,
+    may_interpolate,
+)
 from bayesgp.inference.representation.limits import LIMITS, Limits
 from bayesgp.inference.representation.structured import in_state_space, nearest_neighbours
 from bayesgp.inference.samplers.pilot import pilot, pilot_objective
@@ -17,6 +25,7 @@ from bayesgp.inference.search.subset import clustered_rows
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.terms import Nystrom
+from bayesgp.terms.sparse_sum import cut_to_rank, has_levels
 from bayesgp.utilities.parallel import one_blas_thread
 
 
@@ -99,7 +108,7 @@ def _local_feature(program: Program, basis: Program, limits: Limits) -> Region |
         region = Region(np.array(starts), site_precision(basis, mode))
         if not program.likelihood.conjugate or not (neighbours := nearest_neighbours(program, region)):
             return None
-        program = program.represented([neighbours])
+        program = program.represented(neighbours)
     objective = cheapest_objective(program)
     found = [Search(objective, tolerance=0.1).maximise(objective.at(theta), [mode]) for theta in starts]
     best = max(found, key=lambda point: point.merit)
@@ -109,11 +118,16 @@ def _local_feature(program: Program, basis: Program, limits: Limits) -> Region |
 def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Program:
     """The full matrix if it can be afforded, and else an approximation that is settled for the region."""
     n, C = program.shape
-    if n * C <= limits.dense_size:
+    if n * C <= limits.dense_size and not program.kept(is_sparse):
         return program
     if found := nearest_neighbours(program, region):
-        return program.represented([found])
+        return program.represented(found)
+    if n * C <= limits.dense_size:
+        return program
     rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *limits.ranks))
+    reference = region.reference(program)
+    if has_levels(reference.kernels[0], reference.X):  # which no low rank can hold
+        return program.represented(cut_to_rank(reference, rank))
     program = program.represented([Nystrom(rank)] * len(program.approx))
     check_memory(program, "Use fewer rows, or approx=bg.Nystrom(rank) with a low rank.")
     return program.settled(Nystrom(rank), region.thetas[0])
@@ -121,7 +135,7 @@ def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Pr
 
 def _choice(program: Program, limits: Limits) -> Choice:
     n, C = program.shape
-    if n * C <= limits.fewest_rows:
+    if n * C <= limits.fewest_rows and not program.kept(is_sparse):
         return Choice(None)
     if (found := by_structure(program)) or n * C <= limits.few_rows:
         return Choice(found)

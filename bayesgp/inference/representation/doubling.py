@@ -34,7 +34,10 @@ def doubling_doubt(outcome: Outcome) -> Doubt:
     program = outcome.mixture.program
     approx, n = program.representation, program.shape[0]
     thetas, latents = posterior_points(outcome)
-    finer = program.settled(approx.doubled(), thetas[0])
+    prior = program.gp(thetas[0])
+    finer = program.represented(
+        [own.doubled().settle(kernel, prior.X) for own, kernel in zip(program.approx, prior.kernels)]
+    )
     found = (each_component(_summary, each, (thetas[:1], latents[:1]), some_rows(n, ROWS)) for each in (program, finer))
     coarse, fine = ([part[0] for part in each] for each in found)
     nats = float(fine[0] - coarse[0])

@@ -1,23 +1,26 @@
 """The structured solvers that a program's terms allow: a state-space model, or Vecchia's approximation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from bayesgp.inference.representation.basis import Region
+from bayesgp.inference.representation.basis import Region, is_sparse
 from bayesgp.inference.representation.limits import LIMITS
 from bayesgp.kernels import Kernel
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.program import Program
-from bayesgp.terms import LatentVecchia, Representation, StateSpace, Vecchia
+from bayesgp.terms import Representation, StateSpace, Vecchia
 from bayesgp.terms.markov import is_white, markov_columns, markov_split
 from bayesgp.terms.selection import Allowance, Reference, inducing_rows
-from bayesgp.terms.structure import sum_of, used_columns
+from bayesgp.terms.sparse_sum import has_levels, sparse_sum
+from bayesgp.terms.structure import used_columns
 from bayesgp.utilities.runtime import some_rows
 
 
-def _inducing_rows(reference: Reference, kernels: list[Kernel], most: int) -> np.ndarray | None:
+def _inducing_rows(reference: Reference, kernels: list[Kernel], most: int, k: int = 0) -> np.ndarray | None:
     """For one kernel at each of the reference's values of θ."""
     return inducing_rows(
-        kernels, reference.X, reference.scales[0] * reference.weights, Allowance(most, error=LIMITS.design_error)
+        kernels, reference.X, reference.scales[k] * reference.weights, Allowance(most, error=LIMITS.design_error)
     )
 
 
@@ -35,7 +38,7 @@ def _in_column(reference: Reference, column: int) -> StateSpace | None:
 
 def in_state_space(program: Program, region: Region) -> Program | None:
     """The program as a state-space model that holds in the region, if there is one that is much cheaper."""
-    if program.shape[1] > 1:
+    if program.shape[1] > 1 or program.kept(is_sparse):
         return None
     reference = region.reference(program)
     for column in sorted(markov_columns(reference.kernels[0][0])):
@@ -45,26 +48,31 @@ def in_state_space(program: Program, region: Region) -> Program | None:
     return None
 
 
-def nearest_neighbours(program: Program, region: Region) -> Representation | None:
-    """Vecchia's approximation, if the terms that have no small basis are stationary in a few columns."""
-    if program.shape[1] > 1:
-        return None
+def _rough(reference: Reference, k: int) -> tuple[int, ...]:
+    """The summands of kernel k that have no small basis, and no levels."""
+    trial, found = reference.on_rows(some_rows(len(reference.X), LIMITS.trial_rows)), []
+    for j, summand in enumerate(reference.kernels[0][k].terms):
+        if not any(leaf.groups_rows for leaf in summand.leaves):
+            kernels = [each[k].terms[j] for each in reference.kernels]
+            found += [j] * (_inducing_rows(trial, kernels, LIMITS.border_points, k) is None)
+    return tuple(found)
+
+
+def nearest_neighbours(program: Program, region: Region) -> Sequence[Representation] | None:
+    """Vecchia's approximation, if each summand that has no small basis is stationary in a few columns."""
     reference = region.reference(program)
-    kernels = [kernel for (kernel,) in reference.kernels]
-    terms = range(len(kernels[0].terms))
-    trial = reference.on_rows(some_rows(len(reference.X), LIMITS.trial_rows))
-    rough = tuple(
-        j for j in terms if _inducing_rows(trial, [k.terms[j] for k in kernels], LIMITS.border_points) is None
-    )
-    leaves = sum_of(kernels[0], rough).leaves
-    columns = used_columns(leaves, reference.X.shape[1])
-    if len(columns) > LIMITS.few_columns or not any(isinstance(leaf, Stationary) for leaf in leaves):
+    kernels, width = reference.kernels[0], reference.X.shape[1]
+    rough = [_rough(reference, k) for k in range(len(kernels))]
+    summands = [kernel.terms[j] for kernel, own in zip(kernels, rough) for j in own]
+    for summand in summands:
+        has_length = any(isinstance(leaf, Stationary) for leaf in summand.leaves)
+        if len(used_columns([summand], width)) > LIMITS.few_columns or not (has_length or is_white(summand)):
+            return None
+    if not (columns := used_columns(summands, width)):
         return None
-    if program.likelihood.conjugate and columns == used_columns(kernels[:1], reference.X.shape[1]):
-        return Vecchia(LIMITS.neighbours).settle(kernels[0], reference.X)
-    others = [sum_of(kernel, [j for j in terms if j not in rough]) for kernel in kernels]
-    rows = _inducing_rows(reference, others, len(terms) * LIMITS.border_points)
-    if rows is None:
-        return None
-    found = LatentVecchia(LIMITS.neighbours, rough, rows).settle(kernels[0], reference.X)
-    return found if len(found.first) * found.width(0) ** 2 <= LIMITS.most_work else None
+    is_one_field = all(used_columns([each], width) in (columns, set()) for each in summands)
+    has_no_more = columns == used_columns(kernels, width) and not has_levels(kernels, reference.X)
+    if program.likelihood.conjugate and is_one_field and has_no_more:
+        return [Vecchia(LIMITS.neighbours).settle(kernels[0], reference.X)]
+    allowance = Allowance(len(kernels[0].terms) * LIMITS.border_points, error=LIMITS.design_error)
+    return sparse_sum(reference, allowance, rough, LIMITS.neighbours)

@@ -18,7 +18,7 @@ from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentDraw, Mixture, Outcome
 from bayesgp.program import Program
 from bayesgp.utilities.arguments import check_count
-from bayesgp.utilities.errors import Doubt, InputError
+from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
 from bayesgp.utilities.parallel import meanwhile
 
 MAX_NUMBERS = 2e9  # in the draws of one fit
@@ -146,7 +146,13 @@ class NUTS(Markov):
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         scheme = self.scheme
         if scheme == "auto":
-            scheme = "joint" if not program.likelihood.factorises or program.size > PLAN.joint_above else "blocked"
+            has_many = program.size > PLAN.joint_above and not program.representation.stays_on_host
+            scheme = "joint" if has_many or not program.likelihood.factorises else "blocked"
+        if scheme == "joint" and program.representation.stays_on_host:
+            raise UnsupportedError(
+                "The joint scheme needs the gradient of a factorisation, which the sparse one lacks. Use "
+                "scheme='blocked', or approx=bg.Dense()."
+            )
         if scheme == "blocked":
             self.check(program)
         return self.sample(program, rng, scheme, float(self.target_accept))

@@ -38,7 +38,9 @@ NOISES = {
 QUICK = ("gaussian", "student_t", "negative_binomial", "probit")
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in NOISES])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in NOISES]
+)
 def test_a_line_a_curve_and_the_noise(name):
     X, rng = table(0)
     assert found(X, NOISES[name](0.5 * X.a + np.sin(2 * X.b), rng)) == ("y ~ a + gp(b)", name)
