@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 from threadpoolctl import threadpool_limits
 
-from bayesgp.linalg import sparse_cholesky
-from bayesgp.linalg.elimination import Elimination
+from bayesgp.sparse import cholesky
+from bayesgp.sparse.elimination import Elimination
 from bayesgp.terms.neighbours import earlier_neighbours
 
 
@@ -45,8 +45,8 @@ def race(A: sparse.csc_array) -> dict[str, float]:
     lower, found = sparse.tril(A, format="coo"), {}
     plan, found["plan, once"] = _timed(lambda: Elimination(A.shape[0], lower.row, lower.col))
     values = np.bincount(plan.places(lower.row, lower.col), lower.data, plan.stored)
-    factor, found["factorisation"] = _timed(lambda: sparse_cholesky.factorise(plan, values))
-    _, found["selected inverse"] = _timed(lambda: sparse_cholesky.selected_inverse(plan, factor))
+    factor, found["factorisation"] = _timed(lambda: cholesky.factorise(plan, values))
+    _, found["selected inverse"] = _timed(lambda: cholesky.selected_inverse(plan, factor))
     ordered = sparse.csc_matrix(A[plan.first_order][:, plan.first_order])
     _, found["SuperLU"] = _timed(lambda: splu(ordered, "NATURAL", 0.0, options={"SymmetricMode": True}))
     try:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesgp.kernels import Graph, Periodic
 from bayesgp.kernels.base import Leaf
+from bayesgp.kernels.networks import Edges
 from bayesgp.program import Model
 from bayesgp.program.row_data import asked_for
 from bayesgp.tables.encoding import Column, Inputs
@@ -16,8 +17,6 @@ from bayesgp.tables.encoding.design import Codes, Derived, Design, Factor, label
 from bayesgp.tables.encoding.frames import to_pandas
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import listed, quoted
-
-Edges = tuple[tuple[str, str], ...]
 
 
 def coded_edges(edges: Edges, column: Column, values: np.ndarray) -> Edges:
@@ -30,7 +29,7 @@ def coded_edges(edges: Edges, column: Column, values: np.ndarray) -> Edges:
             f"column has {listed(levels, 3)}."
         )
     code = dict(zip(nodes, map(text, column.encode(pd.Series(nodes, name=column.name))[:, 0])))
-    return tuple((code[first], code[second]) for first, second in edges)
+    return Edges((code[first], code[second]) for first, second in edges)
 
 
 def _is_leaf(node: Any) -> bool:

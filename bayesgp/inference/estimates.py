@@ -40,7 +40,7 @@ def doubts(method: Method, state: FitState) -> list[Doubt]:
     if unsure := _unsure_of_theta(state):
         return found + unsure
     if isinstance(method, Laplace) and method.corrects(program):
-        mode = objective.at(gaussian.theta[0])
+        mode = objective.at(gaussian.theta[0], gaussian.take(0)[1])
         found += _one_sided(state, mode, moments) or _skewed(method, state, objective, mode)
     return found
 
@@ -138,7 +138,7 @@ def _skewed(method: Laplace, state: FitState, objective: Objective, mode: Evalua
     """Where the posterior of t is skewed, EP is fitted from Laplace's estimate, and the two tables are compared."""
     if mode.skewness < SKEWED or EP().obstacle(state.program):
         return []
-    other = EP(method.hyper).near(objective, mode)
+    other = EP(method.hyper).near(objective, mode, state.outcome.curvature and state.outcome.curvature.value)
     if other is None:
         return []
     own, wanted = effects.coefficients([(1.0, state)]), _given_theta(state, other)

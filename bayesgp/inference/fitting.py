@@ -21,7 +21,7 @@ from bayesgp.program.simulation import prior_draws
 from bayesgp.tables.encoding import Inputs, Target, check_lengths
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import ConvergenceWarning, InputError
-from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.parallel import blas_for
 from bayesgp.utilities.runtime import float64
 
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
@@ -97,7 +97,7 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 def run(method: Method, program: Program, inputs: Inputs, target: Target, seed: int) -> Fit:
     """Fit a bound program, and keep quiet about doubts."""
     outcome = representation.run(method, program, seed)
-    with one_blas_thread():
+    with blas_for(outcome.mixture.program.work):
         outcome = outcome.doubting(estimates.doubts(method, FitState(outcome, inputs, target)))
     return Fit(type(method).__name__, method.settings, int(seed), FitState(outcome, inputs, target))
 

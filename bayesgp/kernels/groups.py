@@ -7,7 +7,7 @@ import equinox as eqx
 import numpyro.distributions as dist
 
 from bayesgp.kernels.base import Leaf, as_columns
-from bayesgp.kernels.networks import Network, network_of
+from bayesgp.kernels.networks import Edges, Network, network_of
 from bayesgp.priors import Hyper, Range, hyperparameter
 from bayesgp.tables.encoding.cells import as_frame, check_present, text
 from bayesgp.utilities.arrays import Array, Module, namespace
@@ -41,14 +41,16 @@ class Group(Leaf):
         return (X[:, None] == Z).all(axis=-1).astype(X.dtype)
 
 
-def edge_labels(edges: Any) -> tuple[tuple[str, str], ...]:
+def edge_labels(edges: Any) -> Edges:
     """The pairs of a table or a list of edges, as text."""
+    if isinstance(edges, Edges):
+        return edges
     frame, _ = as_frame(edges, "The list of edges")
     if frame.shape[1] != 2:
         raise InputError(f"Edges are pairs of levels, in a table of two columns, and these have shape {frame.shape}.")
     for _, cells in frame.items():
         check_present(cells)
-    pairs = tuple(zip(map(text, frame.iloc[:, 0]), map(text, frame.iloc[:, 1])))
+    pairs = Edges(zip(map(text, frame.iloc[:, 0]), map(text, frame.iloc[:, 1])))
     for first, second in pairs:
         if first == second:
             raise InputError(f"An edge joins {quoted(first)} to itself. A level is not its own neighbour.")

@@ -7,13 +7,31 @@ from typing import Any
 import jax
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import eigsh, splu
+from scipy.sparse.linalg import eigsh
 
+from bayesgp.sparse import cholesky
+from bayesgp.sparse.cholesky import SparseRoot
+from bayesgp.sparse.elimination import Elimination
 from bayesgp.utilities.arrays import Array, namespace
 from bayesgp.utilities.callbacks import call_on_host
 from bayesgp.utilities.errors import InputError
 
 FEW_NODES = 1000  # up to which one eigendecomposition serves every ρ; beyond, each ρ takes a sparse factorisation
+SOLVED = 128  # columns of the covariance that are held at once
+
+
+class Edges(tuple[tuple[str, str], ...]):
+    """Pairs of levels as text. There may be very many, so they are checked and hashed only once."""
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> Any:
+        return Edges, (tuple(self),)  # another process hashes text differently
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +68,29 @@ class Network:
             return float(1 / self._spectrum[0][-1])
         return float(1 / eigsh(self.adjacency, 1, which="LA", v0=np.ones(len(self.nodes)))[0][0])
 
+    @functools.cached_property
+    def _plan(self) -> Elimination:
+        return Elimination(len(self.nodes), *self.edges.T)
+
+    def _root(self, rho: Any) -> SparseRoot:
+        plan, every = self._plan, np.arange(len(self.nodes))
+        values = np.zeros(plan.stored)
+        values[plan.places(every, every)], values[plan.places(*self.edges.T)] = self.diagonal, -rho
+        return SparseRoot(plan, cholesky.factorise(plan, values))
+
     def _by_solves(self, rho: Any, rows: np.ndarray, columns: np.ndarray, order: int) -> list[np.ndarray]:
         """The entries of Q⁻¹, or of its derivative Q⁻¹WQ⁻¹ if the `order` is 1."""
-        solve, (wanted, place) = _factorised(self, float(rho)).solve, np.unique(columns, return_inverse=True)
-        found = np.empty(np.broadcast_shapes(rows.shape, columns.shape))
+        root = self._root(rho)
+        if not order and np.array_equal(rows, columns):
+            return [cholesky.selected_inverse(root.plan, np.asarray(root.values))[root.plan.places(rows, rows)]]
+        wanted, place = np.unique(columns, return_inverse=True)
         rows, place = np.broadcast_arrays(rows, place.reshape(columns.shape))
-        for start in range(0, len(wanted), 64):
-            solved = solve(np.equal.outer(np.arange(len(self.nodes)), wanted[start : start + 64]).astype(float))
-            solved = solve(self.adjacency @ solved) if order else solved
-            here = (start <= place) & (place < start + 64)
+        found = np.empty(rows.shape)
+        for start in range(0, len(wanted), SOLVED):
+            units = np.equal.outer(np.arange(len(self.nodes)), wanted[start : start + SOLVED])
+            solved = root.backward(root.forward(units.astype(float)))
+            solved = root.backward(root.forward(self.adjacency @ solved)) if order else solved
+            here = (start <= place) & (place < start + SOLVED)
             found[here] = solved[rows[here], place[here] - start]
         return [found]
 
@@ -72,12 +104,6 @@ class Network:
         if namespace(rho, rows, columns) is np:
             return self._by_solves(rho, rows, columns, 0)[0]
         return _solved(self, rho, rows, columns)
-
-
-@functools.lru_cache(maxsize=2)
-def _factorised(network: Network, rho: float) -> Any:
-    precision = sparse.csc_matrix(sparse.diags_array(network.diagonal) - rho * network.adjacency)
-    return splu(precision, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
 def _of_order(network: Network, order: int, rho: Array, rows: Array, columns: Array) -> Array:

@@ -15,19 +15,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesgp.linalg import algebra, sparse_cholesky
+from bayesgp.linalg import algebra
 from bayesgp.linalg.base import ExactPosterior, LatentPoint
-from bayesgp.linalg.columns import side_by_side, slices
-from bayesgp.linalg.elimination import pairs_within
+from bayesgp.linalg.columns import Columns, side_by_side, slices
 from bayesgp.linalg.factored import Factored, FactoredRegression, SitePosterior
 from bayesgp.linalg.functional import Conditional, Functional, Together, Unexplained, row_covariance
 from bayesgp.linalg.roots import ArrowRoot
 from bayesgp.linalg.sites import AxisSites, ExactSites, Sites, each_output
-from bayesgp.linalg.sparse_cholesky import SparseRoot
 from bayesgp.linalg.sparse_term import SparseLayout, SparseTerm
 from bayesgp.linalg.tape import Tape
 from bayesgp.linalg.term import DesignMatrix, Term
 from bayesgp.linalg.weight_space import with_width
+from bayesgp.sparse import cholesky
+from bayesgp.sparse.cholesky import SparseRoot
+from bayesgp.sparse.elimination import pairs_within
 from bayesgp.utilities.arrays import Array, Latents, RowMatrices, Tree, constant, namespace, static
 from bayesgp.utilities.callbacks import call_on_host
 
@@ -81,17 +82,20 @@ class WhitenedRoot(NamedTuple):
         return self.S.transposed_times(self.M.apply("backward", x))
 
 
-def _through_border(border: Sequence[np.ndarray], Y: np.ndarray) -> np.ndarray:
-    """BᵀY for Y of shape (n, C, k)."""
-    return np.vstack([B.T @ Y[:, c] for c, B in enumerate(each_output(border, Y.shape[1]))])
+def _with_border(layout: SparseLayout, entries: Any, border: Any, W: np.ndarray) -> np.ndarray:
+    """ZᵀWB."""
+    (n, C, _), Z, parts = W.shape, layout.design(entries), []
+    for c, B in enumerate(each_output(border, C)):
+        weights = sparse.csc_array((W[:, :, c].ravel(), np.arange(n * C), C * np.arange(n + 1)))
+        parts.append(Z.T @ (weights @ B))
+    return np.hstack(parts)
 
 
 def _factorised(layout: SparseLayout, entries: Any, precisions: Any, border: Any, W: np.ndarray) -> list[np.ndarray]:
     """S as it is stored, S⁻¹ZᵀWB, and the factor of the Schur complement."""
-    S = SparseRoot(layout.plan, sparse_cholesky.factorise(layout.plan, layout.matrix(entries, W, precisions)))
-    WB = side_by_side([W[:, :, c, None] * B[:, None] for c, B in enumerate(each_output(border, W.shape[1]))])
-    cross = S.forward(layout.design(entries).T @ WB.reshape(-1, WB.shape[2]))
-    return [S.values, cross, ArrowRoot.of(S, cross, algebra.plus_identity(_through_border(border, WB))).border]
+    S = SparseRoot(layout.plan, cholesky.factorise(layout.plan, layout.matrix(entries, W, precisions)))
+    cross, gram = S.forward(_with_border(layout, entries, border, W)), Columns(W.shape[1], border).gram(W).border
+    return [S.values, cross, ArrowRoot.of(S, cross, algebra.plus_identity(gram)).border]
 
 
 class SparseSpace(Factored):
@@ -234,7 +238,7 @@ class SparsePosterior(SitePosterior):
     @cached_property
     def inverse(self) -> np.ndarray:
         """H⁻¹ on the pattern of S. It is the covariance of v, given w."""
-        return sparse_cholesky.selected_inverse(self.covariance.layout.plan, self.root.large.S.values)
+        return cholesky.selected_inverse(self.covariance.layout.plan, self.root.large.S.values)
 
     @cached_property
     def loadings(self) -> np.ndarray:
@@ -312,15 +316,22 @@ class _BorderSensitivity(NamedTuple):
 
     def between(self, design: DesignMatrix) -> np.ndarray:
         """AᵀGA, where 2G = left rightᵀ - W + WΦ(RRᵀ)⁻¹ΦᵀW."""
-        prior, root, A = self.posterior.covariance, self.posterior.root, design.rows(slice(None))
-        Z, total = prior.layout.design(np.asarray(prior.entries)), 0.0
+        prior, root, total = self.posterior.covariance, self.posterior.root, 0.0
         for c in self.outputs:
-            WA = np.asarray(self.W[:, :, c, None] * A[:, None])
-            first = root.large.S.forward(Z.T @ WA.reshape(-1, A.shape[1]))
-            last = algebra.forward(root.border, _through_border(prior.border, WA) - root.cross.T @ first)  # type: ignore[arg-type]
-            outer = np.outer(self.left[:, c] @ A, self.right[:, c] @ A)
-            total = total + outer - A.T @ WA[:, c] + first.T @ first + last.T @ last
+            first = root.large.S.forward(design.after(self._weighted_design(c).T))
+            pairs = zip(self.W[:, c].T, each_output(prior.border, prior.outputs))
+            with_border = np.hstack([design.transposed_times(W[:, None] * B) for W, B in pairs]).T
+            last = algebra.forward(root.border, with_border - root.cross.T @ first)
+            outer = np.outer(*(design.transposed_times(side[:, c]) for side in (self.left, self.right)))
+            total = total + outer - design.gram(self.W[:, c, c]) + first.T @ first + last.T @ last
         return 0.5 * np.asarray(total)
+
+    def _weighted_design(self, c: int) -> sparse.csr_array:
+        """The rows of WZ for one output."""
+        prior = self.posterior.covariance
+        columns, entries = prior.layout.columns, prior.entries * self.W[:, c][:, prior.layout.outputs]
+        starts = columns.shape[1] * np.arange(len(columns) + 1)
+        return sparse.csr_array((entries.ravel(), columns.ravel(), starts), (len(columns), prior.layout.total))
 
 
 class SparseRegression(FactoredRegression):

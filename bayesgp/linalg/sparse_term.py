@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from bayesgp.kernels import Kernel
-from bayesgp.linalg.elimination import Elimination
 from bayesgp.linalg.functional import Functional, Remainder
 from bayesgp.linalg.tape import Tape
+from bayesgp.sparse.elimination import Elimination
 from bayesgp.utilities.arrays import Array, Tree, static
 
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from bayesgp.kernels import Kernel
 from bayesgp.linalg import algebra
@@ -33,6 +34,13 @@ class DesignMatrix(Tree):
     def transposed_times(self, v: Array) -> Array:
         """Aᵀv."""
         return self._merged(v) if self.matrix is None else self.matrix.T @ self._merged(v)
+
+    def after(self, M: sparse.sparray) -> np.ndarray:
+        """On the host: MA, for a sparse matrix M."""
+        if self.place is not None:
+            n, count = len(self.place), self.width if self.matrix is None else len(self.matrix)
+            M = M @ sparse.csr_array((np.ones(n), self.place, np.arange(n + 1)), (n, count))
+        return M.toarray() if self.matrix is None else M @ self.matrix
 
     def gram(self, weights: Array) -> Array:
         """On the host: Aᵀ diag(weights) A."""

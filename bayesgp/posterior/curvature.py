@@ -37,6 +37,12 @@ class Curvature(NamedTuple):
         sides = heights.reshape(2, -1) + NODE**2 / 2 - np.log(6)
         return softmax(np.r_[sides, np.full_like(sides[:1], np.log(2 / 3))], axis=0)[:2].ravel()
 
+    @property
+    def root(self) -> np.ndarray:
+        """R with RRᵀ = Σ."""
+        behind, ahead = np.split(self.theta, 2)
+        return (ahead - behind).T / (2 * NODE)
+
     def mean_change(self, changes: np.ndarray) -> np.ndarray:
         """The posterior mean of changes from the estimate, given at each point, shape (2d, ...)."""
         return np.tensordot(self.weights, changes, 1)

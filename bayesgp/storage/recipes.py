@@ -11,6 +11,7 @@ from numpyro.distributions import constraints, transforms
 from bayesgp import kernels
 from bayesgp.kernels import coefficients, effects, factors, stationary
 from bayesgp.kernels.base import Product, Sum
+from bayesgp.kernels.networks import Edges
 from bayesgp.program.model import Formula
 from bayesgp.terms import Dense, Hilbert, Nystrom, Vecchia
 from bayesgp.utilities.errors import InputError
@@ -120,7 +121,7 @@ def describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if type(value) is list:
         return [describe(item, arrays) for item in value]
-    if type(value) is tuple:
+    if type(value) in (tuple, Edges):
         return {"tuple": describe(list(value), arrays)}
     if type(value) is dict and all(isinstance(key, str) for key in value):
         return {"dict": {key: describe(item, arrays) for key, item in value.items()}}

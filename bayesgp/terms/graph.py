@@ -12,11 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from bayesgp.kernels import Graph, Kernel
-from bayesgp.linalg import Functional, Tape, sparse_cholesky
-from bayesgp.linalg.elimination import Elimination
+from bayesgp.linalg import Functional, Tape
 from bayesgp.linalg.functional import Remainder, Unexplained
-from bayesgp.linalg.sparse_cholesky import SparseRoot
 from bayesgp.linalg.sparse_term import Pattern, SparseNumbers, SparseTerm
+from bayesgp.sparse import cholesky
+from bayesgp.sparse.cholesky import SparseRoot
+from bayesgp.sparse.elimination import Elimination
 from bayesgp.terms.inducing import Grouping
 from bayesgp.utilities.arrays import Array, static
 from bayesgp.utilities.callbacks import call_on_host
@@ -59,7 +60,7 @@ class Nodes:
         return self.plan.places(*self.pattern.pairs)
 
     def _factor(self, precision: np.ndarray) -> list[np.ndarray]:
-        return [sparse_cholesky.factorise(self.plan, np.bincount(self.places, precision, self.plan.stored))]
+        return [cholesky.factorise(self.plan, np.bincount(self.places, precision, self.plan.stored))]
 
     def term(self, kernel: Kernel, X: Array) -> "GraphTerm":
         graph: Any = kernel.terms[self.summands[0]]
@@ -109,7 +110,7 @@ class GraphTerm(SparseTerm):
         """The derivative in Q is -½ (Q⁻¹left rightᵀQ⁻¹ + covariance - Q⁻¹). That in log a is the one in -2 log Q."""
         nodes, (_, precision, root) = self.nodes, self.numbers
         (rows, columns), (a, b) = nodes.pattern.pairs, root.backward(root.forward(np.stack([left, right], axis=1))).T
-        prior = sparse_cholesky.selected_inverse(nodes.plan, root.values)[nodes.places]
+        prior = cholesky.selected_inverse(nodes.plan, root.values)[nodes.places]
         excess = (a[rows] * b[columns] + a[columns] * b[rows]) / 2 + covariance - prior
         is_edge = rows != columns
         slopes = np.array([excess @ (precision * (1 + is_edge)), excess[is_edge].sum()])

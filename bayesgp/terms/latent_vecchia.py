@@ -1,8 +1,8 @@
 """Vecchia's approximation of t itself as a sparse term, for any noise. Datta, Banerjee, Finley & Gelfand (2016).
 
-The distinct points are put in order along one axis, and the value at each is conditioned on those at its nearest earlier
-points. So Uv is standard normal for a sparse triangular U. With K the kernel's matrix at a point's neighbours and then
-itself, and e the last unit vector, its row of U is K⁻¹e / √(eᵀK⁻¹e).
+The distinct points are put in order along one axis, and the value at each is conditioned on those at its nearest
+earlier points. So Uv is standard normal for a sparse triangular U. With K the kernel's matrix at a point's neighbours
+and then itself, and e the last unit vector, its row of U is K⁻¹e / √(eᵀK⁻¹e).
 """
 
 from dataclasses import dataclass

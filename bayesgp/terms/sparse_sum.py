@@ -207,7 +207,7 @@ def _by_columns(kernel: Kernel, rough: Sequence[int], width: int) -> list[tuple[
     return [tuple(sorted(each)) for each in sets.values()]
 
 
-def _is_markov(kernel: Kernel, width: int) -> bool:
+def is_markov(kernel: Kernel, width: int) -> bool:
     """Whether it is one Matérn kernel in one column, for which a few earlier points tell all that the past can."""
     return len(kernel.leaves) == 1 and markov_columns(kernel) == used_columns([kernel], width) != set()
 
@@ -228,9 +228,9 @@ def sparse_sum(
             terms.append(Levels(levels, points))
         if (border := border_sets(reference, k, [j for term in terms for j in term.summands], allowance)) is None:
             return None
-        is_markov = all(_is_markov(sum_of(kernel, summands), X.shape[1]) for summands in sets)
+        are_series = all(is_markov(sum_of(kernel, summands), X.shape[1]) for summands in sets)
         points = InducingPoints(border, exact=allowance.error is None)
-        found.append(SparseSum(SparseParts(*terms), points, neighbours, is_markov=is_markov))
+        found.append(SparseSum(SparseParts(*terms), points, neighbours, is_markov=are_series))
     return tuple(found)
 
 
@@ -238,9 +238,7 @@ def cut_to_rank(reference: Reference, rank: int) -> tuple[SparseSum, ...]:
     """With the levels and graphs exact, and all other summands on `rank` inducing points, whatever those miss."""
     found = sparse_sum(reference, Allowance(rank, error=1e-300, slack=np.inf))
     if found is None:
-        raise UnsupportedError(
-            "Beside its groups, this model has too many coefficients or too rough a kernel to solve."
-        )
+        raise UnsupportedError("Beside its groups, this model has too many coefficients, or too rough a kernel.")
     return tuple(dataclasses.replace(each, rank=rank) for each in found)  # type: ignore[call-arg]
 
 

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -19,6 +19,8 @@ from bayesgp.utilities.runtime import float64
 T = TypeVar("T")
 
 THREADED_WORK = 3e7  # multiplications; a smaller task is mostly Python, for which threads only wait on each other
+
+LAPACK_WORK = 2e10  # and a larger one is mostly LAPACK, which has threads of its own and does not release the GIL
 
 _blas_limited = threading.Lock()
 _filters_saved = threading.Lock()
@@ -42,6 +44,11 @@ def _unless_held(lock: threading.Lock, setting: Callable[[], AbstractContextMana
 def one_blas_thread() -> AbstractContextManager[None]:
     """Keep LAPACK on one thread. Its idle threads spin, and slow small factorisations many times on a busy machine."""
     return _unless_held(_blas_limited, lambda: _blas().limit(limits=1, user_api="blas"))
+
+
+def blas_for(work: float) -> AbstractContextManager[None]:
+    """`one_blas_thread`, unless each factorisation takes so many multiplications that more threads pay."""
+    return one_blas_thread() if work < LAPACK_WORK else nullcontext()
 
 
 @contextmanager
@@ -81,6 +88,8 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any], work: float =
 
     Compiled code and large products release the GIL. Ctrl-C waits only for the calls in progress.
     """
+    if LAPACK_WORK <= work < np.inf:
+        return list(map(float64(function), items))
     with sharing_cores():
         if work < THREADED_WORK or thread_count() == 1:  # the caller's thread alone sees its joblib configuration
             return list(map(float64(function), items))

@@ -382,14 +382,15 @@ class EP(Approximation):
         # The evidence is stationary in the sites, so the many points of an integral need not settle as far.
         return ROUGH_EP if self.hyper == "integrate" else EPSolver()
 
-    def near(self, other: Objective, mode: Evaluation) -> Outcome | None:
+    def near(self, other: Objective, mode: Evaluation, curvature: Curvature | None) -> Outcome | None:
         """The outcome from a rough climb that begins at another approximation's mode, unless EP fails there."""
         objective = dataclasses.replace(other, solver=ROUGH_EP)
         point = objective.at(mode.theta, mode)
         if point.value == -np.inf:
             return None
         if len(mode.theta):
-            point = with_known_curvature(objective, point, np.linalg.cholesky(other.covariance(mode)), NEAR)
+            root = np.linalg.cholesky(other.covariance(mode)) if curvature is None else curvature.root
+            point = with_known_curvature(objective, point, root, NEAR)
         return self._outcome(Search(objective, steep=np.inf), [point], np.random.default_rng(0))
 
 

@@ -83,6 +83,10 @@ def _refined(program: Program, region: Region, limits: Limits) -> Choice | None:
     for _ in range(limits.rounds):
         typical = region._replace(thetas=region.thetas[:1])
         trial = in_state_space(program, region) or in_state_space(program, typical)
+        if program.kept(is_sparse) and (terms := nearest_neighbours(program, region)):
+            trial = program.represented(terms, region.thetas[:1])
+            if not trial.representation.local or trial.representation.approximates:
+                return Choice(trial)
         if trial is None and may_interpolate(program, typical, most, slack):
             trial = interpolated(program, region, most, slack) or interpolated(program, typical, most, slack)
         if trial is None:

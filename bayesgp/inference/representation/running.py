@@ -1,6 +1,5 @@
 """Runs a method under the chosen representation, and checks that choice at the extremes of the posterior."""
 
-import contextlib
 import dataclasses
 
 import numpy as np
@@ -18,14 +17,14 @@ from bayesgp.prediction.terms import Terms
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.parallel import blas_for, one_blas_thread
 
 TAIL = 0.01  # of the posterior of each hyperparameter, that lies beyond each of its extremes
 NOTABLE = 0.05  # of the noise variance, as for a rank that is too low
 
 
 def _run(method: Method, program: Program, seed: int) -> Outcome:
-    with one_blas_thread() if program.width < 1000 else contextlib.nullcontext():
+    with blas_for(program.work if program.width < 1000 else np.inf):
         return method.run(program, np.random.default_rng(seed))
 
 

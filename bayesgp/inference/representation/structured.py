@@ -12,7 +12,7 @@ from bayesgp.program import Program
 from bayesgp.terms import Representation, StateSpace, Vecchia
 from bayesgp.terms.markov import is_white, markov_columns, markov_split
 from bayesgp.terms.selection import Allowance, Reference, inducing_rows
-from bayesgp.terms.sparse_sum import has_levels, sparse_sum
+from bayesgp.terms.sparse_sum import has_levels, is_markov, sparse_sum
 from bayesgp.terms.structure import used_columns
 from bayesgp.utilities.runtime import some_rows
 
@@ -49,12 +49,13 @@ def in_state_space(program: Program, region: Region) -> Program | None:
 
 
 def _rough(reference: Reference, k: int) -> tuple[int, ...]:
-    """The summands of kernel k that have no small basis, and no levels."""
+    """The summands of kernel k without levels that are Matérn series, or else have no small basis."""
     trial, found = reference.on_rows(some_rows(len(reference.X), LIMITS.trial_rows)), []
     for j, summand in enumerate(reference.kernels[0][k].terms):
         if not any(leaf.groups_rows for leaf in summand.leaves):
             kernels = [each[k].terms[j] for each in reference.kernels]
-            found += [j] * (_inducing_rows(trial, kernels, LIMITS.border_points, k) is None)
+            is_series = is_markov(summand, trial.X.shape[1])
+            found += [j] * (is_series or _inducing_rows(trial, kernels, LIMITS.border_points, k) is None)
     return tuple(found)
 
 

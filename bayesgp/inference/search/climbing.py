@@ -3,14 +3,17 @@
 Each evaluation starts its solver from the best point so far, and that point is the result.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import minimize
 
+from bayesgp.inference.search.coordinates import informing_counts
 from bayesgp.inference.search.objective import Evaluation, Objective
 
 FAILED = 1e300  # the loss where the evidence is not finite
+NEAR = 0.5  # prior sds, over which the change in the gradient tells the curvature at the end of a step
 FLAT = 0.02  # nats across a simplex, at which it has found its maximum
 
 
@@ -34,9 +37,9 @@ def nearest_maximum(
 ) -> Evaluation:
     """By L-BFGS, until the gradient is under `tolerance`, or the best point is on a hill that `is_known`."""
     climb, units = _Climb(objective, start), objective.units(start.theta)
-    for noise in (each.place for each in objective.roles[0] if each.role == "noise"):
-        # Every row informs the noise. Left in the prior's units, its curvature would dwarf the others'.
-        units[noise] = min(1.0, (2 / len(start.mean)) ** 0.5 / objective.program.scale[noise])
+    for place, count in objective.program.kept(informing_counts).items():
+        # Left in the prior's units, the curvature of an sd that many values inform would dwarf the others'.
+        units[place] = min(1.0, (2 / count) ** 0.5 / objective.program.scale[place])
     shrink = max(1.0, float(np.linalg.norm(climb.best.gradient * units))) ** -0.5  # the first step is a unit at most
     scale = shrink * units
 
@@ -81,6 +84,44 @@ def with_known_curvature(
     options = {"gtol": tolerance, "maxiter": steps, "xrtol": least_step}
     with np.errstate(all="ignore"):
         minimize(loss, np.zeros(len(root)), jac=True, method="BFGS", options=options)
+    return climb.best
+
+
+def by_scoring(objective: Objective, start: Evaluation, tolerance: float) -> Evaluation:
+    """By Newton's method in a trust region, on the average information, where a factorisation costs far more than K.
+
+    It ends once the step that is left is under `tolerance` posterior sds. The last step corrects that matrix, by BFGS.
+    """
+    climb, units = _Climb(objective, start), objective.units(start.theta)
+    seen: dict[bytes, Evaluation] = {}
+    path: list[Evaluation] = []
+
+    def at(x: np.ndarray) -> Evaluation:
+        if x.tobytes() not in seen:
+            seen[x.tobytes()] = climb.at(np.clip(x * units, -objective.bound, objective.bound))
+        return seen[x.tobytes()]
+
+    def hessian(x: np.ndarray) -> np.ndarray:
+        point = at(x)
+        if point is not climb.best:  # SciPy asks at a point that it goes on to reject
+            return np.eye(len(x))
+        found = objective.information(point)
+        if path:
+            step, change = point.theta - path[-1].theta, path[-1].gradient - point.gradient
+            pushed = found @ step
+            if step @ change > 0 and np.abs(step / units).max() < NEAR:
+                found += np.outer(change, change) / (step @ change) - np.outer(pushed, pushed) / (step @ pushed)
+        path.append(point)
+        if point.gradient @ np.linalg.solve(found, point.gradient) < tolerance**2:
+            raise StopIteration
+        return found * np.outer(units, units)
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        return min(-at(x).value, FAILED), -at(x).gradient * units
+
+    with contextlib.suppress(StopIteration):
+        options = {"gtol": 0.0, "maxiter": 50, "max_trust_radius": 4.0}
+        minimize(loss, start.theta / units, jac=True, hess=hessian, method="trust-exact", options=options)
     return climb.best
 
 

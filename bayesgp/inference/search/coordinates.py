@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesgp.program import Program
 from bayesgp.program.stages import THETA
+from bayesgp.terms.structure import distinct_rows, grouping
 from bayesgp.utilities.arrays import Theta
 
 GRID = np.linspace(-1, 1, 241)  # the values of θ that are tabulated, as shares of its bound
@@ -53,3 +54,15 @@ def identify(program: Program, bound: np.ndarray) -> tuple[list[Coordinate], np.
                 along = tuple(np.array(columns)[moves[place]].tolist()) if columns else ()
                 found[place] = Coordinate(place, role, kernel, term, along, GRID[finite] * bound[place], table[finite])
     return [found[place] for place in sorted(found)], program.gp(np.zeros(d)).X
+
+
+def informing_counts(program: Program) -> dict[int, int]:
+    """For each entry of θ that sets the noise or a grouping's sd alone: how many rows or levels inform it."""
+    coordinates, X = program.host.roles
+    kernels, found = program.gp(np.zeros(program.size)).kernels, {}
+    for each in coordinates:
+        if each.role == "noise":
+            found[each.place] = len(X)
+        elif each.role == "amplitude" and (columns := grouping(kernels[each.kernel].terms[each.term], X.shape[1])):
+            found[each.place] = len(distinct_rows(X, columns)[0])
+    return found

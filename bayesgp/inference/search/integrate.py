@@ -1,7 +1,7 @@
 """The integral of an approximation over θ: a grid in up to three dimensions, importance sampling beyond."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -44,7 +44,7 @@ class _Share(Objective):
     mixture: StudentMixture
     basin: int
 
-    def at(self, theta: Array, near: Evaluation | None = None, with_gradient: bool = True) -> Evaluation:
+    def at(self, theta: Array, near: Any = None, with_gradient: bool = True) -> Evaluation:
         point = super().at(theta, near, with_gradient)
         return point._replace(value=point.value + float(self.mixture.log_share(point.theta, self.basin)))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesgp.inference.search.coordinates import Coordinate, identify
+from bayesgp.inference.search.information import average_information
 from bayesgp.inference.search.solution import Solver
 from bayesgp.linalg import Sites
 from bayesgp.posterior import Conjugate, LatentPosterior
@@ -88,8 +89,8 @@ class Objective:
     prior: bool = True
 
     @float64
-    def at(self, theta: Array, near: Evaluation | None = None, with_gradient: bool = True) -> Evaluation:
-        """The approximation at θ, started from the sites of a point nearby. If it fails, its value is -inf."""
+    def at(self, theta: Array, near: Any = None, with_gradient: bool = True) -> Evaluation:
+        """The approximation at θ, started from the `sites` of something `near`. If it fails, its value is -inf."""
         program, theta = self.program, np.array(theta, dtype=float)
         start, model = Sites.flat(*program.shape) if near is None else near.sites, ModelAt(program, theta)
         tape = model.values.tape() if with_gradient and len(theta) else None
@@ -132,6 +133,15 @@ class Objective:
             units[period.place] = np.clip(ends[1] - ends[0], 1e-8, 1.0)
         return units
 
+    @property
+    def has_cheap_information(self) -> bool:
+        """Whether building K at another θ costs far less than a factorisation, and a prior bounds the curvature."""
+        return self.program.representation.stays_on_host and self.prior
+
+    def information(self, point: Evaluation) -> np.ndarray:
+        """Roughly minus the Hessian."""
+        return average_information(self.program, point.theta, point.sites, self.units(point.theta))
+
     def _around(self, mode: Evaluation) -> list[Evaluation]:
         """The points a step behind a mode along each coordinate, and then those a step ahead.
 
@@ -152,7 +162,12 @@ class Objective:
 
     def covariance(self, mode: Evaluation) -> np.ndarray:
         """The inverse Hessian at a mode, from the gradients around it; no axis is wider than 2 prior sds."""
-        units, d, around = self.units(mode.theta), len(mode.theta), self._around(mode)
+        units, d = self.units(mode.theta), len(mode.theta)
+        if self.has_cheap_information and mode.gradient is not None:  # which tells how short a one-sided step must be
+            steps = np.diag(0.05 * np.diag(self.information(mode)) ** -0.5)
+            around = [mode] * d + [self.at(mode.theta + step, mode) for step in steps]
+        else:
+            around = self._around(mode)
         behind, ahead = np.reshape([point.gradient for point in around], (2, d, d))
         widths = np.array([around[d + j].theta[j] - around[j].theta[j] for j in range(d)])
         hessian = (behind - ahead) * np.outer(units / widths, units)  # in those units

@@ -59,7 +59,7 @@ def check_present(cells: pd.Series) -> None:
 
 def text(cell: object) -> str:
     """A cell as text, such that 2 and 2.0 are the same level."""
-    return str(int(cell)) if isinstance(cell, float | np.floating) and cell.is_integer() else str(cell)
+    return str(int(cell)) if isinstance(cell, (float, np.floating)) and cell.is_integer() else str(cell)
 
 
 def try_numbers(cells: pd.Series) -> np.ndarray:
@@ -68,7 +68,7 @@ def try_numbers(cells: pd.Series) -> np.ndarray:
         return (cells / pd.Timedelta(days=1)).to_numpy(np.float64)
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(np.float64, na_value=np.nan)
-    return np.array([_number(cell) for cell in cells], dtype=np.float64)
+    return np.array([_number(cell) for cell in cells.tolist()], dtype=np.float64)
 
 
 def _number(cell: Any) -> float:
@@ -91,5 +91,7 @@ def are_dates(cells: pd.Series) -> np.ndarray:
     """Which cells are dates: date objects, or text such as 2024-01-31."""
     if cells.dtype.kind == "M":
         return np.ones(len(cells), dtype=bool)
-    objects = np.array([isinstance(cell, datetime.date | np.datetime64 | pd.Period) for cell in cells])
+    if cells.dtype.kind in "biuf":
+        return np.zeros(len(cells), dtype=bool)
+    objects = np.array([isinstance(cell, (datetime.date, np.datetime64, pd.Period)) for cell in cells.tolist()])
     return objects | cells.astype(str).str.fullmatch(ISO_DATE).to_numpy(bool)

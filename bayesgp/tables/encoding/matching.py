@@ -74,7 +74,7 @@ class Levels:
         level that differs from a known one only in case is more likely a slip than a new member, so it is refused
         with the `remedy`, unless case already tells some of the known levels apart.
         """
-        words = pd.Series([text(cell) for cell in cells], dtype=object)
+        words = pd.Series([text(cell) for cell in cells.tolist()], dtype=object)
         found = self.candidates(words.unique())
         if unclear := [word for word, levels in found.items() if len(levels) > 1]:
             advice = f"{quoted(unclear[0])} could be any of {listed(found[unclear[0]])}. Spell it as the fit did."

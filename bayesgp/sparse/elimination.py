@@ -9,6 +9,7 @@ that do not depend on each other. A *supernode* holds consecutive columns with t
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +145,7 @@ class Elimination:
         self.stored = int(self._offset[-1])
         self.diagonal = self._places(np.arange(size), np.arange(size))
         ends = np.searchsorted([node.round for node in nodes], np.arange(ROUNDS + 1))
-        self.rounds = [self._round(start, end) for start, end in zip(ends, ends[1:]) if start < end]
+        self.rounds = [self._round(start, end) for start, end in pairwise(ends) if start < end]
         self.supernodes = [self._supernode(k, ends[-1]) for k in range(ends[-1], len(nodes))]
         s, b = self._width.astype(float), heights - self._width
         self.work = float(np.sum(s**3 / 6 + s * b * (s + b) / 2 + 100 * b**2))  # a scattered entry costs about 100

@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from bayesgp.linalg import algebra
-from bayesgp.linalg.elimination import Elimination, Round, Supernode
+from bayesgp.sparse.elimination import Elimination, Round, Supernode
 from bayesgp.utilities.arrays import Array, Tree, namespace, static
 from bayesgp.utilities.callbacks import linear_on_host
 
@@ -117,6 +116,12 @@ def _of_round(root: SparseRoot, own: Round, x: np.ndarray) -> tuple[np.ndarray, 
     return values[own.pivots].reshape(-1, *[1] * (x.ndim - 1)), below
 
 
+def _solved(L: np.ndarray, x: np.ndarray, transposed: bool) -> np.ndarray:
+    if x.ndim == 1:
+        return blas.dtrsv(L.T, x, trans=not transposed)
+    return blas.dtrsm(1.0, L.T, x.T, side=1, trans_a=transposed).T
+
+
 def _unordered(plan: Elimination, x: np.ndarray) -> np.ndarray:
     found = np.empty_like(x)
     found[plan.order] = x
@@ -132,7 +137,7 @@ def _forward(root: SparseRoot, x: np.ndarray) -> np.ndarray:
     for node in root.plan.supernodes:
         if x[node.columns].any():  # few are reached from a sparse right side
             square, below = node.panel(values)
-            x[node.columns] = solved = algebra.forward(square, x[node.columns])
+            x[node.columns] = solved = _solved(square, x[node.columns], False)
             x[node.below] -= below @ solved
     return x
 
@@ -141,7 +146,7 @@ def _backward(root: SparseRoot, x: np.ndarray) -> np.ndarray:
     x, values = np.array(x, order="C"), np.asarray(root.values)
     for node in reversed(root.plan.supernodes):
         square, below = node.panel(values)
-        x[node.columns] = algebra.backward(square, x[node.columns] - below.T @ x[node.below])
+        x[node.columns] = _solved(square, x[node.columns] - below.T @ x[node.below], True)
     for own in reversed(root.plan.rounds):
         pivots, entries = _of_round(root, own, x)
         x[own.columns] = (x[own.columns] - entries.T @ x) / pivots
