@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import html
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,6 @@ import jax.numpy as jnp
 import joblib
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from bayesgp import inference
 from bayesgp.assess.refitting import evenly
@@ -28,6 +26,7 @@ from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.parallel import in_parallel
+from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import float64, staged
 
 LEVEL = 0.01  # the chance that a correct method fails, over all quantities together
@@ -189,7 +188,7 @@ def calibrate(
         model, X, method: as for `fit`.
         simulations: the number of data sets, at least 10.
         seed: the same seed gives the same ranks.
-        progress: show a bar on standard error; by default only in a terminal or a notebook.
+        progress: show how far it is on standard error; by default only in a terminal or a notebook.
 
     Returns:
         A `Calibration`.
@@ -208,8 +207,8 @@ def calibrate(
     method = inference.checked_method(method)
     check_count("simulations", simulations, least=10)
     check_count("seed", seed, least=0)
-    if progress is None:
-        progress = method.settings.get("progress") is not False and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    if progress is None and method.settings.get("progress") is False:
+        progress = False
     if "progress" in method.settings:
         method = dataclasses.replace(method, progress=False)  # type: ignore[call-arg]
     program = inference.prepare(model, X, None)[0]
@@ -221,8 +220,11 @@ def calibrate(
         joblib.delayed(_simulation)(method, program.replace(y=y), truth, int(rng.integers(2**31)))
         for y, truth in zip(values[program.layout.observed].astype(program.y.dtype), zip(theta, f))
     )
-    results = tqdm(in_parallel(tasks), "calibrate", simulations, leave=False, disable=not progress)
-    found = [result for result in results if result is not None]
+    found = []
+    with step("calibrate", "data sets", simulations, progress) as done:
+        for result in in_parallel(tasks):
+            found += [result] * (result is not None)
+            done.update()
     if len(found) < simulations / 2:
         raise InputError(f"Only {len(found)} of {simulations} data sets from the prior could be fitted. Narrow it.")
     ranks = pd.DataFrame([ranks for ranks, _ in found], columns=names)

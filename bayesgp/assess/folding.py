@@ -17,7 +17,8 @@ from bayesgp.inference.search.climbing import with_known_curvature
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.posterior import Mixture, Outcome, SiteGaussian
 from bayesgp.utilities.errors import Doubt
-from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.parallel import Spread
+from bayesgp.utilities.progress import advance
 
 FEWEST, FEWEST_SOLVED, MOST_SOLVED = 64, 12, 64  # components; the last two where each needs its sites found again
 SOLVE = 20  # factorisations that it takes to find the sites and the gradient at one θ
@@ -56,9 +57,9 @@ def affordable_draws(fit: Fit, split: Split, budget: float, most: int) -> int:
 
 def without_folds(fit: Fit, split: Split, draws: int, refits: int) -> Iterator[tuple[int, Folded]]:
     """Each fold's number, and the fit as its method would have made it from the rows that the fold keeps."""
-    if holds_hyperparameters(fit):
-        return _estimated(fit, split)
-    return _reweighted(fit, split, draws, refits)
+    for found in _estimated(fit, split) if holds_hyperparameters(fit) else _reweighted(fit, split, draws, refits):
+        yield found
+        advance("folds")
 
 
 def doubts_about(flagged: int, split: Split, refitted: int) -> tuple[Doubt, ...]:
@@ -91,8 +92,8 @@ def estimates(fit: Fit, split: Split) -> list[Evaluation]:
     if key not in known:
         mode = objective.at(theta)
         root = np.linalg.cholesky(objective.covariance(mode)) if len(theta) else np.zeros((0, 0))
-        known[key] = in_threads(
-            lambda fold: _maximum(objective, mode, root, split.keep(fold)), range(len(split)), objective.program.work
+        known[key] = Spread(_maximum, (objective, mode, root)).map(
+            map(split.keep, range(len(split))), objective.program.work
         )
     return known[key]
 
@@ -107,8 +108,9 @@ def _estimated(fit: Fit, split: Split) -> Iterator[tuple[int, Folded]]:
         yield fold, Folded(_with(fit, Mixture.single(masked, point.theta, component)), converged)
 
 
-def _maximum(objective: Objective, mode: Evaluation, root: np.ndarray, keep: np.ndarray) -> Evaluation:
+def _maximum(start: tuple[Objective, Evaluation, np.ndarray], keep: np.ndarray) -> Evaluation:
     """By BFGS from the mode of all rows, in coordinates where the curvature there is 1."""
+    objective, mode, root = start
     masked = dataclasses.replace(objective, program=objective.program.keeping(keep, mode.theta))
     best = masked.at(mode.theta, near(mode, keep))
     best = best if best.converged else masked.at(mode.theta)

@@ -23,7 +23,8 @@ from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import Doubt, UnsupportedError
-from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.parallel import Spread
+from bayesgp.utilities.progress import step
 
 # Rows with k above the first of a pair are shifted to a cavity widened by the second.
 SHIFTS = ((0.5, 1.3), (GOOD_K, 1.8), (GOOD_K, 2.5))
@@ -76,6 +77,7 @@ def loo(fit: Fit, *, refits: int | None = None) -> Any:
 
 
 @once_per_fit
+@step("leaving each row out")
 def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     """`loo` without its warnings."""
     check_can_leave_out(fit)
@@ -95,9 +97,7 @@ def quiet_loo(fit: Fit, refits: int | None = None) -> Any:
     order = np.argsort(-rows.risk, kind="stable")
     worst = order[((rows.risk > 1) | rows.uneven)[order]][:cap]
     results = (
-        in_threads(lambda i: _held_refit(fit, i), worst, mixture.program.work)
-        if kind == "held"
-        else _free_refits(fit, worst, rng)
+        Spread(_held_refit, fit).map(worst, mixture.program.work) if kind == "held" else _free_refits(fit, worst, rng)
     )
     for i, (value, trusted) in zip(worst, results):
         if trusted or rows.risk[i] == np.inf:

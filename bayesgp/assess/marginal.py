@@ -13,6 +13,7 @@ from bayesgp.inference import warn
 from bayesgp.inference.approximations import Exact
 from bayesgp.posterior import Evidence, Outcome
 from bayesgp.utilities.errors import InputError, UnsupportedError
+from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import float64
 
 T = TypeVar("T")
@@ -66,6 +67,7 @@ def evidence(fit: Fit) -> Evidence:
 
 
 @once_per_fit
+@step("finding the evidence")
 def quiet_evidence(fit: Fit) -> Evidence:
     """`evidence` without its warnings."""
     outcome, improper = fit.state.outcome, fit.state.program.layout.improper

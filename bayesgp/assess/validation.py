@@ -15,6 +15,7 @@ from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import InputError, UnsupportedError
 from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import float64, padded_size
 
 BUDGET = 2e11  # multiplications for moving a posterior to all folds
@@ -83,6 +84,7 @@ def split_for(fits: list[Fit], groups: Any, forward: Any, folds: Any, seed: int 
 
 
 @float64
+@step("cross-validation", "folds")
 def quiet_validation(fit: Fit, split: Split, refits: int | None = None) -> Any:
     """`cross_validate` without its warnings."""
     by_group = split.scheme == "groups"

@@ -14,6 +14,7 @@ from bayesgp.prediction.state import FitState
 from bayesgp.prediction.terms import Terms
 from bayesgp.utilities.errors import Doubt
 from bayesgp.utilities.messages import listed, quoted
+from bayesgp.utilities.progress import step
 
 # A table should be within 0.3 sds of the posterior's means, and 20% of its sds. The checks have errors of their own,
 # so they ask for more. benchmarks/coefficients.py holds these limits against NUTS.
@@ -26,6 +27,7 @@ ONE_SIDED, LOOSE = 0.4, 0.2  # a correction of so many sds, to a coefficient tha
 INFORMED = 1e-8  # the data's precision over the prior's, below which the data say nothing that rounding does not
 
 
+@step("checking the coefficients", "evaluations")
 def doubts(method: Method, state: FitState) -> list[Doubt]:
     """Those about the coefficients, if the model has any."""
     program = state.program

@@ -22,6 +22,7 @@ from bayesgp.tables.encoding import Inputs, Target, check_lengths
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import ConvergenceWarning, InputError
 from bayesgp.utilities.parallel import blas_for
+from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import float64
 
 METHODS: dict[str, type[Method]] = {m.__name__: m for m in (Exact, MAP, Laplace, EP, Variational, NUTS, Gibbs, SMC)}
@@ -61,7 +62,8 @@ def fit(model: Callable[..., Any], X: Any, y: Any = None, method: Method | None 
     y = formulas.response(model, X, y)
     if y is None:
         raise InputError("fit needs y. For draws from the prior use bayesgp.simulate.")
-    result = run(method, *prepare(model, X, y, method.factorises), seed)
+    with step(type(method).__name__, shown=method.settings.get("progress")):
+        result = run(method, *prepare(model, X, y, method.factorises), seed)
     warn(result.diagnostics.doubts)
     return result
 

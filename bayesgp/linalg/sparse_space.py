@@ -158,7 +158,7 @@ class SparseSpace(Factored):
     def factorise(self, sites: Sites | AxisSites) -> tuple[ArrowRoot, Array]:
         sites = sites if isinstance(sites, Sites) else sites.joined()
         layout, width = self.layout, self.outputs * self.border[0].shape[1]
-        shapes: Any = [(layout.plan.stored,), (layout.total, width), (width, width)]
+        shapes = [(layout.plan.stored,), (layout.total, width), (width, width)]
         given = self.entries, self.precisions, self.border, sites.precision
         values, cross, border = call_on_host(functools.partial(_factorised, layout), shapes, *given)
         large = WhitenedRoot(self.M, SparseRoot(layout.plan, values))

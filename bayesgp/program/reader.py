@@ -137,7 +137,7 @@ class Program(Tree):
         return changed
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("host", "_kept", "bare")}
+        return {name: value for name, value in vars(self).items() if name not in ("host", "bare")}
 
     @cached_property
     def bare(self) -> "Program":

@@ -17,6 +17,7 @@ from bayesgp.tables.encoding.targets import as_column
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import listed, nearest_names, quoted
+from bayesgp.utilities.progress import step
 
 MOST_ROWS, MOST_CELLS = 100_000, 3_000_000  # of a table that a report takes
 
@@ -31,6 +32,7 @@ def check_size(rows: int, columns: int) -> None:
             )
 
 
+@step("report")
 def analyse(
     X: Any,
     y: Any,

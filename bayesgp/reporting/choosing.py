@@ -19,7 +19,8 @@ from bayesgp.program import Model, Program
 from bayesgp.reporting.selection import SearchPath
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
-from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.parallel import Spread, in_threads
+from bayesgp.utilities.progress import step
 
 COSTLY_WORK, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
 PASS, NEWTON = 3.1e9, 6  # multiplications in one pass over a basis; and the passes that finding a mode takes
@@ -116,6 +117,7 @@ def is_costly(program: Program) -> bool:
     )
 
 
+@step("weighing the models")
 def choose(
     offered: Candidates,
     X: Any,
@@ -138,7 +140,7 @@ def choose(
 
     def weigh(keys: list[tuple[str, str]]) -> tuple[str, str]:
         new = [key for key in keys if key not in results]
-        results.update(zip(new, in_threads(lambda key: _fit_cheaply(bound(key), costly, seed), new)))
+        results.update(zip(new, Spread(_fit_cheaply, (costly, seed)).map(in_threads(bound, new))))
         values = {key: float(fit.state.outcome.evidence or 0) for key, fit in results.items() if isinstance(fit, Fit)}
         return max(values, key=lambda key: values[key] - (costs or {}).get(key[0], 0.0), default=first)
 
@@ -169,8 +171,9 @@ def _name(key: tuple[str, str]) -> str:
     return f"{key[0]} ({key[1]})" if key[1] else key[0]
 
 
-def _fit_cheaply(bound: Bound, costly: bool, seed: int) -> Fit | UnsupportedError:
+def _fit_cheaply(how: tuple[bool, int], bound: Bound) -> Fit | UnsupportedError:
     """By EP or by Laplace, whichever can serve. A candidate's doubts are shown with its evidence."""
+    costly, seed = how
     methods = [Laplace(), EP()] if costly else [EP("integrate"), Laplace("integrate")]
     method = next((each for each in methods if not each.obstacle(bound[0])), methods[0])
     try:

@@ -17,6 +17,7 @@ from bayesgp.program import Program
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.utilities.errors import UnsupportedError
 from bayesgp.utilities.parallel import meanwhile
+from bayesgp.utilities.progress import step
 
 # Budgets in multiplications. Each stands for about two minutes on two cores, with the cross-validation.
 MOST_FOR_DRAW = 1e9  # of NUTS: about 530 rows with the full covariance and 3 hyperparameters
@@ -43,6 +44,7 @@ def draw_work(program: Program) -> float:
     return moves * program.move_work + 3 * _row_work(program)
 
 
+@step("fitting by each method")
 def fit_by_each_method(
     bound: tuple[Program, Inputs, Target], sampler: Method | None, split: Split | None, seed: int, known: Fit | None
 ) -> MethodFits:

@@ -10,6 +10,7 @@ from bayesgp.fits import Fit
 from bayesgp.reporting import figures, record, verdict, words
 from bayesgp.reporting.study import Study
 from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.progress import step
 
 GAUSSIANS = {"Laplace": "a Gaussian about the mode of t", "EP": "a Gaussian that matches the moments of t"}
 FIGURES = (  # the slowest first, as they are drawn side by side
@@ -110,6 +111,7 @@ def _formatted(table: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:
     return table.assign(**{name: table[name].map(formats[name].format, na_action="ignore") for name in known})
 
 
+@step("drawing the page")
 def render(study: Study) -> str:
     """The page. Jinja escapes every piece of text."""
     import jinja2

@@ -17,6 +17,7 @@ from bayesgp.fits import Fit
 from bayesgp.reporting.fitting import draw_work
 from bayesgp.utilities.errors import Doubt
 from bayesgp.utilities.parallel import in_threads, one_blas_thread
+from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import float64
 
 BUDGET, FEWEST = 6e10, 1000  # multiplications for one fit's predictions, and the draws of a test set in any case
@@ -60,6 +61,7 @@ class Scoring:
         return None if self.split is None else self.split.unit[self.split.scored]
 
 
+@step("scoring the held-out rows")
 def at_rows(fits: Mapping[str, Fit], reference: str, X: Any, y: Any) -> Scoring:
     """Predict once with each fit."""
     m = len(fits[reference].state.inputs.encode(X))
@@ -75,6 +77,7 @@ def at_rows(fits: Mapping[str, Fit], reference: str, X: Any, y: Any) -> Scoring:
 
 
 @float64
+@step("scoring by cross-validation", "folds")
 def by_folds(fits: Mapping[str, Fit], reference: str, split: Split) -> Scoring:
     """Predict each fold's rows from the others."""
     doubts: dict[Fit, tuple[Doubt, ...]] = {}

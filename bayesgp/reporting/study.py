@@ -18,6 +18,7 @@ from bayesgp.reporting.scoring import Scoring, thinned
 from bayesgp.reporting.verdict import Judgement, Verdict
 from bayesgp.utilities.errors import Doubt
 from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.progress import step
 
 # Doubts that hold whatever the method, and so leave the comparison of methods standing.
 OF_THE_MODEL = ("residual_structure", "prior_moves_estimate")
@@ -70,6 +71,7 @@ class Study:
         return self.scoring.rows if self.scoring.scheme == "test" else 0
 
     @cached_property
+    @step("contrasting the methods")
     def contrasts(self) -> dict[str, Contrast]:
         """Of each other fit with the reference."""
         scoring, reference = self.scoring, self.reference

@@ -21,6 +21,7 @@ from bayesgp.utilities.errors import InputError
 ROUNDS = 24  # the most; a long chain of columns is quicker in supernodes
 SHORT, UNFILLED = 12, 200  # entries of a column in a round: in general, and if its children add none
 FREE_ZEROS, ZERO_SHARE = 3000, 0.05  # that a supernode may store, since they cost less than another supernode would
+SCATTER = 100  # multiplications that take as long as adding one entry at a place of its own
 LONGEST = 16_000  # entries of a column; the dense block that it leaves takes 2 GB
 
 
@@ -64,10 +65,11 @@ class _Node:
     is_absorbed: bool = field(default=False, init=False)
 
     def absorb(self, child: "_Node") -> None:
-        """Take in a child's columns, if that stores few zeros."""
+        """Take in a child's columns, if that stores few zeros, or costs less than scattering its update would."""
         rows = len(self.columns) + len(self.below)
-        zeros = self.zeros + child.zeros + len(child.columns) * (rows - len(child.below))
-        if zeros <= FREE_ZEROS + ZERO_SHARE * (rows + len(child.columns)) ** 2:
+        added = len(child.columns) * (rows - len(child.below))
+        zeros, rows = self.zeros + child.zeros + added, rows + len(child.columns)
+        if zeros <= FREE_ZEROS + ZERO_SHARE * rows**2 or 2 * added * rows <= SCATTER * len(child.below) ** 2:
             child.columns += self.columns
             self.columns, self.zeros = child.columns, zeros
             child.is_absorbed, child.below = True, child.below[:0].copy()
@@ -148,7 +150,7 @@ class Elimination:
         self.rounds = [self._round(start, end) for start, end in pairwise(ends) if start < end]
         self.supernodes = [self._supernode(k, ends[-1]) for k in range(ends[-1], len(nodes))]
         s, b = self._width.astype(float), heights - self._width
-        self.work = float(np.sum(s**3 / 6 + s * b * (s + b) / 2 + 100 * b**2))  # a scattered entry costs about 100
+        self.work = float(np.sum(s**3 / 6 + s * b * (s + b) / 2 + SCATTER * b**2))
 
     def _places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         low, high = np.minimum(rows, columns), np.maximum(rows, columns)

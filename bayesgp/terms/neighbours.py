@@ -1,5 +1,7 @@
 """Nearest neighbours among the rows, and kriging from them. Vecchia (1988)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from bayesgp.kernels.stationary import Stationary
 from bayesgp.linalg import algebra
 from bayesgp.linalg.functional import Functional
 from bayesgp.utilities.arrays import Array, Tree, in_turn, namespace
+from bayesgp.utilities.callbacks import call_on_host
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.runtime import compiled
 
@@ -79,17 +82,16 @@ class KrigingError(Tree):
         return jax.lax.map(column, rows).T
 
 
-def _nearest(points: Array, new: Array, slots: Array) -> np.ndarray:
-    tree = KDTree(np.asarray(points), balanced_tree=False)
-    return tree.query(np.asarray(new), np.arange(1, len(slots) + 1))[1].astype(np.int32)
+def _nearest(count: int, points: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    return [KDTree(points, balanced_tree=False).query(new, np.arange(1, count + 1))[1]]
 
 
 def _near(functional: Functional, X: Array, scale: Array, count: int) -> Array:
     """The rows of X nearest to any of each functional's points, shape (m, k), with -1 for a repeat."""
     points, m, d = functional.points.shape
     new = (functional.points.transpose(1, 0, 2).reshape(-1, d) - X[0]) * scale
-    shape = jax.ShapeDtypeStruct((len(new), count), jnp.int32)
-    near = jnp.sort(jax.pure_callback(_nearest, shape, (X - X[0]) * scale, new, np.zeros(count)).reshape(m, -1))
+    (found,) = call_on_host(functools.partial(_nearest, count), [(len(new), count)], (X - X[0]) * scale, new)
+    near = jnp.sort(found.astype(int).reshape(m, -1))
     return near if points == 1 else jnp.where(jnp.diff(near, prepend=-1) == 0, -1, near)
 
 

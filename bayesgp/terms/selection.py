@@ -16,6 +16,7 @@ reference. Schaback & Wendland (2006); Harbrecht, Peters & Schneider (2012).
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from bayesgp.kernels import Constant, Kernel
@@ -56,6 +57,16 @@ class Allowance(NamedTuple):
         return self._replace(error=self.error and self.error / max(1, subsets))
 
 
+def _extremes(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """The first, and those that have the least or the greatest value of one of the kernel's own numbers."""
+    numbers = [
+        [leaf.ravel() for leaf in jax.tree.leaves(each) if isinstance(leaf, np.ndarray | np.floating)]
+        for each in kernels
+    ]
+    values = np.array([np.concatenate([np.zeros(1), *own]) for own in numbers])
+    return [kernels[k] for k in np.unique(np.r_[0, values.argmin(axis=0), values.argmax(axis=0)])]
+
+
 def interpolation(
     kernels: Sequence[Kernel], X: np.ndarray, precision: np.ndarray, allowance: Allowance
 ) -> tuple[np.ndarray, DesignMatrix] | None:
@@ -63,7 +74,7 @@ def interpolation(
     first, place = distinct_for(kernels[:1], X)
     points, precision = X[first], np.bincount(place, precision)
     is_exact = all(map(is_finite, kernels[0].terms))
-    parts = kernels[0].terms if is_exact else kernels
+    parts = kernels[0].terms if is_exact else _extremes(kernels)
     diagonals = [np.asarray(part.diagonal(points)) for part in parts]
     # The summands of an exact term count alike, so that none is taken for rounding beside a larger one.
     scales = [1 / (each.max() + 1e-300) if is_exact else 1 / len(parts) for each in diagonals]

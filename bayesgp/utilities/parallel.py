@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+import cloudpickle
 import jax
 import joblib
 import numpy as np
@@ -98,6 +99,36 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any], work: float =
             return list(pool.map(float64(function), items))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@functools.lru_cache(maxsize=4)
+def _unpacked(packed: bytes) -> Any:
+    """A worker keeps the object, since its compiled code is found again by the identity of some of its parts."""
+    return cloudpickle.loads(packed)
+
+
+@float64
+def _on_worker(function: Callable[[Any, Any], T], packed: bytes, item: Any) -> T:
+    with one_blas_thread():
+        return function(_unpacked(packed), item)
+
+
+class Spread:
+    """`function(shared, item)` for many items: in threads, or on the workers that `joblib.parallel_config` names."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], shared: Any) -> None:
+        self.function, self.shared = function, shared
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        return cloudpickle.dumps(self.shared)
+
+    def map(self, items: Iterable[Any], work: float = np.inf) -> list[Any]:
+        """`work` is as for `in_threads`."""
+        backend, jobs = joblib.parallel.get_active_backend(prefer="threads")
+        if backend.nesting_level or getattr(backend, "uses_threads", False) or jobs == 1:
+            return in_threads(functools.partial(self.function, self.shared), items, work)
+        return list(in_parallel(joblib.delayed(_on_worker)(self.function, self._packed, item) for item in items))
 
 
 @contextmanager

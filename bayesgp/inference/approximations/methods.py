@@ -13,6 +13,7 @@ from bayesgp.inference.approximations.laplace import LaplaceSolver
 from bayesgp.inference.approximations.variational import VariationalSolver
 from bayesgp.inference.search import integrate
 from bayesgp.inference.search.climbing import with_known_curvature
+from bayesgp.inference.search.duration import search_seconds
 from bayesgp.inference.search.maxima import Search
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.inference.search.solution import Solver, exact
@@ -57,6 +58,10 @@ class Method(Module, metaclass=Checked):
     def obstacle(self, program: Program) -> str:
         """Why this method cannot serve a program, if so."""
         return "" if program.likelihood.factorises else program.likelihood.no_new_t
+
+    def seconds(self, program: Program) -> float:
+        """Roughly how long it will take."""
+        return search_seconds(program) * (10 if self.settings.get("hyper") == "integrate" else 1)
 
     def check(self, program: Program) -> None:
         """Refuse a program that this method cannot serve, and name the methods that can."""

@@ -27,6 +27,7 @@ from bayesgp.program.limits import check_memory
 from bayesgp.terms import Nystrom
 from bayesgp.terms.sparse_sum import cut_to_rank, has_levels
 from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.progress import step
 
 
 def cheapest_objective(program: Program) -> Objective:
@@ -137,6 +138,7 @@ def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Pr
     return program.settled(Nystrom(rank), region.thetas[0])
 
 
+@step("choosing a representation")
 def _choice(program: Program, limits: Limits) -> Choice:
     n, C = program.shape
     if n * C <= limits.fewest_rows and not program.kept(is_sparse):
@@ -190,15 +192,29 @@ def represented(program: Program) -> Program:
     return program.kept(_chosen) if program.chooses_approx else program
 
 
+def _most_sampled(program: Program) -> int:
+    n = program.shape[0]
+    return min(LIMITS.points(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)
+
+
+def _may_narrow(program: Program) -> bool:
+    if program.shape[0] < LIMITS.fewest_sampled:
+        return False
+    return program.representation.local or may_interpolate(program, _centre(program), _most_sampled(program))
+
+
+def may_narrow(program: Program) -> bool:
+    """Whether a sampler is likely to find a smaller basis."""
+    return program.kept(_may_narrow)
+
+
 def _narrowed(program: Program) -> Program:
-    n, start = program.shape[0], pilot(program)
-    found = program
+    start, found = pilot(program), program
     if program.representation.exact:  # a sampler cannot truncate its roots, so the full matrix may be cheaper
         found = min(program, program.as_dense(), key=lambda each: each.move_work)
-    most = min(LIMITS.points(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)
-    may_narrow = n >= LIMITS.fewest_sampled and not start.has_arms  # no basis around the modes would hold an arm
-    if may_narrow and (program.representation.local or may_interpolate(program, _centre(program), most)):
-        narrow = interpolated(program, Region.around(start.proposal.components, start.precision, LIMITS.reach), most)
+    if not start.has_arms and may_narrow(program):  # no basis around the modes would hold an arm
+        region = Region.around(start.proposal.components, start.precision, LIMITS.reach)
+        narrow = interpolated(program, region, _most_sampled(program))
         found = narrow if narrow is not None and narrow.move_work <= LIMITS.saving * found.move_work else found
     pilot(found, start)
     return found

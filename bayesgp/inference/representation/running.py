@@ -4,13 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from bayesgp.inference.approximations import Method
+from bayesgp.inference.approximations import EP, Exact, Laplace, Method
 from bayesgp.inference.checks import checked, posterior_points
 from bayesgp.inference.representation.basis import Region, error, holds, interpolated
-from bayesgp.inference.representation.choice import last_resort, narrowed, represented
+from bayesgp.inference.representation.choice import last_resort, may_narrow, narrowed, represented
 from bayesgp.inference.representation.doubling import doubling_doubt
 from bayesgp.inference.representation.limits import LIMITS
 from bayesgp.inference.representation.structured import in_state_space
+from bayesgp.inference.search.duration import cheaper_model, search_seconds
 from bayesgp.inference.search.objective import slopes_and_curvatures
 from bayesgp.posterior import Mixture, Outcome
 from bayesgp.prediction.terms import Terms
@@ -18,12 +19,24 @@ from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.utilities.errors import Doubt
 from bayesgp.utilities.parallel import blas_for, one_blas_thread
+from bayesgp.utilities.progress import announce
 
 TAIL = 0.01  # of the posterior of each hyperparameter, that lies beyond each of its extremes
 NOTABLE = 0.05  # of the noise variance, as for a rank that is too low
 
 
+def _announce(method: Method, program: Program) -> None:
+    """Say so if the method will take long, with what would be quicker."""
+    seconds, search = method.seconds(program), search_seconds(program)
+    cheap = next((each for each in (Exact(), Laplace(), EP()) if not each.obstacle(program)), None)
+    remedy = cheaper_model(program)
+    if cheap is not None and search < seconds / 3:
+        remedy = f"The method bg.{type(cheap).__name__}() would take roughly {max(1, round(search / 60))} min."
+    announce(seconds, remedy)
+
+
 def _run(method: Method, program: Program, seed: int) -> Outcome:
+    _announce(method, program)
     with blas_for(program.work if program.width < 1000 else np.inf):
         return method.run(program, np.random.default_rng(seed))
 
@@ -88,6 +101,8 @@ def run(method: Method, program: Program, seed: int) -> Outcome:
         with one_blas_thread():
             first = represented(program)
             check_memory(first)
+            if method.moves_often and not may_narrow(first):  # the notice need not wait for the pilot fit
+                _announce(method, first)
             first = narrowed(first) if method.moves_often else first
         outcome = _verified(method, program, first, seed)
         if outcome.mixture.program.representation.approximates:

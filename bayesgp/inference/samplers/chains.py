@@ -2,12 +2,10 @@
 
 import dataclasses
 from collections import Counter
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from bayesgp.inference.samplers.field import SiteField
 from bayesgp.inference.samplers.moves import MAX_MOVES
@@ -16,7 +14,8 @@ from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.samplers.schedule import MoveSchedule
 from bayesgp.inference.samplers.schemes import CHUNK, SLICES, Chain, ChunkNoise, Tuning, advance
 from bayesgp.program import Program
-from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.parallel import Spread
+from bayesgp.utilities.progress import Step
 from bayesgp.utilities.runtime import random_key
 
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
@@ -30,6 +29,10 @@ def _thinned(records: Records, step: int) -> Records:
     return kept
 
 
+def _advanced(shared: tuple[Any, ...], own: tuple[Any, ...]) -> tuple[Chain, Records]:
+    return advance(*shared, *own)
+
+
 class Chains:
     """Each chain has its own random numbers and they meet at fixed draws, so the cores' number changes nothing."""
 
@@ -41,12 +44,13 @@ class Chains:
         count: int,
         accept: float,
         rng: np.random.Generator,
-        bar: tqdm,
+        bar: Step,
     ) -> None:
         self.scheme, self.bar, self.rngs = scheme, bar, rng.spawn(count)
         self.target = start.target(program)
         if scheme == "joint":  # it differentiates the sites
             self.target = dataclasses.replace(self.target, sweeps=0)
+        self._spread = Spread(_advanced, (scheme, self.target))
         n, d, size = program.shape[0], program.size, self.target.size
         keeps_all = n <= max(2 * PLAN.watched_rows, program.width)
         self.watched = np.linspace(0, n - 1, n if keeps_all else PLAN.watched_rows).astype(int)
@@ -69,18 +73,27 @@ class Chains:
         factorisations = 60 if self.scheme == "joint" else 1 + self.tuning.moves
         return int(np.clip(2e10 / (factorisations * 2 * self.target.program.move_work), 2, CHUNK) // self.sweeps) or 1
 
-    def sweep(self, k: int, count: int) -> Records:
-        """Move chain k by `count` sweeps. With 0 this only compiles."""
-        rng, size = self.rngs[k], self.target.program.size + self.target.size
+    def _noise(self, rng: np.random.Generator) -> tuple[np.ndarray, ChunkNoise]:
+        """The kinds of move of one chunk, and its random numbers."""
+        size = self.target.program.size + self.target.size
         chosen, normal = self.schedule.choose(rng, CHUNK), rng.standard_normal((CHUNK, size))
         kinds, move_noise = self.schedule.draw(rng, chosen, self.tuning.proposal)
-        noise = ChunkNoise(move_noise, normal, random_key(rng, CHUNK, SLICES))
-        arguments = (self.target, self.tuning, self.chains[k], noise, np.array(count), self.watched)
-        self.chains[k], records = advance(self.scheme, *arguments)
-        return records | {"kinds": kinds}
+        return kinds, ChunkNoise(move_noise, normal, random_key(rng, CHUNK, SLICES))
 
-    def _advance(self, k: int, count: int) -> Records:
-        records = self.sweep(k, count * self.sweeps)
+    def sweep(self, count: int) -> list[Records]:
+        """Move every chain by `count` sweeps. With 0 this only compiles."""
+        if self._spread.shared[1] is not self.target:
+            self._spread = Spread(_advanced, (self.scheme, self.target))
+        kinds, noises = zip(*map(self._noise, self.rngs))
+        tasks = [
+            (self.tuning, chain, noise, np.array(count), self.watched) for chain, noise in zip(self.chains, noises)
+        ]
+        chains, records = zip(*self._spread.map(tasks))
+        self.chains = list(chains)
+        return [own | {"kinds": chosen} for own, chosen in zip(records, kinds)]
+
+    def _draws(self, records: Records, count: int) -> Records:
+        """One chain's next `count` draws, from the records of its sweeps."""
         self.bar.update(count)
         records["theta"] = self.tuning.proposal.colour(records.pop("s"), records["basin"])
         if not self.tuning.adapting:
@@ -94,11 +107,11 @@ class Chains:
         records: Records = {}
         for start in range(0, draws, size := self._chunk()):
             count = min(size, draws - start)
-            parts = in_threads(partial(self._advance, count=count), range(len(self.chains)))
+            parts = [self._draws(own, count) for own in self.sweep(count * self.sweeps)]
             if until_divergence and (divergences := sum(int(part["stats"]["diverging"].sum()) for part in parts)):
                 lost = len(parts) * (start + count)
                 self.discarded.update(restarts=1, discarded_draws=lost, discarded_divergences=divergences)
-                self.bar.total += lost
+                self.bar.count -= lost
                 return {}
             if not records:
                 records = jax.tree.map(lambda a: np.empty((len(self.chains), draws, *a.shape[2:]), a.dtype), parts[0])

@@ -1,12 +1,10 @@
 """The samplers, as users name them."""
 
 import dataclasses
-import sys
 from typing import Any
 
 import equinox as eqx
 import numpy as np
-from tqdm import tqdm
 
 from bayesgp.inference.approximations import Method
 from bayesgp.inference.samplers import tempering
@@ -15,30 +13,35 @@ from bayesgp.inference.samplers.chains import Chains, Records
 from bayesgp.inference.samplers.diagnosis import diagnose
 from bayesgp.inference.samplers.pilot import pilot, stand_in
 from bayesgp.inference.samplers.plan import PLAN
+from bayesgp.inference.search.duration import RATE, search_seconds
 from bayesgp.posterior import Conjugate, Diagnostics, Evidence, LatentDraw, Mixture, Outcome
 from bayesgp.program import Program
+from bayesgp.terms.base import ENTRY
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import Doubt, InputError, UnsupportedError
-from bayesgp.utilities.parallel import meanwhile
+from bayesgp.utilities.parallel import meanwhile, thread_count
+from bayesgp.utilities.progress import Step, step
 
 MAX_NUMBERS = 2e9  # in the draws of one fit
 
 
 class Sampler(Method):
-    """`progress` shows a bar on standard error; by default only in a terminal or a notebook."""
+    """`progress` shows how far it is on standard error; by default only in a terminal or a notebook."""
 
     progress: bool | None = eqx.field(default=None, kw_only=True)
     moves_often = True
 
-    def bar(self, total: float, **options: object) -> tqdm:
-        shown = sys.stderr.isatty() or "ipykernel" in sys.modules if self.progress is None else self.progress
-        return tqdm(total=total, desc=type(self).__name__, disable=not shown, leave=False, **options)
 
-
-def _compile(scheme: str, program: Program, bar: tqdm) -> None:
+def _compile(scheme: str, program: Program) -> None:
     """Compile the chains, if their shapes are known before the pilot fit."""
     if program.shape[1] == 1:
-        Chains(scheme, program, stand_in(program), 1, 0.5, np.random.default_rng(0), bar).sweep(0, 0)
+        Chains(scheme, program, stand_in(program), 1, 0.5, np.random.default_rng(0), Step("")).sweep(0)
+
+
+def draw_seconds(program: Program, moves: int, sweeps: int) -> float:
+    """On one core, for so many moves of θ and updates of t. A product with a vector runs at a tenth of the full rate."""
+    (n, C), gradients = program.shape, 0 if program.likelihood.conjugate else 8 * sweeps
+    return (moves * program.move_work + gradients * 20 * C * n * (program.width + ENTRY)) / RATE
 
 
 class AsNeeded(int):
@@ -56,6 +59,12 @@ class Markov(Sampler):
         for name, least in (("chains", 1), ("warmup", 0), ("draws", 1)):
             check_count(name, getattr(self, name), least)
 
+    def seconds(self, program: Program) -> float:
+        sweeps = max(1, program.size // 6)
+        each = draw_seconds(program, sweeps * min(program.size, 3), sweeps)
+        cores = 1 if program.representation.stays_on_host else min(self.chains, thread_count())  # LAPACK holds the GIL
+        return search_seconds(program) + self.chains * (self.warmup + self.draws) * each / cores
+
     def sample(self, program: Program, rng: np.random.Generator, scheme: str, accept: float) -> Outcome:
         (n, C), total = program.shape, self.chains * self.draws
         if total * C * program.rank > MAX_NUMBERS:
@@ -66,9 +75,9 @@ class Markov(Sampler):
             mixture = Mixture.single(program, np.zeros(0), Conjugate())
             return Outcome(mixture, Diagnostics(True), None, self.chains, stats, facts, rule="chains")
 
-        with self.bar(self.chains * (self.warmup + self.draws), unit="draw") as bar:
-            with meanwhile(lambda: _compile(scheme, program, bar)):
-                start = pilot(program)
+        with meanwhile(lambda: _compile(scheme, program)):
+            start = pilot(program)
+        with step("sampling", "draws", self.chains * (self.warmup + self.draws)) as bar:
             chains = Chains(scheme, program, start, self.chains, accept, rng, bar)
             chains.warm_up(self.warmup)
             records, diagnostics, thinning = self._draw(chains)
@@ -98,15 +107,20 @@ class Markov(Sampler):
         while True:
             watched = [records["theta"]]
             if "t" in records:  # more rows than t has weights would only repeat one another
-                step = max(1, len(chains.watched) // chains.target.program.rank)
-                watched.append(records["t"][:, :, ::step].reshape(self.chains, self.draws, -1))
+                stride = max(1, len(chains.watched) // chains.target.program.rank)
+                watched.append(records["t"][:, :, ::stride].reshape(self.chains, self.draws, -1))
             found = diagnose(np.concatenate(watched, axis=2), int(records["stats"]["diverging"].sum()))
             mixed = all(doubt.kind == "divergences" for doubt in found.doubts)
-            if mixed or not isinstance(self.draws, AsNeeded) or thinning >= PLAN.max_thinning:
+            more = self.chains * self.draws * thinning
+            seconds = more * draw_seconds(
+                chains.target.program, chains.sweeps * int(chains.tuning.moves), chains.sweeps
+            )
+            is_capped = thinning >= PLAN.max_thinning or seconds > PLAN.longest_doubling
+            if mixed or not isinstance(self.draws, AsNeeded) or is_capped:
                 return records, found, thinning
-            chains.bar.total += self.chains * self.draws * thinning
+            chains.bar.total = chains.bar.count + more
             thinning *= 2
-            chains.bar.set_postfix_str(f"R-hat {found.max_rhat:.3f}, ESS {found.min_ess_bulk:.0f}: run × {thinning}")
+            chains.bar.note = f"R-hat {found.max_rhat:.3f}, ESS {found.min_ess_bulk:.0f}: run × {thinning}"
             records = chains.doubled(records, thinning)
 
 
@@ -116,12 +130,12 @@ class NUTS(Markov):
     Args:
         chains: how many. Each starts at another place.
         warmup: draws for tuning in each chain, which are dropped.
-        draws: draws kept in each chain. If it is left out, the run goes on, thinning, until R-hat and ESS are met or it
-            is 16 times as long.
+        draws: draws kept in each chain. If it is left out, the run goes on, thinning, until R-hat and ESS are met, it is
+            16 times as long, or doubling it would take over 20 minutes of one core.
         scheme: "blocked" runs NUTS on t and Metropolis-Hastings on the hyperparameters, and needs no gradient of a
             factorisation. "joint" runs NUTS on both. "auto" chooses, and `fit.info["scheme"]` says which.
         target_accept: the acceptance rate that sets the step size.
-        progress: show a bar on standard error; by default only in a terminal or a notebook.
+        progress: show how far it is on standard error; by default only in a terminal or a notebook.
 
     Raises:
         InputError: an argument is out of range.
@@ -208,10 +222,17 @@ class SMC(Sampler):
         check_count("particles", self.particles, 10 * tempering.ISLANDS)
         check_count("moves", self.moves)
 
+    def seconds(self, program: Program) -> float:
+        """For about five temperatures."""
+        return (
+            search_seconds(program)
+            + 5 * self.particles * draw_seconds(program, self.moves, self.moves) / thread_count()
+        )
+
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         self.check(program)
-        with self.bar(1.0, bar_format="{l_bar}{bar}| {elapsed}") as bar:
-            start = pilot(program)
+        start = pilot(program)
+        with step("tempering", total=1.0) as bar:
             found = tempering.temper(start.target(program), start.proposal, self.particles, self.moves, rng, bar)
         value, se, shares = tempering.pool(found.log_evidence)
         doubts = []

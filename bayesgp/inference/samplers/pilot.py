@@ -16,6 +16,7 @@ from bayesgp.inference.search.solution import exact
 from bayesgp.inference.search.starts import through_every_row
 from bayesgp.inference.search.student import StudentMixture, StudentT
 from bayesgp.program import Program
+from bayesgp.utilities.progress import step
 
 
 class Pilot(NamedTuple):
@@ -72,6 +73,7 @@ def pilot_objective(program: Program) -> Objective:
     return Objective(EPSolver(3e-3, floor=POSITIVE) if program.shape[1] == 1 else VariationalSolver(1e-4), program)
 
 
+@step("pilot fit")
 def _search(program: Program) -> Pilot:
     """It depends on no seed."""
     objective = pilot_objective(program)

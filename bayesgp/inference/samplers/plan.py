@@ -25,6 +25,7 @@ class Plan:
     watched_rows: int = 500  # whose t is kept and diagnosed, where a low-rank prior has too many to keep all
     restarts: int = 3  # the most times that divergences shorten the steps; more would hide a real funnel
     max_thinning: int = 16  # how many times as long a run may become, when `draws` is left out
+    longest_doubling: float = 1200.0  # seconds of one core, by a count of the work, so that every machine agrees
     costly_gram: float = 2e6  # multiplications in ΦᵀWΦ, beyond which sites that follow θ row by row no longer pay
     cheap_gram: float = 6e5  # and up to which, on a basis, the signal's sites follow a varying noise as with few rows
     cheap_move: float = 3e5  # multiplications; a move of θ then costs less than a draw's other work, so all are made

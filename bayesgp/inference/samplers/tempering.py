@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import logsumexp, softmax
-from tqdm import tqdm
 
 from bayesgp.inference.samplers.moves import MoveNoise, Position, hyper_moves, slice_moves
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.inference.search.student import StudentMixture, StudentT
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.parallel import in_batches
+from bayesgp.utilities.progress import Step
 from bayesgp.utilities.runtime import compiled, random_key
 
 ISLANDS = 10
@@ -79,7 +79,7 @@ def _next_stage(excess: Array, room: Array, keys: Array) -> tuple[Array, Array]:
 
 
 def temper(
-    target: WhitenedPosterior, start: StudentMixture, particles: int, rounds: int, rng: np.random.Generator, bar: tqdm
+    target: WhitenedPosterior, start: StudentMixture, particles: int, rounds: int, rng: np.random.Generator, bar: Step
 ) -> Particles:
     """Run to λ = 1, with `rounds` moves of θ for each particle at each stage."""
     size, d = particles // ISLANDS, target.program.size
@@ -107,7 +107,7 @@ def temper(
         chosen = (chosen + size * np.arange(ISLANDS)[:, None]).ravel()
         state = rejuvenate([state[name][chosen] for name in ("basin", "s", "z")], power, step_size, rounds)
         step_size = float(np.clip(step_size * np.exp(2 * (state["rate"].mean() - 0.35)), 0.02, 1.5))
-        bar.update(power - bar.n)
+        bar.count = power
     return Particles(proposal.colour(state["s"], state["basin"]), state["weights"], log_evidence, stages, power == 1)
 
 

@@ -15,6 +15,7 @@ from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import Doubt
 from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.progress import step
 
 STEPS = {1: 0.4, 2: 0.7, 3: 1.0}  # of the grid, in posterior standard deviations, by dimension
 DROP = 8.0  # the grid grows until the log density has fallen by this much
@@ -49,6 +50,7 @@ class _Share(Objective):
         return point._replace(value=point.value + float(self.mixture.log_share(point.theta, self.basin)))
 
 
+@step("integrating over the hyperparameters", "evaluations")
 def over_hyperparameters(objective: Objective, modes: list[Evaluation], rng: np.random.Generator) -> Integral:
     """The integral over θ: the sum of those over its basins, each by a rule that suits its shape."""
     found, parts = basins(objective, modes), []

@@ -7,11 +7,13 @@ import numpy as np
 
 from bayesgp.inference.search import climbing, features
 from bayesgp.inference.search import starts as proposals
+from bayesgp.inference.search.duration import cheaper_model, search_seconds
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.inference.search.subset import clustered_rows
 from bayesgp.inference.search.surrogate import Surrogate
 from bayesgp.program import Program
 from bayesgp.utilities.errors import Doubt, InputError
+from bayesgp.utilities.progress import announce, step
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,11 @@ class Search:
         (n, C), r = self.objective.program.shape, self.objective.program.width
         return n * r**2 * C**3 > self.large_work or n > 10_000
 
+    @step("searching the hyperparameters", "evaluations")
     def modes(self, rng: np.random.Generator) -> list[Evaluation]:
         """Distinct local maxima, best first. A representation that holds only near some modes names them."""
         program, found = self.objective.program, list[Evaluation]()
+        announce(search_seconds(program), cheaper_model(program))
         if (starts := program.starts) is not None and program.size:
             for theta in starts:
                 self._explore(self.objective.at(theta), found)

@@ -16,6 +16,7 @@ from bayesgp.program import Program
 from bayesgp.program.reader import ModelAt
 from bayesgp.utilities.arrays import Array, Latents, Theta, stacked
 from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.progress import advance
 from bayesgp.utilities.runtime import float64
 
 BOUND = 12.0  # θ stays within this many prior standard deviations, or as many e-folds if that is more
@@ -95,6 +96,7 @@ class Objective:
         start, model = Sites.flat(*program.shape) if near is None else near.sites, ModelAt(program, theta)
         tape = model.values.tape() if with_gradient and len(theta) else None
         found = self.solver(model, start, tape)
+        advance("evaluations")
         value = float(found.log_evidence + found.trace_term + (program.log_prior(theta) if self.prior else 0.0))
         gradient = np.zeros(0) if tape is None else model.gradient(tape, self.prior)
         kept = (float(found.log_evidence), found.sites, found.mean, bool(found.converged), found.skew, found.skewness)

@@ -13,6 +13,7 @@ from bayesgp.reporting.selection.screening import Candidate, Screened, margin_of
 from bayesgp.reporting.selection.terms import right_side
 from bayesgp.tables.encoding.rows import ROLES
 from bayesgp.utilities.parallel import one_blas_thread
+from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import float64
 
 MOST_ROWS = 2500  # that the screen sees
@@ -73,6 +74,7 @@ def _work(candidate: Candidate, rows: int) -> float:
 
 
 @float64
+@step("searching for a model")
 def propose(
     table: pd.DataFrame,
     y: pd.Series,
