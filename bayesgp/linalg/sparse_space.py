@@ -32,6 +32,7 @@ from bayesgp.sparse.elimination import pairs_within
 from bayesgp.utilities.arrays import Array, Latents, RowMatrices, Tree, constant, namespace, static
 from bayesgp.utilities.callbacks import call_on_host
 
+SOLVED = 128  # functionals whose loadings are held at once
 LEAST_NOISE = 1e-14  # as a share of the residuals' mean square; H is singular to rounding under less
 
 
@@ -300,7 +301,8 @@ class _SparseConditional:
 
     def covariance(self) -> Array:
         found = self._from_inverse()
-        if len(rows := np.flatnonzero(np.isnan(found).any(axis=(1, 2)))):
+        unknown = np.flatnonzero(np.isnan(found).any(axis=(1, 2)))
+        for rows in (unknown[start : start + SOLVED] for start in range(0, len(unknown), SOLVED)):
             found[rows] = row_covariance(self._on_values(rows))
         return found + Conditional(self.mean, self._on_border(), self.remainders).covariance()
 

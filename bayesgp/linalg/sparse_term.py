@@ -19,6 +19,7 @@ class Pattern(NamedTuple):
     size: int  # the number of its values
     columns: np.ndarray  # the values that each training row reads, (n, k)
     pairs: tuple[np.ndarray, np.ndarray]  # the rows and columns of the lower triangle of their prior precision
+    is_by_level: bool = False  # whether that is block diagonal, and each row reads one block
 
 
 class SparseNumbers(NamedTuple):
@@ -65,7 +66,9 @@ class SparseLayout:
         self.first, self.second = np.tril_indices(self.columns.shape[1])
         pairs = [(self.columns[:, self.first].ravel(), self.columns[:, self.second].ravel())]
         pairs += [(part.start + each.pairs[0], part.start + each.pairs[1]) for part, each in zip(self.parts, every)]
-        self.plan = Elimination(self.total, *map(np.concatenate, zip(*pairs)))
+        largest = int(np.argmax([each.size for each in every]))
+        leading = self.parts[largest] if every[largest].is_by_level else slice(0)
+        self.plan = Elimination(self.total, *map(np.concatenate, zip(*pairs)), leading)  # type: ignore[call-arg]
         of_rows, *self.of_priors = (self.plan.places(*each) for each in pairs)  # where their entries are stored
         self.of_rows = of_rows.reshape(len(self.columns), -1)
         unused = np.setdiff1d(np.arange(self.total), np.r_[tuple(self.parts)])

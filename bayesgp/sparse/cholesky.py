@@ -87,7 +87,10 @@ def selected_inverse(plan: Elimination, factor: np.ndarray) -> np.ndarray:
 
 
 class SparseRoot(Tree):
-    """R = PᵀL as a `Root`, where P puts the columns in the order of their elimination."""
+    """R = PᵀLP as a `Root`, where P puts the columns in the order of their elimination.
+
+    R depends on the plan's `first_order` alone, however the columns were then taken together.
+    """
 
     plan: Elimination = static()
     values: Array
@@ -109,11 +112,19 @@ class SparseRoot(Tree):
         return linear_on_host(_transposed_times, _times, self, x)
 
 
-def _of_round(root: SparseRoot, own: Round, x: np.ndarray) -> tuple[np.ndarray, sparse.csc_array]:
-    """A round's diagonal, shaped to multiply its part of x, and its columns below that."""
-    values = np.asarray(root.values)
-    below = sparse.csc_array((values[own.entries], own.rows, own.starts), (len(x), len(own.pivots)))
-    return values[own.pivots].reshape(-1, *[1] * (x.ndim - 1)), below
+def _pivots(root: SparseRoot, own: Round, x: np.ndarray) -> np.ndarray:
+    """A round's diagonal, shaped to multiply its part of x."""
+    return np.asarray(root.values)[own.pivots].reshape(-1, *[1] * (x.ndim - 1))
+
+
+def _below(root: SparseRoot, own: Round, x: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """A round's columns below the diagonal, or their transpose, times x. A vector is not worth a sparse matrix."""
+    entries, shape = np.asarray(root.values)[own.entries], (root.plan.size, len(own.pivots))
+    if x.ndim == 1:
+        read, written = (own.rows, own.column) if transposed else (own.column, own.rows)
+        return np.bincount(written, entries * x[read], shape[transposed])
+    matrix = sparse.csc_array((entries, own.rows, own.starts), shape)
+    return (matrix.T if transposed else matrix) @ x
 
 
 def _solved(L: np.ndarray, x: np.ndarray, transposed: bool) -> np.ndarray:
@@ -123,7 +134,7 @@ def _solved(L: np.ndarray, x: np.ndarray, transposed: bool) -> np.ndarray:
 
 
 def _unordered(plan: Elimination, x: np.ndarray) -> np.ndarray:
-    found = np.empty_like(x)
+    found = np.empty(x.shape)
     found[plan.order] = x
     return found
 
@@ -131,34 +142,31 @@ def _unordered(plan: Elimination, x: np.ndarray) -> np.ndarray:
 def _forward(root: SparseRoot, x: np.ndarray) -> np.ndarray:
     x, values = x[root.plan.order], np.asarray(root.values)
     for own in root.plan.rounds:
-        pivots, entries = _of_round(root, own, x)
-        x[own.columns] /= pivots
-        x -= entries @ x[own.columns]
+        x[own.columns] /= _pivots(root, own, x)
+        x -= _below(root, own, x[own.columns])
     for node in root.plan.supernodes:
         if x[node.columns].any():  # few are reached from a sparse right side
             square, below = node.panel(values)
             x[node.columns] = solved = _solved(square, x[node.columns], False)
             x[node.below] -= below @ solved
-    return x
+    return _unordered(root.plan, x)
 
 
 def _backward(root: SparseRoot, x: np.ndarray) -> np.ndarray:
-    x, values = np.array(x, order="C"), np.asarray(root.values)
+    x, values = x[root.plan.order], np.asarray(root.values)
     for node in reversed(root.plan.supernodes):
         square, below = node.panel(values)
         x[node.columns] = _solved(square, x[node.columns] - below.T @ x[node.below], True)
     for own in reversed(root.plan.rounds):
-        pivots, entries = _of_round(root, own, x)
-        x[own.columns] = (x[own.columns] - entries.T @ x) / pivots
+        x[own.columns] = (x[own.columns] - _below(root, own, x, True)) / _pivots(root, own, x)
     return _unordered(root.plan, x)
 
 
 def _times(root: SparseRoot, x: np.ndarray) -> np.ndarray:
-    found, values = np.zeros(x.shape), np.asarray(root.values)
+    x, found, values = x[root.plan.order], np.zeros(x.shape), np.asarray(root.values)
     for own in root.plan.rounds:
-        pivots, entries = _of_round(root, own, x)
-        found[own.columns] += pivots * x[own.columns]
-        found += entries @ x[own.columns]
+        found[own.columns] += _pivots(root, own, x) * x[own.columns]
+        found += _below(root, own, x[own.columns])
     for node in root.plan.supernodes:
         square, below = node.panel(values)
         found[node.columns] += square @ x[node.columns]
@@ -169,9 +177,8 @@ def _times(root: SparseRoot, x: np.ndarray) -> np.ndarray:
 def _transposed_times(root: SparseRoot, x: np.ndarray) -> np.ndarray:
     x, values = x[root.plan.order], np.asarray(root.values)
     for own in root.plan.rounds:
-        pivots, entries = _of_round(root, own, x)
-        x[own.columns] = pivots * x[own.columns] + entries.T @ x
+        x[own.columns] = _pivots(root, own, x) * x[own.columns] + _below(root, own, x, True)
     for node in root.plan.supernodes:
         square, below = node.panel(values)
         x[node.columns] = square.T @ x[node.columns] + below.T @ x[node.below]
-    return x
+    return _unordered(root.plan, x)

@@ -1,6 +1,6 @@
 """The plan of a sparse Cholesky factorisation, which depends only on where the matrix is not 0. Davis (2006).
 
-SuperLU's minimum degree gives the order. Column j of the factor then has entries in its own rows of the matrix, and in
+Once the columns are in order, column j of the factor has entries in its own rows of the matrix, and in
 those of its children, which are the columns whose first entry below the diagonal is in row j.
 
 NumPy is quick only on large arrays, so the columns are taken together in two ways. A *round* holds many short columns
@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spilu
 
+from bayesgp.sparse.ordering import fill_reducing_order
 from bayesgp.utilities.errors import InputError
 
-ROUNDS = 24  # the most; a long chain of columns is quicker in supernodes
+ROUNDS, FULL = 24, 100  # the most rounds, and the fewest columns in one; a long chain is quicker in supernodes
 SHORT, UNFILLED = 12, 200  # entries of a column in a round: in general, and if its children add none
 FREE_ZEROS, ZERO_SHARE = 3000, 0.05  # that a supernode may store, since they cost less than another supernode would
 SCATTER = 100  # multiplications that take as long as adding one entry at a place of its own
+BATCH = 1_000_000  # entries that are looked up at once
 LONGEST = 16_000  # entries of a column; the dense block that it leaves takes 2 GB
 
 
@@ -65,23 +66,13 @@ class _Node:
     is_absorbed: bool = field(default=False, init=False)
 
     def absorb(self, child: "_Node") -> None:
-        """Take in a child's columns, if that stores few zeros, or costs less than scattering its update would."""
+        """Take in a child's columns, if that stores few zeros."""
         rows = len(self.columns) + len(self.below)
-        added = len(child.columns) * (rows - len(child.below))
-        zeros, rows = self.zeros + child.zeros + added, rows + len(child.columns)
-        if zeros <= FREE_ZEROS + ZERO_SHARE * rows**2 or 2 * added * rows <= SCATTER * len(child.below) ** 2:
+        zeros = self.zeros + child.zeros + len(child.columns) * (rows - len(child.below))
+        if zeros <= FREE_ZEROS + ZERO_SHARE * (rows + len(child.columns)) ** 2:
             child.columns += self.columns
             self.columns, self.zeros = child.columns, zeros
             child.is_absorbed, child.below = True, child.below[:0].copy()
-
-
-def minimum_degree(pattern: sparse.csc_array) -> np.ndarray:
-    """An order of the columns that keeps the factor sparse. Liu (1985). SciPy gives it only with a factorisation."""
-    dominant = sparse.csc_array(pattern + sparse.diags_array(2.0 * pattern.sum(axis=0) + 1))
-    dominant.indices, dominant.indptr = dominant.indices.astype(np.intc), dominant.indptr.astype(np.intc)
-    options = {"SymmetricMode": True}
-    found = spilu(dominant, 1.0, 1.0, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
-    return np.argsort(found.perm_c)
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:
@@ -89,10 +80,29 @@ def _union(parts: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([joined[:1], joined[1:][joined[1:] != joined[:-1]]])
 
 
+def _is_short(own: np.ndarray, below: np.ndarray) -> bool:
+    return len(below) <= SHORT or len(below) == len(own) <= UNFILLED
+
+
+def _full_rounds(columns: list[np.ndarray]) -> int:
+    """About how many rounds would hold enough columns to pay. Only the short columns are followed."""
+    height, waiting = np.zeros(len(columns), int), defaultdict[int, list[np.ndarray]](list)
+    for j, own in enumerate(columns):
+        children = waiting.pop(j, [])
+        below = _union([own, *children]) if children and height[j] < ROUNDS else own
+        if height[j] >= ROUNDS or not _is_short(own, below):
+            height[j] = height[below] = ROUNDS
+        elif len(below):
+            waiting[int(below[0])].append(below[1:])
+            height[below[0]] = max(height[below[0]], height[j] + 1)
+    return int(np.sum(np.bincount(height)[:ROUNDS] >= FULL))
+
+
 def _nodes(lower: sparse.csc_array) -> list[_Node]:
     """The columns of the rounds and then the supernodes, each after its children."""
-    nodes, waiting = [], defaultdict[int, list[_Node]](list)
-    for j, own in enumerate(np.split(lower.indices, lower.indptr[1:-1])):
+    columns = [lower.indices[start:end] for start, end in pairwise(lower.indptr.tolist())]
+    rounds, nodes, waiting = _full_rounds(columns), [], defaultdict[int, list[_Node]](list)
+    for j, own in enumerate(columns):
         children = waiting.pop(j, [])
         below = _union([own, *(child.below[1:] for child in children)]) if children else own
         if len(below) > LONGEST:
@@ -100,9 +110,8 @@ def _nodes(lower: sparse.csc_array) -> list[_Node]:
                 f"This model is too large: its {lower.shape[0]:,} effects are so interlinked that {len(below):,} of "
                 f"them would be solved as one dense matrix, and the limit is {LONGEST:,}. Drop or merge a grouping."
             )
-        is_short = len(below) <= SHORT or len(below) == len(own) <= UNFILLED
         height = max((child.round + 1 for child in children), default=0)
-        node = _Node([j], below, min(height, ROUNDS) if is_short else ROUNDS)
+        node = _Node([j], below, height if height < rounds and _is_short(own, below) else ROUNDS)
         for child in sorted((each for each in children if each.round == ROUNDS), key=lambda each: -len(each.below)):
             node.absorb(child)
         nodes.append(node)
@@ -123,13 +132,14 @@ def pairs_within(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Elimination:
     """For a symmetric matrix with entries at (rows, columns). It and its factor are stored in one flat array."""
 
-    def __init__(self, size: int, rows: np.ndarray, columns: np.ndarray, order: np.ndarray | None = None) -> None:
-        pattern = sparse.csc_array((np.ones(len(rows), np.float32), (rows, columns)), (size, size))
-        pattern = sparse.csc_array(pattern + pattern.T, dtype=float)
-        self.first_order = minimum_degree(pattern) if order is None else order  # from which all else follows
-        lower = sparse.tril(pattern[self.first_order][:, self.first_order], -1, format="csc")
-        lower.sort_indices()
-        nodes = _nodes(lower)
+    def __init__(self, size: int, rows: np.ndarray, columns: np.ndarray, order: np.ndarray | slice = slice(0)) -> None:
+        """`order` is that of an earlier plan, or the leading columns of a new one."""
+        places = rows.astype(np.intc), columns.astype(np.intc)
+        pattern = sparse.csc_array((np.ones(len(rows), np.float32), places), (size, size))
+        self.first_order = fill_reducing_order(pattern + pattern.T, order) if isinstance(order, slice) else order
+        rows, columns = (np.argsort(self.first_order).astype(np.intc)[each] for each in pattern.tocoo().coords)
+        places = np.maximum(rows, columns)[rows != columns], np.minimum(rows, columns)[rows != columns]
+        nodes = _nodes(sparse.csc_array((np.ones(len(places[0]), bool), places), (size, size)))
 
         moved = np.concatenate([sorted(node.columns) for node in nodes])
         self.size, self.order = size, self.first_order[moved]
@@ -162,7 +172,10 @@ class Elimination:
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Where entries of the symmetric matrix are stored, or -1 for one that is outside the factor's pattern."""
-        return self._places(self._position[rows], self._position[columns])
+        found, (rows, columns) = np.empty(rows.size, int), (each.ravel() for each in (rows, columns))
+        for part in (slice(start, start + BATCH) for start in range(0, len(found), BATCH)):
+            found[part] = self._places(self._position[rows[part]], self._position[columns[part]])
+        return found
 
     def _rows(self, first: int, end: int) -> np.ndarray:
         """Those of some nodes, one node after another."""

@@ -52,7 +52,7 @@ class Nodes:
     @cached_property
     def plan(self) -> Elimination:
         """That of Q alone."""
-        return Elimination(self.pattern.size, *self.pattern.pairs, self.order)
+        return Elimination(self.pattern.size, *self.pattern.pairs, slice(0) if self.order is None else self.order)
 
     @cached_property
     def places(self) -> np.ndarray:

@@ -73,17 +73,18 @@ class Neighbours:
     @cached_property
     def pattern(self) -> Pattern:
         U = self.matrix(np.ones(self.members.shape, np.float32))
+        U.check_format()  # SciPy would trust the numbers that a saved fit gives
         lower = sparse.tril(U.T @ U, format="csr")
         lower.sort_indices()
         rows, columns = lower.tocoo().coords
-        return Pattern(len(self.first), self.place[:, None], (rows.astype(int), columns.astype(int)))
+        return Pattern(len(self.first), self.place[:, None], (rows.astype(np.intc), columns.astype(np.intc)))
 
     @cached_property
     def _pairs(self) -> np.ndarray:
         """For the lower triangle of each point's block, the numbers among the pattern's pairs. See `blocks`."""
         (count, width), (rows, columns) = self.members.shape, self.pattern.pairs
         first, second = np.tril_indices(width)
-        keys, found = count * rows + columns, np.empty((count, len(first)), np.int32)
+        keys, found = count * rows.astype(int) + columns, np.empty((count, len(first)), np.int32)
         for batch in algebra.batches(count):
             a, b = self.members[batch][:, first], self.members[batch][:, second]
             lacks = np.c_[self.earlier[batch] < 0, np.zeros(len(a), bool)]

@@ -39,7 +39,7 @@ class Levels:
         count, width = self.shape
         starts = width * np.arange(count)[:, None]
         rows, columns = ((starts + each).ravel() for each in np.tril_indices(width))
-        return Pattern(count * width, starts[np.asarray(self.grouping.level)] + np.arange(width), (rows, columns))
+        return Pattern(count * width, starts[np.asarray(self.grouping.level)] + np.arange(width), (rows, columns), True)
 
     def term(self, kernel: Kernel, X: Array) -> "LevelTerm":
         one = InducingTerm.at(self.points, kernel, self.grouping.ungrouped(X[self.points.rows]), truncated=False)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from tqdm import tqdm
 
@@ -52,8 +53,14 @@ class _Work:
     """The steps that are under way, each inside the one before."""
 
     steps: list[Step] = field(default_factory=list)
-    is_drawn: bool = False
+    line: Any = None  # if they are shown
     announced: float = 0.0  # the longest time that a notice has given
+
+    def draw(self) -> None:
+        steps = list(self.steps)
+        if self.line is not None and not any(each.is_quiet for each in steps):
+            self.line.set_description_str(" > ".join(map(str, steps)), refresh=False)
+            self.line.update(0)
 
 
 _WORK = ContextVar[_Work | None]("work", default=None)  # which a new thread does not inherit
@@ -66,25 +73,23 @@ def _is_watched() -> bool:
 @contextmanager
 def _drawing(work: _Work, delay: float) -> Iterator[None]:
     """Another thread draws the line, so that it moves during one long factorisation too."""
-    line = tqdm(desc=str(work.steps[-1]), bar_format="{desc} [{elapsed}]", leave=False, delay=delay, miniters=0)
+    options: Any = {"bar_format": "{desc} [{elapsed}]", "leave": False, "miniters": 0, "mininterval": 0}
+    work.line = tqdm(desc=str(work.steps[-1]), delay=delay, dynamic_ncols=True, **options)
     finished = threading.Event()
 
     def draw() -> None:
         while not finished.wait(0.25):
-            if not any(each.is_quiet for each in work.steps):
-                line.set_description_str(" > ".join(map(str, list(work.steps))), refresh=False)
-                line.update(0)
+            work.draw()
 
     thread = threading.Thread(target=draw, daemon=True)
     thread.start()
-    work.is_drawn = True
     try:
         yield
     finally:
         finished.set()
         thread.join()
-        line.close()
-        work.is_drawn = False
+        work.line.close()
+        work.line = None
 
 
 @contextmanager
@@ -94,8 +99,9 @@ def step(name: str, unit: str = "", total: float | None = None, shown: bool | No
     token = _WORK.set(work)
     work.steps.append(own)
     try:
-        if work.is_drawn or any(each.is_quiet for each in work.steps) or not (shown or _is_watched()):
+        if work.line is not None or any(each.is_quiet for each in work.steps) or not (shown or _is_watched()):
             yield own
+            work.draw()
         else:
             with _drawing(work, 0.0 if shown else PATIENCE):
                 yield own

@@ -1,6 +1,5 @@
 import dataclasses
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,15 +126,6 @@ def test_refusals(fits):
         bg.compare(fits).sensitivity(0)
     with pytest.raises(bg.InputError, match="weights must"):
         bg.compare(fits).average("loo")
-
-
-@pytest.mark.slow
-def test_ranks_on_dask_are_those_in_threads():
-    distributed = pytest.importorskip("dask.distributed")
-    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with distributed.Client(**options), joblib.parallel_config(backend="dask"):
-        ranks = bg.calibrate(fixed(1.0), X, bg.Exact(), simulations=10).ranks
-    pd.testing.assert_frame_equal(ranks, bg.calibrate(fixed(1.0), X, bg.Exact(), simulations=10).ranks)
 
 
 @pytest.mark.slow

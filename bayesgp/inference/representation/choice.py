@@ -157,7 +157,8 @@ def _choice(program: Program, limits: Limits) -> Choice:
         return Choice(None)
     region = _from_subset(program)
     refined = _refined(program, region, limits)
-    if refined and refined.program and (rival := _local_feature(program, refined.program, limits)):
+    is_basis = refined and refined.program and not refined.program.representation.approximates
+    if refined and refined.program and is_basis and (rival := _local_feature(program, refined.program, limits)):
         region = rival
         refined = _refined(program, region, limits)
     if refined:

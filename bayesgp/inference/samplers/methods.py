@@ -39,7 +39,7 @@ def _compile(scheme: str, program: Program) -> None:
 
 
 def draw_seconds(program: Program, moves: int, sweeps: int) -> float:
-    """On one core, for so many moves of θ and updates of t. A product with a vector runs at a tenth of the full rate."""
+    """On one core, for so many moves of θ and updates of t. A product with a vector has a tenth of the rate."""
     (n, C), gradients = program.shape, 0 if program.likelihood.conjugate else 8 * sweeps
     return (moves * program.move_work + gradients * 20 * C * n * (program.width + ENTRY)) / RATE
 
@@ -130,8 +130,8 @@ class NUTS(Markov):
     Args:
         chains: how many. Each starts at another place.
         warmup: draws for tuning in each chain, which are dropped.
-        draws: draws kept in each chain. If it is left out, the run goes on, thinning, until R-hat and ESS are met, it is
-            16 times as long, or doubling it would take over 20 minutes of one core.
+        draws: draws kept in each chain. If it is left out, the run goes on, thinning, until R-hat and ESS are met, it
+            is 16 times as long, or doubling it would take over 20 minutes of one core.
         scheme: "blocked" runs NUTS on t and Metropolis-Hastings on the hyperparameters, and needs no gradient of a
             factorisation. "joint" runs NUTS on both. "auto" chooses, and `fit.info["scheme"]` says which.
         target_accept: the acceptance rate that sets the step size.
