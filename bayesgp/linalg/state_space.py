@@ -17,8 +17,11 @@ FUSED_STATE = 2048  # numbers in a state, up to which a step costs less than dis
 
 
 def _scan(step: Callable[[Array, Any], Any], state: Array, rows: Any, reverse: bool = False) -> Any:
-    """`jax.lax.scan`, which XLA's CPU backend is asked to compile as one kernel. That is five times as fast."""
-    if state.size > FUSED_STATE:
+    """`jax.lax.scan`, which XLA's CPU backend is asked to compile as one kernel. That is five times as fast.
+
+    From JAX 0.12 on it does so unasked, and the request only slows it.
+    """
+    if state.size > FUSED_STATE or jax.__version_info__ >= (0, 12):
         return jax.lax.scan(step, state, rows, reverse=reverse)
     with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
         return jax.jit(lambda state, rows: jax.lax.scan(step, state, rows, reverse=reverse))(state, rows)

@@ -126,6 +126,6 @@ class RecursiveRepresentation(Representation):
     @classmethod
     def build(cls, settled: Sequence[Self], prior: Prior, truncated: bool = False) -> Factored:
         if prior.loc.shape[1] > 1:
-            raise UnsupportedError("Vecchia serves one latent function. For several use approx=Nystrom(rank).")
+            raise UnsupportedError(f"{settled[0]!r} serves one latent function. For several use approx=Nystrom(rank).")
         recipe = Recipe(cls.covariance, (settled[0], prior.kernels[0], prior.X))
         return recipe() if is_tracing(prior.X) else CompiledCovariance(recipe)

@@ -70,7 +70,7 @@ def field(rows: int, _: Path) -> Record:
 def every_term(rows: int, _: Path) -> Record:
     """Counts on 1,000 days at 1,000 places, with two crossed groupings of 20 rows a level, whose sds are 0.5 and 0.3.
 
-    The series has amplitude 0.3 and length-scale 10, and the field has 0.5 and 0.1.
+    The series has amplitude 0.3 and length-scale 10, and the field has 0.5 and 0.1, which is 0.35 sds of a column.
     """
     rng, levels = np.random.default_rng(0), rows // 20
     a, b, day, place = (rng.integers(count, size=rows) for count in (levels, levels, 1000, 1000))

@@ -126,7 +126,7 @@ def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Pr
     if n * C <= limits.dense_size and not program.kept(is_sparse):
         return program
     if found := nearest_neighbours(program, region):
-        return program.represented(found)
+        return program.represented(found, region.thetas[:1] if found[0].stays_on_host else None)
     if n * C <= limits.dense_size:
         return program
     rank = int(np.clip((LIMITS.most_work / (n * C**3)) ** 0.5, *limits.ranks))

@@ -12,7 +12,8 @@ def factorisation_seconds(program: Program) -> float:
 
 def search_seconds(program: Program) -> float:
     """A search takes some evaluations for each hyperparameter, and each of those takes a few factorisations."""
-    return (10 + 8 * program.size) * (2 if program.likelihood.conjugate else 5) * factorisation_seconds(program)
+    evaluations = 10 + (3 if program.representation.stays_on_host else 8) * program.size
+    return evaluations * (2 if program.likelihood.conjugate else 5) * factorisation_seconds(program)
 
 
 def cheaper_model(program: Program) -> str:
