@@ -9,10 +9,11 @@ from typing import NamedTuple
 from bayesgp.formulas import linear, smooths
 from bayesgp.formulas.coding import Coder
 from bayesgp.formulas.given import GivenPriors
-from bayesgp.formulas.grouping import Edges, coded_edges
+from bayesgp.formulas.grouping import coded_edges
 from bayesgp.formulas.parts import Autoregression, GroupEffects, Interaction, Known, Part, Predictor, Smooth
 from bayesgp.kernels import Graph, Kernel
 from bayesgp.kernels.coefficients import Offset
+from bayesgp.kernels.networks import Edges
 
 
 class Built(NamedTuple):

@@ -140,7 +140,8 @@ def _skewed(method: Laplace, state: FitState, objective: Objective, mode: Evalua
     """Where the posterior of t is skewed, EP is fitted from Laplace's estimate, and the two tables are compared."""
     if mode.skewness < SKEWED or EP().obstacle(state.program):
         return []
-    other = EP(method.hyper).near(objective, mode, state.outcome.curvature and state.outcome.curvature.value)
+    curvature = state.outcome.curvature
+    other = EP(method.hyper).near(objective, mode, None if curvature is None else curvature.value)
     if other is None:
         return []
     own, wanted = effects.coefficients([(1.0, state)]), _given_theta(state, other)

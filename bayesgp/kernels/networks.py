@@ -78,7 +78,7 @@ class Network:
         values[plan.places(every, every)], values[plan.places(*self.edges.T)] = self.diagonal, -rho
         return SparseRoot(plan, cholesky.factorise(plan, values))
 
-    def _by_solves(self, rho: Any, rows: np.ndarray, columns: np.ndarray, order: int) -> list[np.ndarray]:
+    def _by_solves(self, rho: Any, rows: Any, columns: Any, order: int) -> list[np.ndarray]:
         """The entries of Q⁻¹, or of its derivative Q⁻¹WQ⁻¹ if the `order` is 1."""
         root = self._root(rho)
         if not order and np.array_equal(rows, columns):

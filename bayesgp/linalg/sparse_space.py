@@ -92,7 +92,7 @@ def _with_border(layout: SparseLayout, entries: Any, border: Any, W: np.ndarray)
     return np.hstack(parts)
 
 
-def _factorised(layout: SparseLayout, entries: Any, precisions: Any, border: Any, W: np.ndarray) -> list[np.ndarray]:
+def _factorised(layout: SparseLayout, entries: Any, precisions: Any, border: Any, W: np.ndarray) -> list[Array]:
     """S as it is stored, S⁻¹ZᵀWB, and the factor of the Schur complement."""
     S = SparseRoot(layout.plan, cholesky.factorise(layout.plan, layout.matrix(entries, W, precisions)))
     cross, gram = S.forward(_with_border(layout, entries, border, W)), Columns(W.shape[1], border).gram(W).border
@@ -324,8 +324,8 @@ class _BorderSensitivity(NamedTuple):
             pairs = zip(self.W[:, c].T, each_output(prior.border, prior.outputs))
             with_border = np.hstack([design.transposed_times(W[:, None] * B) for W, B in pairs]).T
             last = algebra.forward(root.border, with_border - root.cross.T @ first)
-            outer = np.outer(*(design.transposed_times(side[:, c]) for side in (self.left, self.right)))
-            total = total + outer - design.gram(self.W[:, c, c]) + first.T @ first + last.T @ last
+            left, right = (design.transposed_times(side[:, c]) for side in (self.left, self.right))
+            total = total + np.outer(left, right) - design.gram(self.W[:, c, c]) + first.T @ first + last.T @ last
         return 0.5 * np.asarray(total)
 
     def _weighted_design(self, c: int) -> sparse.csr_array:

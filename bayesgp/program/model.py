@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 
 from bayesgp.kernels.base import as_arrays
+from bayesgp.kernels.networks import Edges
 from bayesgp.utilities.arrays import Array, Module
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
@@ -19,7 +20,7 @@ class Formula(Module):
     text: str = eqx.field(static=True)
     second: tuple[str, str] | None = eqx.field(static=True)  # a second output's name and formula
     priors: dict[str, Any]
-    graphs: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = eqx.field(static=True)  # each column's edges
+    graphs: tuple[tuple[str, Edges], ...] = eqx.field(static=True)  # each column's edges
     terms: tuple[tuple[str, ...], ...] = eqx.field(default=(), static=True)  # the term of each kernel's summands
     dropped: tuple[str, ...] = eqx.field(default=(), static=True)  # coefficients that other columns made redundant
 

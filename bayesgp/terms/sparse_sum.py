@@ -229,8 +229,8 @@ def sparse_sum(
         if (border := border_sets(reference, k, [j for term in terms for j in term.summands], allowance)) is None:
             return None
         are_series = all(is_markov(sum_of(kernel, summands), X.shape[1]) for summands in sets)
-        points = InducingPoints(border, exact=allowance.error is None)
-        found.append(SparseSum(SparseParts(*terms), points, neighbours, is_markov=are_series))
+        rest = InducingPoints(border, exact=allowance.error is None)
+        found.append(SparseSum(SparseParts(*terms), rest, neighbours, is_markov=are_series))
     return tuple(found)
 
 

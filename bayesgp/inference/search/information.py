@@ -26,6 +26,6 @@ def average_information(program: Program, theta: np.ndarray, sites: Sites, units
         scores.append((program.log_lik(theta + step, f) - log_lik) / step.sum())
     pulls = [times(sites.precision, change) for change in changes]
     solved = [pull - times(sites.precision, posterior.covariance_times(pull).f) for pull in pulls]
-    of_kernel = 0.5 * np.tensordot(changes, solved, [(1, 2), (1, 2)])
+    of_kernel = 0.5 * np.einsum("inc,jnc->ij", np.array(changes), np.array(solved))
     values, vectors = np.linalg.eigh(np.nan_to_num((of_kernel + of_kernel.T) / 2 + np.inner(scores, scores)))
     return vectors * (np.abs(values) + 1) @ vectors.T
