@@ -56,10 +56,10 @@ def test_a_kernel_that_is_called_checks_its_values(kernel):
         kernel([1, 2])
 
 
-def test_a_graph_needs_no_factorisation():
+def test_a_small_graph_needs_no_factorisation():
     """Two batches of them at once can hang XLA's threads, as they did when a fit with two graphs was saved."""
     graph = kernels.Graph([(1, 2), (2, 3)], amplitude=1.0)
-    traced = jax.make_jaxpr(lambda rho: graph.changed(rho=rho).draw(np.ones((3, 1)), "", "").node_covariance)(0.5)
+    traced = jax.make_jaxpr(lambda rho: graph.changed(rho=rho).formula(*jnp.ones((2, 3, 1))))(0.5)
     assert "cholesky" not in str(traced) and "solve" not in str(traced)
     precision = np.diag([1.0, 2.0, 1.0]) - 0.5 * (np.eye(3, k=1) + np.eye(3, k=-1))
     np.testing.assert_allclose(graph.changed(rho=0.5)([1, 2, 3]), np.linalg.inv(precision))

@@ -140,9 +140,14 @@ def test_a_few_rows_centre_a_term_as_all_do():
         assert len(K) - N < N / 3 and weights @ K @ weights < 0.005**2 * K[0, 0]  # rows at random would give 0.05²
 
 
-def test_vecchia_refuses_several_latent_functions():
-    with pytest.raises(bg.UnsupportedError, match="Nystrom"):
-        bg.fit(bg.Model(models.softmax, approx=bg.Vecchia(3)), np.arange(6.0), [0, 1, 2, 0, 1, 2], bg.Laplace())
+def test_vecchia_with_every_neighbour_is_exact_for_several_latent_functions():
+    model = bg.Model(models.softmax, kernel=bg.kernels.Matern32(2.0, 1.5))
+    found, dense = (
+        bg.fit(bg.Model(model, approx=approx), np.arange(6.0), [0, 0, 2, 1, 1, 2], bg.Laplace())
+        for approx in (bg.Vecchia(6), bg.Dense())
+    )
+    assert bg.evidence(found).value == pytest.approx(bg.evidence(dense).value, abs=1e-4)
+    np.testing.assert_allclose(found.predict([2.5]).probs, dense.predict([2.5]).probs, atol=1e-3)
 
 
 def test_a_balanced_subset_has_the_moments_of_all_draws():
