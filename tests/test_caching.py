@@ -42,6 +42,7 @@ def test_bad_input(tmp_path):
             bg.cache(**arguments)
 
 
+@pytest.mark.thorough
 def test_a_torn_entry_is_cleared(tmp_path):
     code = f"import bayesgp as bg; bg.cache({str(tmp_path)!r}); import jax; jax.jit(lambda x: x * 3)(1.0)"
     run(code)

@@ -65,6 +65,7 @@ def test_one_job_keeps_nested_work_in_the_callers_thread(monkeypatch):
     assert found == [[threading.get_ident()]] * 2 and not prepared
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_forked_worker_works_before_jax_has_started_and_is_refused_after():
     code = """

@@ -29,6 +29,7 @@ def test_threads_that_hide_warnings_do_not_hide_later_ones(monkeypatch):
             warnings.warn("still heard", stacklevel=1)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(not runtime.MAPPINGS.exists(), reason="the limit on mappings is Linux's")
 def test_programs_of_ever_new_shapes_do_not_use_up_the_memory_mappings():
     """In a process of its own, since dropping the compiled programs would slow the other tests."""

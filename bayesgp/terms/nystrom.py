@@ -50,7 +50,8 @@ class NystromTerm(Term):
 
     def pull_back(self, tape: Tape, X: Array, sensitivity: Sensitivity) -> None:
         inverse, rows, weighted = algebra.lower_inverse(self.L), np.arange(len(X)), sensitivity.weighted
-        tape.add_matrix(self.kernel, X, self.subset, -inverse.T @ sensitivity.whitened() @ inverse)
+        G = -inverse.T @ sensitivity.whitened() @ inverse  # which is large enough for the jitter to count
+        tape.add_matrix(self.kernel, X, self.subset, G + algebra.JITTER * np.diag(np.diag(G)))
         in_entries, Z = sensitivity.in_factor(after=inverse), tape.take(X, self.subset)
         on_diagonal = -0.5 * weighted.has_trace_term * weighted.W[:, 0, 0]
         for batch in algebra.batches(len(X)):

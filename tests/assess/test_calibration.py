@@ -26,6 +26,7 @@ def test_the_test_has_its_level_and_allows_for_many_quantities():
         assert not found.passed and "FAILED for wrong (" in repr(found) and "<b>" not in found._repr_html_()
 
 
+@pytest.mark.thorough
 def test_exact_inference_passes_and_repeats():
     model = bg.Model(models.gaussian, kernel=kernels.RBF(0.3, 1.0), noise=0.3)
     found = bg.calibrate(model, X, bg.Exact(), simulations=200)
@@ -67,6 +68,7 @@ def test_it_catches_a_target_without_its_log_determinant(monkeypatch):
     assert not bg.calibrate(counts, X, method, simulations=60).table.loc["lengthscale", "passed"]
 
 
+@pytest.mark.thorough
 def test_a_point_estimate_of_the_hyperparameters_fails():
     problem = oracle.problem("gaussian")
     assert not bg.calibrate(problem.model, problem.X, bg.Exact(starts=1), simulations=20).table.loc["noise", "passed"]

@@ -89,6 +89,7 @@ def test_map_and_laplace_decide_alike_only_under_equal_costs(fits):
     plt.close("all")
 
 
+@pytest.mark.thorough
 def test_monte_carlo_noise_is_told_from_a_real_difference(fits):
     others = [sample(seed) for seed in range(1, 9)]
     probs = np.array([np.exp(Forecast.of(fit, X_NEW).log_probs[..., 1]) for fit in others])

@@ -25,6 +25,7 @@ def by_refitting(model, X, y, method):
     return np.concatenate([fit.predict(X[[i]]).log_prob(y[[i]]) for i, fit in enumerate(fits)])
 
 
+@pytest.mark.thorough
 # Brute force gives the discriminant's density, and leave-one-out the probability of its label.
 @pytest.mark.parametrize("name", each(["gaussian", "probit"], [n for n in oracle.NAMES if n != "discriminant"]))
 def test_nuts_matches_brute_force(name):

@@ -57,6 +57,7 @@ def spans(first, second):
     return np.allclose(second @ np.linalg.lstsq(second, first)[0], first, atol=1e-9)
 
 
+@pytest.mark.thorough
 @settings(max_examples=40)
 @given(formulas, st.integers(0, 1000), st.tuples(origins, origins), st.tuples(units, units))
 def test_the_prior_is_the_same_wherever_the_model_is(text, seed, origin, unit):

@@ -115,6 +115,7 @@ VALID = [
 ]
 
 
+@pytest.mark.thorough
 def test_any_text_is_a_model_or_an_input_error():
     rng = random.Random(0)
     table = pd.DataFrame({"y": range(1, 25), "x": [rng.random() for _ in range(24)], "z": [1, 2, 3] * 8})

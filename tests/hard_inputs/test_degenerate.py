@@ -12,6 +12,7 @@ from tests.hard_inputs.cases import KINDS, NEW, REAL, Case, N, X, Y, assert_fini
 REPEATED = np.repeat(X[:10], 4, axis=0)
 
 
+@pytest.mark.thorough
 @over()
 def test_repeated_rows_that_disagree(case):
     fit = case.fit(REPEATED, case.y)

@@ -27,6 +27,7 @@ def fits():
     return [machines.transduce(*moons(seed)[:3], **FIXED) for seed in range(6)]
 
 
+@pytest.mark.thorough
 def test_the_objective_never_worsens(fits):
     for fit in fits:
         assert np.diff(fit.objective).min() > -1e-9

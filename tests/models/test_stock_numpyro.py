@@ -35,6 +35,7 @@ def test_textbook_sampler_agrees_with_brute_force(name):
     assert np.all(np.abs(t.mean(axis=0) - truth.mean["t"]) < 4.5 * error)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", EACH)
 def test_default_programs_run_unchanged(name):
     _, X, y, *_ = oracle.problem(name)

@@ -54,6 +54,7 @@ def test_a_file_that_another_program_added_to_still_opens(tmp_path):
     np.testing.assert_equal(container.read(tmp_path / "fit.nc")[1], ARRAYS)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform == "win32", reason="a limit on the size of files stands in for a full disk")
 def test_a_full_disk_gives_one_error_and_leaves_the_old_file(tmp_path):
     code = """

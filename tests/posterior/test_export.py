@@ -53,6 +53,7 @@ def sampled():
     return bg.fit(program, X, Y, bg.NUTS(chains=2, draws=500))
 
 
+@pytest.mark.thorough
 def test_leave_one_out_survives_pickle_in_another_process(point):
     result = bg.loo(point)
     echo = "import pickle, sys; sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer)))"

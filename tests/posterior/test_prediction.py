@@ -78,6 +78,7 @@ def test_joint_draws_have_the_closed_form_covariance(monkeypatch, dense_rows):
     assert white @ white.T / 8000 == pytest.approx(np.eye(4), abs=4.5 * np.sqrt(2 / 8000))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["gaussian", "heteroscedastic"])
 def test_a_mixture_agrees_with_its_own_draws(name):
     new, count = bg.fit(*oracle.problem(name)[:3], bg.Laplace("integrate")).predict(NEW), 4000
@@ -90,6 +91,7 @@ def test_a_mixture_agrees_with_its_own_draws(name):
             )
 
 
+@pytest.mark.thorough
 def test_a_cdf_from_few_nodes_agrees_with_all_the_draws_and_does_not_depend_on_the_other_rows():
     model, X, y = oracle.problem("poisson")[:3]
     fit = bg.fit(model, X, y)

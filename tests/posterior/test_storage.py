@@ -100,6 +100,7 @@ def test_a_loaded_fit_predicts_identically(model, y, method, tmp_path):
     assert_same(fit, reload(fit, tmp_path))
 
 
+@pytest.mark.thorough
 def test_two_graph_terms_are_saved_and_loaded_again_and_again(tmp_path):
     rng, rings = np.random.default_rng(0), [(k, (k + 1) % 40) for k in range(40)]
     table = pd.DataFrame({"a": np.arange(120) % 40, "b": np.arange(120) // 3, "y": rng.normal(size=120)})
@@ -215,6 +216,7 @@ PRIORS = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("make", PRIORS)
 def test_priors_keep_their_density_and_support(make):
     with jax.enable_x64(True):

@@ -166,6 +166,7 @@ def test_draws_without_a_seed_differ_in_a_loop_and_repeat_in_a_script():
     assert script(0) == script(0) and len({*script(0), *script(1)}) == 12
 
 
+@pytest.mark.thorough
 def test_calibration_runs_where_joblib_would_fork():
     model = bg.Model(models.gaussian, kernel=KERNEL, noise=0.2)
     with joblib.parallel_config(backend="multiprocessing", n_jobs=2):

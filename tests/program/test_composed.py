@@ -86,6 +86,7 @@ RECIPES = st.builds(Recipe, *PARTS, st.sampled_from([None, 0, 2]))
 UNSHRUNK = [Phase.explicit, Phase.generate]  # each example compiles
 
 
+@pytest.mark.thorough
 @settings(max_examples=2, phases=UNSHRUNK)
 @given(st.sampled_from(["shifted", "plain"]), st.sampled_from(["learnt", "fixed"]))
 def test_composed_programs_whose_t_integrates_out(location, scale):

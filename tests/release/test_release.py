@@ -62,6 +62,7 @@ def check_answers(path, released):
         np.testing.assert_allclose(found["numbers"][name], values, rtol=1e-6, atol=1e-7, err_msg=name)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning", "error:The default priors have changed")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_file_opens_whole(path):

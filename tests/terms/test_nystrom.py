@@ -6,7 +6,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import multivariate_normal
 
 import bayesgp as bg
-from bayesgp import kernels, models
+from bayesgp import inference, kernels, models
 from tests.machines import by_hand
 from tests.machines.by_hand import FIXED, LABELS, NEW, NOISE, X, Y, rbf
 
@@ -142,3 +142,13 @@ def test_each_model_and_each_method_agrees_with_the_dense_prior(name, method):
     assert np.all(np.abs(latent.mean - dense.mean) <= (error * dense.sd if sampled else 5e-3))
     np.testing.assert_allclose(latent.sd, dense.sd, rtol=error if sampled else 0.01)
     assert found.value == pytest.approx(evidence.value, abs=0.01 + 5 * np.hypot(found.se, evidence.se))
+
+
+def test_the_gradient_holds_where_the_subset_is_nearly_singular():
+    """The jitter then sets the smallest eigenvalues, and it grows with the amplitude."""
+    x = np.linspace(0, 1, 300)
+    model = bg.Model(models.gaussian, approx=bg.Nystrom(40))
+    objective = bg.Exact().objective(inference.prepare(model, x, np.sin(9 * x) + 0.01 * np.cos(500 * x))[0])
+    theta, step = np.array([1.0, 6.0, -3.0]), np.array([0.0, 0.02, 0.0])
+    ahead, behind = (objective.at(theta + each).value for each in (step, -step))
+    assert objective.at(theta).gradient[1] == pytest.approx((ahead - behind) / 0.04, rel=0.01)

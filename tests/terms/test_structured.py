@@ -113,6 +113,7 @@ def answers(approx, kernel_of):
     }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", CASES)
 def test_it_gives_the_dense_answers(name):
     kernel_of, settle = CASES[name]

@@ -214,8 +214,10 @@ def _narrowed(program: Program) -> Program:
     if program.representation.exact:  # a sampler cannot truncate its roots, so the full matrix may be cheaper
         found = min(program, program.as_dense(), key=lambda each: each.move_work)
     if not start.has_arms and may_narrow(program):  # no basis around the modes would hold an arm
-        region = Region.around(start.proposal.components, start.precision, LIMITS.reach)
-        narrow = interpolated(program, region, _most_sampled(program))
+        # The margin is for a skewed posterior, where it saves a second run.
+        wide, near = (Region.around(start.proposal.components, start.precision, k * LIMITS.reach) for k in (1.25, 1.0))
+        most = _most_sampled(program)
+        narrow = interpolated(program, wide, most) or interpolated(program, near, most)
         found = narrow if narrow is not None and narrow.move_work <= LIMITS.saving * found.move_work else found
     pilot(found, start)
     return found

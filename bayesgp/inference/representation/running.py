@@ -67,11 +67,13 @@ def _verified(method: Method, whole: Program, program: Program, seed: int) -> Ou
             break
         region = _posterior_region(outcome, 0.0)
         # The basis may have held the posterior back, so the next reaches farther.
-        region = region._replace(thetas=np.r_[region.thetas, 1.5 * region.thetas[1:] - 0.5 * region.thetas[0]])
-        finer = None
+        wider = region._replace(thetas=np.r_[region.thetas, 1.5 * region.thetas[1:] - 0.5 * region.thetas[0]])
+        finer, most = None, LIMITS.points(whole.shape[0])
         if attempt + 1 < LIMITS.refits:
-            finer = in_state_space(whole, region) or interpolated(whole, region, LIMITS.points(whole.shape[0]))
-        program = finer or last_resort(whole, region)
+            finer = (
+                in_state_space(whole, wider) or interpolated(whole, wider, most) or interpolated(whole, region, most)
+            )
+        program = finer or last_resort(whole, wider)
     return dataclasses.replace(outcome, facts=outcome.facts | ({"refinements": attempt} if attempt else {}))
 
 

@@ -22,6 +22,7 @@ QUICK = [("regular_period", "real"), ("irregular_period", "real"), ("clusters", 
 QUICK += [("few_relevant", "real"), ("clusters", "count"), ("only_together", "real"), ("dip", "real"), ("peak", "real")]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("signal", "noise"),
     [pytest.param(s, n, marks=() if (s, n) in QUICK else slow) for s in battery.SIGNALS for n in battery.NOISES],
@@ -31,6 +32,7 @@ def test_a_default_fit_reaches_the_mode_of_a_search_from_the_truth(signal, noise
     assert battery.shortfall(bg.fit(model, found.X, y, bg.Laplace()), found, 0) < 0.01
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("signal", "noise", "seed"), [("irregular_period", "binary", 108), ("orbit", "real", 105)])
 def test_a_poorer_mode_of_the_same_shape_does_not_end_the_search(signal, noise, seed):
     """A pure sine at the right period; and a short GP that imitates the mean."""
@@ -122,6 +124,7 @@ def periods():
     return special.logsumexp(heights), special.softmax(heights) @ (logs > np.log(10))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("general", "method"),
     [

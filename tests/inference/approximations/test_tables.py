@@ -33,6 +33,7 @@ def judged(name):
     return fit, shift <= battery.MEAN and error <= battery.SD
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", QUICK)
 def test_laplace_gives_the_table_of_nuts_and_keeps_it_when_saved(name, tmp_path):
     fit, is_right = judged(name)

@@ -69,6 +69,7 @@ def test_two_outputs_with_their_own_terms(always_sparse):
     np.testing.assert_allclose(found.predict(NEW).latent.sd, dense.predict(NEW).latent.sd, atol=0.01)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "method",
     [bg.NUTS(chains=1, warmup=100, draws=400), *(pytest.param(each, marks=slow) for each in (bg.Gibbs(), bg.SMC()))],

@@ -23,6 +23,7 @@ def draws(seed):
     return bg.fit(MODEL, X, Y, seed=seed).to_arviz().posterior["t"].values
 
 
+@pytest.mark.thorough
 def test_a_seed_repeats_on_any_number_of_cores(monkeypatch):
     first = draws(3)
     monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
@@ -101,6 +102,7 @@ def test_a_run_that_is_thrown_away_is_counted(monkeypatch):
     assert "0 divergences (after discarding 200 draws with 3 divergences)" in repr(fit)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 def test_without_draws_a_run_goes_on_until_it_converges_or_meets_its_cap(monkeypatch, capsys):
     short = bg.NUTS(draws=methods.AsNeeded(60), progress=True)
@@ -211,6 +213,7 @@ def test_chains_reach_the_arm_where_the_curve_passes_through_every_row(seed):
     assert inside.mean() == pytest.approx(truth, abs=4.5 * np.sqrt(variance))
 
 
+@pytest.mark.thorough
 def test_chains_reach_that_arm_among_more_rows_of_pure_noise():
     """The truth is a sum over a grid of the three hyperparameters."""
     rng = np.random.default_rng(1)

@@ -32,6 +32,7 @@ def from_the_prior(name, count=300_000):
     return logs, weights / weights.sum()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "method", "from_prior"),
     [

@@ -42,6 +42,7 @@ def assert_mean(draws, weights, values, name):
     return abs(truth - values.mean()) / error
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("rows", "columns", "scheme"),
     [

@@ -38,6 +38,7 @@ NOISES = {
 QUICK = ("gaussian", "student_t", "negative_binomial", "probit")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in NOISES]
 )
