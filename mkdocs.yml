@@ -35,6 +35,7 @@ nav:
       - models.md
       - formulas.md
       - kernels.md
+      - recipes.md
   - Fit:
       - methods.md
       - large-data.md

@@ -16,7 +16,17 @@ from bayesgp.kernels import RBF, Coefficients, Constant, Kernel
 from bayesgp.kernels.base import Context, labels, with_diagonal
 from bayesgp.linalg import algebra
 from bayesgp.linalg.sites import each_output
-from bayesgp.priors import REAL, UNITS_OF_T, Hyper, Units, column_indices, current_record, hyperparameter, positions
+from bayesgp.priors import (
+    REAL,
+    Hyper,
+    Units,
+    column_indices,
+    current_record,
+    hyperparameter,
+    next_process,
+    positions,
+    units_key,
+)
 from bayesgp.terms import Representation
 from bayesgp.terms.base import Prior
 from bayesgp.utilities.arrays import Array
@@ -29,7 +39,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class GaussianProcess(dist.Distribution):
     """t ~ N(mean(X), k(X, X)), with shape (n,), or (n, C) for C independent GPs.
 
-    Creating it draws the free hyperparameters of the kernel and the mean at NumPyro sites of their own.
+    Creating it draws the free hyperparameters of the kernel and the mean at NumPyro sites of their own. In a program's
+    second GP their names begin with `gp2_`, and so on, unless the kernel has a `name`.
 
     Args:
         kernel: a kernel, None for `RBF()`, or a list with one for each output.
@@ -57,6 +68,7 @@ class GaussianProcess(dist.Distribution):
     """
 
     pytree_data_fields = ("kernels", "X", "loc", "own_mean", "approx")
+    number = 1  # among the GPs of its program
 
     def __init__(
         self,
@@ -88,13 +100,15 @@ class GaussianProcess(dist.Distribution):
             raise InputError("Outputs that share a kernel must all leave the mean out, or all give it.")
 
         record, leaves = current_record(), [leaf for k in given for leaf in k.leaves]
-        record.has_effects = any(leaf.groups_rows or isinstance(leaf, Coefficients) for leaf in leaves)
+        self.number = next_process()
+        prefix = f"gp{self.number}_" if self.number > 1 else ""
+        record.has_effects |= any(leaf.groups_rows or isinstance(leaf, Coefficients) for leaf in leaves)
         count = max(len(means), len(scales))
         scales = each_output(scales, max(count, len(given)))
-        record.unit_scale = units is None and any(leaf.amplitude is None for leaf in given[0].leaves)
-        if record.unit_scale:
-            scales[0] = Units(*record.defaults.get(UNITS_OF_T, ()))
-        usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given)
+        if units is None and any(leaf.amplitude is None for leaf in given[0].leaves):
+            record.unit_scale += (self.number,)
+            scales[0] = Units(*record.defaults.get(units_key(self.number), ()))
+        usable, names = tuple(j for j in range(self.X.shape[1]) if j not in skipped), labels(given, prefix)
         grouping = [leaf.columns for leaf in leaves if leaf.groups_rows and leaf.columns]
         grouped = {j for columns in grouping for j in column_indices(columns, self.X.shape[1])}
         usable = tuple(j for j in usable if j not in grouped) or usable
@@ -106,10 +120,21 @@ class GaussianProcess(dist.Distribution):
         self.kernels = tuple(kernels)
 
         pairs = enumerate(zip(each_output(means, count), scales))
-        parts = [self._mean(f"mean_{c}" if count > 1 else "mean", m, scale, outputs) for c, (m, scale) in pairs]
+        sites = [f"{prefix}mean_{c}" if count > 1 else f"{prefix}mean" for c in range(count)]
+        parts = [self._mean(sites[c], m, scale, outputs) for c, (m, scale) in pairs]
         self.own_mean = jnp.broadcast_to(jnp.concatenate(parts, axis=1), (len(X), outputs or 1))
         self.loc = self.own_mean + jnp.stack([k.mean(self.X) for k in kernels], axis=1)
         super().__init__(event_shape=(len(X), outputs) if outputs else (len(X),))
+
+    @classmethod
+    def of(cls, prior: Prior, approx: Representation | None) -> "GaussianProcess":
+        """For bayesgp's own modules: the GP whose kernels and mean have their values already."""
+        gp = cls.__new__(cls)
+        gp.kernels, gp.X, gp.loc, gp.own_mean = prior
+        gp.approx = approx
+        n, C = prior.loc.shape
+        dist.Distribution.__init__(gp, event_shape=(n, C) if C > 1 else (n,))
+        return gp
 
     def _mean(self, name: str, given: Hyper, units: Units, outputs: int | None) -> Array:
         """Shape (n, 1) or (n, C)."""
@@ -156,15 +181,20 @@ class GaussianProcess(dist.Distribution):
         """The Cholesky factor of each kernel's matrix."""
         if self.approx is not None:
             raise UnsupportedError("approx= is read by bayesgp.fit. Under NumPyro's own inference, leave it out.")
+        return self.roots()
+
+    def roots(self, X: Array | None = None) -> list[Array]:
+        """For bayesgp's own modules: the same whatever `approx` is, and perhaps on other inputs."""
+        X = self.X if X is None else X
         jitter = algebra.JITTER
-        if self.X.dtype == jnp.float32:
-            jitter = max(1e-5, 5e-7 * len(self.X))
+        if X.dtype == jnp.float32:
+            jitter = max(1e-5, 5e-7 * len(X))
             warnings.warn(
                 f"JAX is in float32, so the GP has a relative jitter of {jitter:.0e}. Call numpyro.enable_x64() first.",
                 stacklevel=2,
             )
-        diagonals = [algebra.jittered(kernel.diagonal(self.X), jitter) for kernel in self.kernels]
-        return [jnp.linalg.cholesky(with_diagonal(k.matrix(self.X), d)) for k, d in zip(self.kernels, diagonals)]
+        diagonals = [algebra.jittered(kernel.diagonal(X), jitter) for kernel in self.kernels]
+        return [jnp.linalg.cholesky(with_diagonal(k.matrix(X), d)) for k, d in zip(self.kernels, diagonals)]
 
     def colour(self, z: Array) -> Array:
         """t = mean + chol(K) z, for z of shape (C, n)."""

@@ -131,8 +131,8 @@ def _quantities(program: Program, theta: Array, f: Array) -> Array:
     """The hyperparameters, some values of t, and the log likelihood, which alone can see that the data were ignored."""
 
     def draw(theta: Array, f: Array) -> Array:
-        values = program.values(theta, f)
-        parts = [values[name].ravel() for name, _ in program.layout.hypers]
+        values = program.values(theta, f, None)
+        parts = [values[name].ravel() for name in program.layout.shown]
         if not program.likelihood.noise_free:
             t = values[program.layout.latent].reshape(program.shape)
             parts += [t[tuple(np.transpose(_watched(program)))], jnp.sum(program.log_lik(theta, f))[None]]

@@ -81,7 +81,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     """
     program, rng = fit.state.program, np.random.default_rng([fit.seed, 4])
     likelihood, n, component = program.likelihood, program.shape[0], fit.state.mixture.latent
-    if likelihood.noise_free or not likelihood.factorises or n < 3 or not component.can_draw(program):
+    if likelihood.noise_free or likelihood.no_rows or n < 3 or not component.can_draw(program):
         return pd.DataFrame(columns=COLUMNS)
     (y, log_lik, residual), rows = replicates(fit, rng), evenly(n, ROWS)
 

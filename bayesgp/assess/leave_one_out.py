@@ -140,8 +140,8 @@ def check_can_leave_out(fit: Fit) -> None:
         raise UnsupportedError(
             f"{fit.method} has no leave-one-out or cross-validation. Use bayesgp.fit, or held-out rows."
         )
-    if not likelihood.factorises:
-        raise UnsupportedError(f"No row of {fit.model.name} can be left out: {likelihood.no_new_t}.")
+    if likelihood.no_rows:
+        raise UnsupportedError(f"No row of {fit.model.name} can be left out: {likelihood.no_rows}.")
     if likelihood.noise_free and component.plug_in:
         raise UnsupportedError("Without noise MAP predicts a point, which has no density. Use bg.Exact().")
 

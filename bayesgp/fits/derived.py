@@ -1,4 +1,4 @@
-"""The rows of a summary for the `numpyro.deterministic` sites of a program."""
+"""The rows of a summary for a program's `numpyro.deterministic` sites, and for its several latent ones."""
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ from bayesgp.prediction import summary
 from bayesgp.program import Program
 from bayesgp.program.jaxprs import Dependence, dependence
 from bayesgp.storage import export
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, in_turn
 from bayesgp.utilities.parallel import in_batches
 from bayesgp.utilities.runtime import float64, seldom_called
 
@@ -18,12 +18,12 @@ DRAWS = 4000  # of t, for a method without chains
 
 
 @seldom_called
-def _values(program: Program, batch: tuple[Array, Array | None], names: tuple[str, ...]) -> dict[str, Array]:
-    def at(theta: Array, f: Array | None) -> dict[str, Array]:
-        sites = program.trace(theta, f).sites
+def _values(program: Program, thetas: Array, names: tuple[str, ...]) -> dict[str, Array]:
+    def at(theta: Array) -> dict[str, Array]:
+        sites = program.trace(theta).sites
         return {name: sites[name]["value"] for name in names}
 
-    return jax.vmap(at)(*batch)
+    return in_turn(at, thetas) if program.layout.samples_all else jax.vmap(at)(thetas)
 
 
 @float64
@@ -31,7 +31,7 @@ def _survey(program: Program) -> list[tuple[str, tuple[int, ...], bool]]:
     """Each site's name, its shape, and whether it may depend on t."""
 
     def sites(theta: Array, f: Array) -> list[Array]:
-        values = program.values(theta, f)
+        values = program.values(theta, f, np.zeros(2, np.uint32))
         return [values[name] for name in program.layout.derived]
 
     traced, shapes = jax.make_jaxpr(sites, return_shape=True)(np.zeros(program.size), np.zeros(program.shape))
@@ -40,27 +40,29 @@ def _survey(program: Program) -> list[tuple[str, tuple[int, ...], bool]]:
 
 
 def _figures(
-    outcome: Outcome, names: tuple[str, ...], theta: np.ndarray, f: np.ndarray | None
+    outcome: Outcome, names: tuple[str, ...], theta: np.ndarray, f: np.ndarray | None, seed: int = 0
 ) -> dict[str, pd.DataFrame]:
     """One row for each number of each site: over the components if f is None, and else over equally weighted draws."""
     mixture, found = outcome.mixture, {}
     curvature = outcome.curvature.value if outcome.curvature is not None and f is None else None
     thetas = theta if curvature is None else np.r_[theta, curvature.theta]
-    for name, values in in_batches(lambda batch: _values(mixture.program, batch, names), (thetas, f), 100).items():
+    if f is None:
+        sites = in_batches(lambda batch: _values(mixture.program, batch, names), thetas, export.BATCH)
+    else:
+        sites = export.site_draws(outcome, theta, f, seed)["posterior"]
+    for name, values in ((name, sites[name]) for name in names):
         labels = [f"{name}{list(index)}" if index else name for index in np.ndindex(values.shape[1:])]
         draws, near = np.split(values.reshape(len(values), -1).astype(float), [len(theta)])
         columns = {"estimate": draws.mean(axis=0)}
         if len(mixture) > 1:
             weights = mixture.weights if f is None else np.full(len(f), 1 / len(f))
             columns = summary.statistics(draws, weights, outcome.chains)
+        elif len(draws) > 1 and name in mixture.program.layout.latent_sites:
+            columns["sd"] = draws.std(axis=0)
         elif curvature is not None:
             columns["sd"] = curvature.sd(near, draws[0])
         found[name] = pd.DataFrame(columns, index=labels)
     return found
-
-
-def _line(name: str, words: str) -> pd.DataFrame:
-    return pd.DataFrame({"prior": [f"deterministic, {words}"]}, index=[name])
 
 
 def appended(table: pd.DataFrame, outcome: Outcome, seed: int, draw_t: bool) -> pd.DataFrame:
@@ -69,22 +71,31 @@ def appended(table: pd.DataFrame, outcome: Outcome, seed: int, draw_t: bool) -> 
     if not program.layout.derived:
         return table
     rows, of_theta, of_t = {}, [], []
+    kinds = dict.fromkeys(program.layout.derived, "deterministic") | dict.fromkeys(
+        program.layout.latent_sites, "latent"
+    )
+
+    def line(name: str, words: str) -> pd.DataFrame:
+        return pd.DataFrame({"prior": [f"{kinds[name]}, {words}"]}, index=[name])
+
     for name, shape, uses_t in _survey(program):
-        if shape[:1] == program.shape[:1] or np.prod(shape) > MOST_NUMBERS:
-            rows[name] = _line(name, f"{np.prod(shape):,} values: see to_arviz()")
+        if uses_t and not export.can_draw_sites(outcome, DRAWS):
+            rows[name] = line(name, f"{np.prod(shape):,} values, which are not drawn for so many rows")
+        elif shape[:1] == program.shape[:1] or np.prod(shape) > MOST_NUMBERS:
+            rows[name] = line(name, f"{np.prod(shape):,} values: see to_arviz()")
         elif not uses_t:
             of_theta.append(name)
         elif not outcome.mixture.latent.can_draw(program):
-            rows[name] = _line(name, "needs joint draws of t, which this fit lacks")
+            rows[name] = line(name, "needs joint draws of t, which this fit lacks")
         elif not draw_t:
-            rows[name] = _line(name, "needs draws of t: see summary()")
+            rows[name] = line(name, "needs draws of t: see summary()")
         else:
             of_t.append(name)
     if of_theta:
         figures = _figures(outcome, tuple(of_theta), outcome.mixture.theta, None)
-        rows |= {name: each.assign(prior="deterministic") for name, each in figures.items()}
+        rows |= {name: each.assign(prior=kinds[name]) for name, each in figures.items()}
     if of_t:
-        figures = _figures(outcome, tuple(of_t), *export.training_draws(outcome, seed, DRAWS))
-        rows |= {name: each.assign(prior="deterministic, from draws of t") for name, each in figures.items()}
+        figures = _figures(outcome, tuple(of_t), *export.training_draws(outcome, seed, DRAWS), seed)
+        rows |= {name: each.assign(prior=f"{kinds[name]}, from draws of t") for name, each in figures.items()}
     joined = pd.concat([table, *(rows[name] for name in program.layout.derived)])
     return joined[[*joined.columns.drop("prior"), "prior"]]

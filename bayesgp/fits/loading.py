@@ -80,7 +80,7 @@ def _assemble(saved: dict[str, Any], arrays: Arrays, stats: Arrays, given: Calla
     settled |= {"widen": np.array(saved["prior_widening"])}
     X = arrays["X"][:, 0] if inputs.flat else arrays["X"]
     record = Record(inputs.names, inputs.owners, tuple(saved["numbered"]))
-    program = rebind(model, record, X, arrays["y"], saved["sites"], settled)
+    program = rebind(model, record, X, arrays["y"], saved["sites"], settled, saved.get("latent_sites"))
     program = program.represented(_representations(saved, arrays, program), rebuild(saved["starts"], arrays))
     if migration.ANY_DIAGONAL in defaults and program.snapshot.has_code:
         program = migration.with_its_diagonal(program, lambda each: _differences(each, arrays))

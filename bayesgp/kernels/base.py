@@ -126,8 +126,11 @@ def as_arrays(tree: Any) -> Any:
     return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, dist.Distribution | Kernel))
 
 
-def labels(kernels: Sequence[Kernel]) -> Iterator[tuple[str, str]]:
-    """Name the leaves. Sites are prefixed by `name`, or by the kernel's kind if several leaves have free values."""
+def labels(kernels: Sequence[Kernel], process: str = "") -> Iterator[tuple[str, str]]:
+    """Name the leaves. Sites are prefixed by `name`, or by the kernel's kind if several leaves have free values.
+
+    `process` tells a program's later GPs from its first. A leaf that has a name needs it only in its key.
+    """
     leaves = [leaf for kernel in kernels for leaf in kernel.leaves]
     alone = [leaf for leaf in leaves if leaf.is_free] or leaves
     seen: Counter[str] = Counter()
@@ -135,7 +138,8 @@ def labels(kernels: Sequence[Kernel]) -> Iterator[tuple[str, str]]:
         label = leaf.name or type(leaf).__name__.lower()
         seen[label] += 1
         key = label if seen[label] == 1 else f"{label}_{seen[label]}"
-        yield key, "" if len(alone) == 1 and leaf is alone[0] and not leaf.name else f"{key}_"
+        prefix = "" if len(alone) == 1 and leaf is alone[0] and not leaf.name else f"{key}_"
+        yield process + key, prefix if leaf.name else process + prefix
 
 
 def as_columns(columns: Any) -> tuple[int | str, ...] | None:

@@ -1,10 +1,10 @@
-"""Factors by which a formula multiplies a GP. None has an amplitude of its own, so the GP's keeps its meaning."""
+"""Factors by which a formula or a program multiplies a GP. None has an amplitude, so the GP's keeps its meaning."""
 
 import equinox as eqx
 
 from bayesgp.kernels.base import Context, Kernel, Product
 from bayesgp.kernels.groups import Group
-from bayesgp.kernels.inner import DATA, Inner
+from bayesgp.kernels.inner import DATA, Given, Inner
 from bayesgp.kernels.stationary import RBF
 from bayesgp.priors import Hyper
 from bayesgp.utilities.arrays import Array, Scalar
@@ -34,6 +34,15 @@ class Multiplier(Inner):
 
     def resolve(self, context: Context) -> Kernel:
         return super().resolve(context._replace(spread=None))
+
+
+class Loadings(Given):
+    """k = x LLᵀ x', for a row that is the sum of a GP's values at some fixed points with the weights x."""
+
+    root: Array = eqx.field(metadata=DATA)  # L, of the GP's covariance at those points
+
+    def basis(self, X: Array) -> Array:
+        return X @ self.root
 
 
 class Varying(Product):

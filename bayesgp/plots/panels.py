@@ -56,12 +56,12 @@ def figure(state: FitState, names: Sequence[str] | None) -> Any:
 def panels(state: FitState, names: Sequence[str] | None = None) -> list[Panel]:
     """Those of the named terms, or of all but intercepts and offsets."""
     terms = Terms(state.mixture)
-    if not terms.sees_X:
-        raise UnsupportedError(f"{state.program.model.name} gives its GP inputs of its own making, which have no axes.")
+    if reason := state.program.likelihood.no_new_t:
+        raise UnsupportedError(f"The terms of {state.program.model.name} cannot be drawn: {reason}.")
     terms.check_separable()
     chosen = terms.by_name.values() if names is None else [terms.named([name])[0] for name in names]
     light = state.thinned(COMPONENTS).affordable(FEWEST)
-    return [panel for term in chosen for panel in _View(light, terms, term).panels()]
+    return [panel for term in chosen for panel in _View(light, terms, terms.on_users_columns(term)).panels()]
 
 
 class _View:
@@ -117,7 +117,9 @@ class _View:
         prediction = Query.at(rows.reshape(len(rows), *self.state.program.X.shape[1:]))
         query = self.terms.summands(prediction, self.term.name, centred)
         if centred:
-            query = dataclasses.replace(query, reference=self.terms.few_reference_rows(self.term))
+            query = dataclasses.replace(
+                query, reference=self.terms.few_reference_rows(self.terms.by_name[self.term.name])
+            )
         return self._posterior(query)
 
     def _bands(self, latent: Latent) -> np.ndarray:

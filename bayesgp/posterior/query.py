@@ -1,6 +1,7 @@
 """What is asked of a posterior: t at new rows, or any linear functional of its terms."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from bayesgp.linalg import Functional
 from bayesgp.program import Program
+from bayesgp.terms.base import Prior
 from bayesgp.utilities.arrays import Array, Module, Theta, namespace
 
 
@@ -16,7 +18,7 @@ class Shares(Module):
     """How much of each part of t counts at each of a row's k points."""
 
     summands: tuple[Array, ...]  # for each kernel, (m, k, its summands)
-    mean: Array  # of the model's own mean, which is in no summand, (m, k, C)
+    mean: Array  # of the model's own mean, which is in no summand, (m, k, its columns)
 
 
 class Query(Module):
@@ -57,10 +59,12 @@ class Query(Module):
 
     def functional(self, program: Program, theta: Theta) -> tuple[Array, Functional]:
         """The prior mean, shape (m, C), and the functional of f."""
-        gps = [program.gp(theta, self.points[:, k]) for k in range(self.points.shape[1])]
         if self.shares is None:
-            return gps[0].loc, Functional.at(gps[0].X)
-        centre = None if self.reference is None else program.gp(theta, self.reference)
+            gp = program.gp(theta, self.X)
+            return gp.loc, Functional.at(gp.X)
+        tables = [self.points[:, k] for k in range(self.points.shape[1])]
+        gps = _priors(program, theta, tables + ([] if self.reference is None else [self.reference]))
+        centre = None if self.reference is None else gps.pop()
         terms = tuple(each.swapaxes(0, 1) for each in self.shares.summands)
         xp = namespace(gps[0].X)
         points = xp.stack([gp.X for gp in gps])
@@ -73,4 +77,14 @@ class Query(Module):
             sum(functional.of_kernel(c).apply(summand.mean, j) for j, summand in enumerate(kernel.terms))
             for c, kernel in enumerate(gps[0].kernels)
         ]
+        loc = loc.reshape(len(loc), -1, program.shape[1]).sum(axis=1)
         return loc + xp.stack(by_kernel, axis=1), functional
+
+
+def _priors(program: Program, theta: Theta, tables: list[Array]) -> list[Prior]:
+    """The GP on each table of rows. Sites that are drawn there must be drawn on all the tables together."""
+    if not program.layout.draws_sites:
+        return [program.gp(theta, X) for X in tables]
+    kernels, *by_row = program.gp(theta, namespace(*tables).concatenate(tables))
+    ends = np.cumsum([0, *map(len, tables)])
+    return [Prior(kernels, *(each[start:end] for each in by_row)) for start, end in itertools.pairwise(ends)]

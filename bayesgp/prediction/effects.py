@@ -10,6 +10,7 @@ import pandas as pd
 from bayesgp.kernels import Constant, Linear
 from bayesgp.kernels.coefficients import Weights
 from bayesgp.kernels.effects import Effects
+from bayesgp.kernels.factors import Multiplier
 from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.query import Query
 from bayesgp.prediction.latent import Latent
@@ -93,7 +94,7 @@ def effects_of(state: FitState, term: NamedTerm) -> dict[str, int | None]:
         return dict(zip(leaf.labels, (None, *leaf.columns) if leaf.intercept else leaf.columns))
     if isinstance(leaf, Weights):
         return dict(zip(leaf.labels, leaf.columns))
-    return {state.inputs.names[j]: j for j in leaf.columns} if type(leaf) is Linear else {}
+    return {state.inputs.names[j]: j for j in leaf.columns} if type(leaf) in (Linear, Multiplier) else {}
 
 
 def levels_of(state: FitState, columns: Sequence[int]) -> tuple[pd.Index, np.ndarray]:
@@ -142,7 +143,9 @@ def group_rows(state: FitState, terms: Terms, grouping: str) -> list[NamedQuery]
     """The effects of one grouping. Those of a later kernel are named after its output."""
     known = groupings(state, terms)
     if grouping not in known:
-        curves = [term.name for term in terms.by_name.values() if grouping_name(state, term) == grouping]
+        curves = [
+            term.name for term in terms.by_name.values() if terms.sees_X and grouping_name(state, term) == grouping
+        ]
         advice = f"For its curves use predict(...).term({listed(curves)})." if curves else ""
         advice = advice or (nearest_names(grouping, known) if known else "It has no group term.")
         raise InputError(f"The model has no group effects of {quoted(grouping)}. {advice}")

@@ -173,8 +173,9 @@ class Expected(Marginals):
         """Join `block(pages, its rows in the page, the page's rows)`, whose shape is (k, rows, columns)."""
 
         def page(pages: list[Page], rows: slice) -> np.ndarray:
-            starts = range(0, len(pages[0].X), BLOCK)
-            return np.concatenate([block(pages, slice(start, start + BLOCK), rows) for start in starts], axis=1)
+            size = pages[0].rows if pages[0].is_whole else BLOCK
+            starts = range(0, len(pages[0].X), size)
+            return np.concatenate([block(pages, slice(start, start + size), rows) for start in starts], axis=1)
 
         return self.pages.map(page, 1).reshape(-1, *self._shape)
 

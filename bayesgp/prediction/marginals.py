@@ -118,24 +118,31 @@ def _density(program: Program, X: Array, y: Array, theta: Array, mean: Array, co
 
 
 class Page:
-    """A mixture at some new rows. Arrays have a first axis over its S components and a second over the padded rows."""
+    """A mixture at some new rows. Arrays have a first axis over its S components and a second over the padded rows.
 
-    def __init__(self, mixture: Mixture, query: Query) -> None:
-        self.mixture, self.rows = mixture, len(query)
+    A program that draws its sites at new rows may mix those rows, so its page `is_whole`: just the rows asked for.
+    """
+
+    def __init__(self, mixture: Mixture, query: Query, is_whole: bool = False) -> None:
+        self.mixture, self.rows, self.is_whole = mixture, len(query), is_whole
+        self.is_point = mixture.latent.plug_in or mixture.program.layout.samples_all  # whether each component's t is
         query = query.take(self.pad(np.arange(self.rows)))
         self.X = query.X
         block = 1 << int(np.log2(np.clip(FEATURES / mixture.program.rank, 1, BLOCK)))
         blocks = np.arange(len(query)).reshape(-1, math.gcd(block, len(query)) if len(query) > block else len(query))
+        blocks = blocks.reshape(1, -1) if is_whole else blocks
         latent = mixture.latent
         if isinstance(latent, Gaussian) and self.rows <= BLOCK:  # a mode then shares its Gaussian's compiled code
             latent = dataclasses.replace(latent, plug_in=False)
         found = each_component(_marginals, mixture.program, (mixture.theta, latent), query, blocks)
         self.f, self.t, self.covariance = found  # the means of f and of t, (S, m, C); (S, m, C, C)
-        if mixture.latent.plug_in:
+        if self.is_point:
             self.covariance = np.zeros_like(self.covariance)
 
     def pad(self, values: np.ndarray) -> np.ndarray:
         """`values` with its last row repeated, so that few sizes are ever compiled."""
+        if self.is_whole:
+            return values
         size = padded_size(self.rows)
         return values[np.minimum(np.arange(size if size <= BLOCK else -(-size // BLOCK) * BLOCK), self.rows - 1)]
 
@@ -153,7 +160,7 @@ class Page:
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Nodes and weights for each component. The fewer the components, the more nodes each gets."""
         S, _, C = self.f.shape
-        if self.mixture.latent.plug_in:  # moments from draws need many nodes, though all are at one t
+        if self.is_point:  # moments from draws need many nodes, though all are at one t
             count = 1 if self.mixture.program.likelihood.has_moments else 512
             return np.zeros((S, count, C)), np.full((S, count), 1 / count)
         if C == 1:
@@ -185,7 +192,7 @@ class Page:
         if self.is_normal:
             return normal_log_density(y, *self.moments)
         others = self.f.shape[2] - 1
-        scores = None if self.mixture.latent.plug_in else self._scores(128 if others else 1, 1, others)
+        scores = None if self.is_point else self._scores(128 if others else 1, 1, others)
         return self.map(_density, y, scores)
 
     def log_classes(self, codes: np.ndarray) -> np.ndarray:
@@ -216,6 +223,8 @@ def normal_log_density(x: Array, mean: Array, variance: Array) -> np.ndarray:
 
 def page_slices(mixtures: list[Mixture], rows: int, classes: int) -> Iterator[slice]:
     """Runs of rows whose pages stay within a fixed memory, whatever the number of components."""
+    if any(mixture.program.layout.draws_sites for mixture in mixtures):
+        return iter([slice(0, rows)])
     per_row = sum(len(mixture) * max(mixture.program.shape[1] ** 2, classes / 2) for mixture in mixtures)
     size = 1 << int(np.log2(np.clip(PAGE / per_row, 16, 16384)))
     return (slice(start, start + size) for start in range(0, rows, size))

@@ -41,6 +41,7 @@ class Pages:
         self.parts, self.rows = parts, len(parts[0].X)
         self.weights = np.concatenate([part.weight * part.mixture.weights for part in parts])
         self.slices = list(page_slices([part.mixture for part in parts], self.rows, len(target.labels)))
+        self._is_whole = any(part.mixture.program.layout.draws_sites for part in parts)
         self._kept: list[Page] = []
 
     @property
@@ -52,7 +53,7 @@ class Pages:
         """Join `function(each part's page, rows)` along the axis that runs over rows."""
         results = []
         for rows in self.slices:
-            pages = self._kept or [Page(part.mixture, part.query.take(rows)) for part in self.parts]
+            pages = self._kept or [Page(part.mixture, part.query.take(rows), self._is_whole) for part in self.parts]
             if not all(np.isfinite(page.t).all() and np.isfinite(page.covariance).all() for page in pages):
                 raise InputError(
                     "The prediction of t is not finite. Check that the new rows are in the training units."

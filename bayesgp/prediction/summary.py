@@ -16,7 +16,7 @@ LEVELS = (0.05, 0.5, 0.95)
 def site_values(program: Program, theta: np.ndarray) -> dict[str, np.ndarray]:
     """Each hyperparameter's site, in the program's order, with a first axis over the rows of θ."""
     found = program.host.evaluator.at_each("values", theta)
-    return {name: found[name] for name, _ in program.layout.hypers}
+    return {name: found[name] for name in program.layout.shown}
 
 
 def site_columns(program: Program) -> dict[str, tuple[int, ...]]:

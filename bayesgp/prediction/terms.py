@@ -1,13 +1,15 @@
 """A fit's named terms. Each is a set of summands of the GP's kernel, and all that is read of one is a `Query`."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from bayesgp.kernels import Constant, Kernel
+from bayesgp.kernels import RBF, Constant, Group, Kernel, White
 from bayesgp.kernels.base import Leaf
 from bayesgp.kernels.coefficients import Offset, Weights
 from bayesgp.posterior.mixture import Mixture
@@ -29,6 +31,7 @@ class NamedTerm(NamedTuple):
     summands: dict[int, Kernel]  # by their positions in that kernel
     has_mean: bool = False  # whether the model's own mean belongs to it
     is_level: bool = False  # whether it carries the level of t, as an intercept does
+    mean_part: int = 0  # which part of the own mean it has
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -76,7 +79,7 @@ class Terms:
     def __init__(self, mixture: Mixture) -> None:
         self.mixture = mixture
         self.program = program = mixture.program
-        self.kernels, self.inputs, loc, _ = program.gp(mixture.weights @ mixture.theta)
+        self.kernels, self.inputs, loc, self.own_mean = program.gp(mixture.weights @ mixture.theta)
         self.X = np.reshape(program.X, (len(program.X), -1))
         self.sees_X = np.array_equal(self.inputs, self.X)  # so that the kernels' columns are those of X
         formula = program.model.formula
@@ -86,6 +89,9 @@ class Terms:
             if formula is not None and len(formula.terms) == len(names) and len(formula.terms[c]) == len(names[c]):
                 self._add(c, kernel, formula.terms[c], "")
                 continue
+            if program.layout.terms:
+                self._add_sites(c, kernel, loc)
+                continue
             prefix = self.prefix(c)
             self._add(c, kernel, names[c], prefix)
             own = loc if len(self.kernels) == 1 else loc[:, c]
@@ -94,7 +100,40 @@ class Terms:
                 self.by_name[intercept.name] = intercept._replace(has_mean=True, is_level=True)
             elif np.any(own) and not _is_zero(program.model.options.get("mean"), c):
                 self.by_name[f"{prefix}mean"] = NamedTerm(f"{prefix}mean", c, {}, has_mean=True)
-        self.by_name = dict(sorted(self.by_name.items(), key=lambda item: (item[1].kernel, not item[1].has_mean)))
+        self.by_name = dict(sorted(self.by_name.items(), key=lambda item: _place(item[1])))
+
+    def _add_sites(self, c: int, kernel: Kernel, loc: np.ndarray) -> None:
+        """Those of a rewritten program, whose mean has a part for some of its sites after the first."""
+        layout = self.program.layout
+        self._add(c, kernel, [name for name in layout.terms[c] if name], "")
+        for part, name in enumerate(layout.means, 1):
+            if name in self.by_name:
+                self.by_name[name] = self.by_name[name]._replace(has_mean=True, mean_part=part)
+        if np.any(np.abs(self.own_mean[:, c]) > 1e-12 * np.abs(loc[:, c]).max()):
+            self.by_name[f"{self.prefix(c)}mean"] = NamedTerm(f"{self.prefix(c)}mean", c, {}, has_mean=True)
+
+    @functools.cached_property
+    def _origins(self) -> list[tuple[int, ...]]:
+        """For each input of the GP, the columns of X that it changes with."""
+        X, theta = self.X[some_rows(len(self.X), FEW_REFERENCE_ROWS)], self.mixture.theta[0]
+        tables = [np.where(np.arange(X.shape[1]) == j, X[::-1], X) for j in range(-1, X.shape[1])]
+        same, *moved = (self.program.gp(theta, each.reshape(-1, *self.program.X.shape[1:])).X for each in tables)
+        changes = np.array([np.any(each != same, axis=0) for each in moved])
+        return [tuple(np.flatnonzero(column).tolist()) for column in changes.T]
+
+    def on_users_columns(self, term: NamedTerm) -> NamedTerm:
+        """For choosing a view: the term with plain kernels on X in place of those on the program's own inputs."""
+
+        def is_users(j: int) -> bool:
+            return j < self.X.shape[1] and np.array_equal(self.inputs[:, j], self.X[:, j])
+
+        def plain(leaf: Leaf) -> Leaf:
+            if self.sees_X or all(map(is_users, leaf.columns or ())) or isinstance(leaf, Constant | White):
+                return leaf
+            columns = sorted({k for j in leaf.columns for k in self._origins[j]})
+            return Group(columns) if leaf.groups_rows else RBF(1e300, columns=columns)
+
+        return term._replace(summands=jax.tree.map(plain, term.summands, is_leaf=lambda node: isinstance(node, Leaf)))
 
     def prefix(self, c: int) -> str:
         """What the names of kernel c begin with."""
@@ -148,15 +187,15 @@ class Terms:
         m = len(points[0])
         k = len(points)
         summands = [np.zeros((m, k, len(kernel.terms))) for kernel in self.kernels]
-        mean = np.zeros((m, k, self.program.shape[1]))
+        mean = np.zeros((m, k, self.own_mean.shape[1] // self.program.shape[1], self.program.shape[1]))
         for term, weights in weighted:
             shares = np.stack([np.broadcast_to(np.asarray(weight, dtype=float), m) for weight in weights], axis=1)
             summands[term.kernel][:, :, list(term.summands)] += shares[:, :, None]
             if term.has_mean:
                 outputs = slice(None) if len(self.kernels) == 1 else slice(term.kernel, term.kernel + 1)
-                mean[:, :, outputs] += shares[:, :, None]
+                mean[:, :, term.mean_part, outputs] += shares[:, :, None]
         stacked = np.stack([np.reshape(each, (m, *self.program.X.shape[1:])) for each in points], axis=1)
-        return Query(stacked, Shares(tuple(summands), mean))
+        return Query(stacked, Shares(tuple(summands), mean.reshape(m, k, -1)))
 
     def outputs(self, c: int, contrasts: bool = False) -> np.ndarray | None:
         """`Query.outputs` for the terms of kernel c. With `contrasts`, classes lose their mean, which is unknown."""
@@ -245,6 +284,11 @@ class Terms:
             return self.reference
         K = sum(summand.entries(self.inputs, rows, rows) for summand in term.summands.values())
         return self.reference[_herded(np.asarray(K), FEW_REFERENCE_ROWS)]
+
+
+def _place(term: NamedTerm) -> tuple[int, bool]:
+    """Terms come by kernel, and the level of each comes first."""
+    return term.kernel, not term.has_mean or term.mean_part > 0
 
 
 def _herded(K: np.ndarray, count: int) -> list[int]:

@@ -29,14 +29,15 @@ from bayesgp.priors.hyperparameters import (
     quantile_level,
 )
 from bayesgp.priors.record import (
-    UNITS_OF_T,
     Record,
     as_matrix,
     column_indices,
     current_record,
+    next_process,
     positions,
     recording,
     settled,
+    units_key,
 )
 
 __all__ = [
@@ -45,7 +46,6 @@ __all__ = [
     "POSITIVE",
     "PROBIT",
     "REAL",
-    "UNITS_OF_T",
     "Hyper",
     "Range",
     "Record",
@@ -65,11 +65,13 @@ __all__ = [
     "hyperparameter",
     "is_known",
     "length_prior",
+    "next_process",
     "period_prior",
     "positions",
     "quantile_level",
     "recording",
     "settled",
     "spread_of",
+    "units_key",
     "zero_share",
 ]

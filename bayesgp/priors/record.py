@@ -8,13 +8,18 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+from numpyro.primitives import _PYRO_STACK
 
 from bayesgp.utilities.arrays import Array, Scalar
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
 from bayesgp.utilities.runtime import TraceGuard
 
-UNITS_OF_T = "units of t"  # among the defaults, for a t that is given no units, and is the location of y
+
+def units_key(number: int) -> str:
+    """Among the defaults, for the GP of this number if it is given no units. They follow y where t is its location."""
+    return "units of t" if number == 1 else f"units of GP {number}"
 
 
 @dataclass
@@ -32,8 +37,16 @@ class Record:
     relative: dict[str, Array] = field(default_factory=dict)  # the column spreads that a shared length multiplies
     row_data: dict[int, str] = field(default_factory=dict)  # the role of each column that the noise model reads
     asked: list[tuple[Any, str]] = field(default_factory=list)  # each column as it was asked for, with its role
-    unit_scale: bool = False  # whether the first kernel leaves out an amplitude, and the GP is given no units
+    unit_scale: tuple[int, ...] = ()  # the GPs whose first kernel leaves out an amplitude, and which are given no units
     has_effects: bool = False  # whether t has coefficients or group terms
+    processes: int = 0  # the GPs that this run has made so far
+    terms: tuple[tuple[str, ...], ...] = ()  # in a rewritten program, the site behind each summand of each kernel
+    means: tuple[str, ...] = ()  # and that behind each part of the mean but the first
+    compared: list[Array] = field(default_factory=list)  # log densities of y by that program and by the user's
+
+    def for_another_run(self) -> "Record":
+        """With what this one has settled. What that run reports is thrown away."""
+        return Record(self.names, self.owners, self.numbered, dict(self.defaults), self.widen, self.guard)
 
 
 _RECORD: ContextVar[Record | None] = ContextVar("record", default=None)
@@ -52,6 +65,14 @@ def recording(record: Record) -> Iterator[Record]:
 def current_record() -> Record:
     """The record of the fit in progress, or one that is thrown away."""
     return _RECORD.get() or Record()
+
+
+def next_process() -> int:
+    """The number of a new GP within its run, from 1. Under NumPyro's own inference the run's trace keeps the count."""
+    traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, numpyro.handlers.trace)]
+    run: Any = _RECORD.get() or (traces[-1] if traces else Record())
+    run.processes = getattr(run, "processes", 0) + 1
+    return run.processes
 
 
 def settled(name: str, compute: Callable[[], Array]) -> Array:

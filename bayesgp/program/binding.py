@@ -9,15 +9,17 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesgp.kernels import Kernel
-from bayesgp.priors import UNITS_OF_T, Record, Units
+from bayesgp.priors import Record, Units, units_key
 from bayesgp.program.contract import Findings, examine
 from bayesgp.program.handlers import placeholder, run
-from bayesgp.program.layout import Layout, target_kind
+from bayesgp.program.layout import Layout
 from bayesgp.program.limits import check_memory
 from bayesgp.program.model import Model
 from bayesgp.program.proof import prove
 from bayesgp.program.reader import Program
+from bayesgp.program.rewriting import Plan, Rewritten, has_one_process, plan_of
 from bayesgp.program.simulation import unconstrained_draw
+from bayesgp.program.sites import target_kind
 from bayesgp.program.snapshot import Snapshot
 from bayesgp.program.stages import DATA
 from bayesgp.tables.encoding import Inputs, Target
@@ -55,7 +57,7 @@ def _target_kind(model: Model, X: np.ndarray, record: Record) -> tuple[str, int 
     if key in _TARGET_KINDS:
         return _TARGET_KINDS[key]
     jax.eval_shape(
-        lambda X, y: found.append(target_kind(run(snapshot.model, X, y, record, placeholder))), X, np.zeros(len(X))
+        lambda X, y: found.append(target_kind(run(snapshot.model, X, y, record, placeholder), y)), X, np.zeros(len(X))
     )
     return found[0] if key is None else _TARGET_KINDS.setdefault(key, found[0])
 
@@ -81,25 +83,27 @@ def _is_built_in(snapshot: Snapshot, n: int) -> bool:
     return not snapshot.has_code and not any(n in getattr(each, "shape", ()) for each in options)
 
 
-def _surveyed(model: Model, X: np.ndarray, y: np.ndarray, record: Record, informed: bool = True) -> Program:
-    """A snapshot of the model, with its layout and the defaults that it takes from the data.
+def _surveyed(
+    snapshot: Snapshot, X: np.ndarray, y: np.ndarray, record: Record, plan: Plan | None, informed: bool = True
+) -> Program:
+    """The model, with its layout and the defaults that it takes from the data.
 
     The options are concrete in this run, so they are checked. So are the data of a built-in program.
     """
-    snapshot, layouts = Snapshot(model), []
+    model, layouts = snapshot.model if plan is None else Rewritten(plan, snapshot.model), []
     is_built_in = _is_built_in(snapshot, len(X))
 
     def survey(X: Array, y: Array) -> dict[str, Array]:
-        layouts.append(Layout.of(run(snapshot.model, X, y, record, placeholder), record, is_built_in))
+        layouts.append(Layout.of(run(model, X, y, record, placeholder), y, record, is_built_in, plan))
         if not informed:
             record.defaults.clear()
-            run(snapshot.model, X, None, record, placeholder)
+            run(model, X, None, record, placeholder)
         return record.defaults
 
     defaults = evaluated_once(lambda: survey(X, y)) if is_built_in else evaluated_once(survey, X, y)
     (layout,), size = layouts, layouts[0].size
     layout.check_exposures(X)
-    defaults |= {UNITS_OF_T: np.array(Units())} if layout.unit_scale else {}
+    defaults |= {units_key(number): np.array(Units()) for number in layout.unit_scale}
     return Program(
         snapshot, snapshot.model, X, y, np.ones(len(y)), defaults, np.zeros(size), np.ones(size), np.array(1.0), layout
     )
@@ -139,6 +143,28 @@ def _standardised(program: Program, informed: bool) -> Program:
     return program.replace(centre=centre, scale=np.where(high > low, (high - low) / 2, 1.0))
 
 
+def _read(
+    model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: bool, form: str | None = None
+) -> tuple[Program, Findings]:
+    """The program in the first form in which it is what that form claims: as written, as terms, or sampled."""
+    snapshot, record = Snapshot(model), Record(inputs.names, inputs.owners)
+    plan = plan_of(snapshot.model, X, y, record, form) if snapshot.has_code else None
+    program = _surveyed(snapshot, X, y, record, plan, informed)
+    program = _standardised(program.replace(likelihood=prove(program)), informed)
+    findings = examine(program, informed)
+    if findings.likelihood.factorises or program.layout.samples_all:
+        return program, findings
+    return _read(model, inputs, X, y, informed, "sampled" if plan else "terms")
+
+
+def _in_units_of_y(program: Program, units: np.ndarray) -> Program:
+    """The program whose left-out amplitudes let each GP in the location of y vary as much as y does."""
+    plan = program.layout.plan
+    sizes = dict(plan.sizes) if plan else dict.fromkeys(program.layout.unit_scale, 1.0)
+    changed = {units_key(number): units / sizes[number] for number in program.layout.unit_scale if number in sizes}
+    return _standardised(program.replace(defaults=program.defaults | changed), True)
+
+
 @_explaining_tracers
 def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: bool, whole: bool = True) -> Program:
     """The model on encoded data, with its contract checked. Unless `informed`, the defaults ignore y.
@@ -146,18 +172,16 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     `whole` says that the covariance of all rows will be factorised, so that it must fit in memory. If the fit is to
     choose its representation, that is checked then.
     """
-    program = _surveyed(model, X, y, Record(inputs.names, inputs.owners), informed)
-    program = _standardised(program.replace(likelihood=prove(program)), informed)
-    findings = examine(program, informed)
+    program, findings = _read(model, inputs, X, y, informed)
     if informed and program.layout.unit_scale and findings.units is not None:
-        program = _standardised(program.replace(defaults=program.defaults | {UNITS_OF_T: findings.units}), informed)
+        program = _in_units_of_y(program, findings.units)
         findings = examine(program, informed)
     approx = (findings.approx or Dense()).adapted(findings.likelihood.conjugate)
     if whole and approx.low_rank:  # settling a high rank is itself costly
         check_memory(_examined(program, findings, (approx,) * len(findings.kernels)))
     settled = tuple(approx.settle(kernel, findings.inputs) for kernel in findings.kernels)
     program, likelihood = _examined(program, findings, settled), findings.likelihood
-    is_regular = likelihood.factorises and not (likelihood.noise_free or likelihood.no_new_y)
+    is_regular = likelihood.factorises and likelihood.serves_subsets and not likelihood.noise_free
     if whole and findings.approx is None and is_regular:
         program = program.replace(chooses_approx=True)
     elif whole:
@@ -169,10 +193,23 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
 
 @_explaining_tracers
 def rebind(
-    model: Model, record: Record, X: np.ndarray, y: np.ndarray, sites: list[Any], settled: dict[str, Any]
+    model: Model,
+    record: Record,
+    X: np.ndarray,
+    y: np.ndarray,
+    sites: list[Any],
+    settled: dict[str, Any],
+    form: str | None,
 ) -> Program:
-    """The model on the data of a saved fit, with the hyperparameter `sites` and the choices that the fit `settled`."""
-    program = _surveyed(model, X, y, record)
+    """The model on the data of a saved fit, with the hyperparameter `sites` and the choices that the fit `settled`.
+
+    `form` is that of its plan, if the fit rewrote the program.
+    """
+    snapshot = Snapshot(model)
+    plan = plan_of(snapshot.model, X, y, record, form) if form else None
+    if snapshot.has_code and not form and not has_one_process(snapshot.model, X, y, record):
+        raise InputError("This is not the program of the fit, which had one GaussianProcess site and no factor.")
+    program = _surveyed(snapshot, X, y, record, plan)
     if program.layout.hypers != tuple((name, tuple(shape)) for name, shape in sites):
         now, then = (
             ", ".join(f"{name}{list(shape) or ''}" for name, shape in each) for each in (program.layout.hypers, sites)

@@ -113,15 +113,18 @@ def examine(program: Program, informed: bool) -> Findings:
     _check_data(program, found, informed, noise_free)
 
     no_new_t, no_new_y = claimed.no_new_t, claimed.no_new_y
-    if is_probed and not claimed.conjugate and _mixes(program, thetas, latents, found["log_lik"]):
+    may_mix = is_probed and claimed.factorises and not claimed.conjugate
+    is_compared = is_probed and not layout.draws_sites  # which at new rows are drawn afresh
+    if may_mix and _mixes(program, thetas, latents, found["log_lik"]):
         no_new_t = f"a row of {layout.observed!r} depends on other rows of {layout.latent!r}"
-        claimed = dataclasses.replace(claimed.without_location(), factorises=False)
-    elif is_probed and not no_new_t and not _same(found["new_t"], found["old_t"], 1e-8):
+        claimed = dataclasses.replace(claimed.without_location(), factorises=False, no_rows=no_new_t)
+    elif is_compared and not no_new_t and not _same(found["new_t"], found["old_t"], 1e-8):
         no_new_t = _NOT_BY_ROW
-    elif is_probed and not no_new_y:  # a censored distribution may look at its own row of y, but a shortcut may not
+    elif is_compared and not no_new_y:  # a censored distribution may look at its own row of y, but a shortcut may not
         new = found["new_y"][0 if claimed.conjugate else 1]
         no_new_y = "" if _same(new, found["log_lik"][:, some_rows(n)], 1e-8) else _NOT_BY_ROW
     likelihood = dataclasses.replace(claimed, noise_free=noise_free, no_new_t=no_new_t, no_new_y=no_new_t or no_new_y)
+    likelihood = dataclasses.replace(likelihood, serves_subsets=not (likelihood.no_new_y or layout.draws_sites))
     kernels, inputs, _, _ = program.gp(np.zeros(program.size))
     approx, units = program.host.evaluator.at("approx", np.zeros(program.size)), None
     if likelihood.location and layout.unit_scale and len(kernels) == C:
@@ -129,7 +132,7 @@ def examine(program: Program, informed: bool) -> Findings:
         centre = program.host.checks(np.zeros(program.size), np.zeros(program.shape))
         units = _units(program.y - centre["loc"], bool(is_free))
     if program.snapshot.has_code and likelihood.factorises:
-        likelihood = dataclasses.replace(likelihood, latent_sites=_latent_sites(program, thetas, latents))
+        likelihood = dataclasses.replace(likelihood, effects=_effects(program, thetas, latents))
     return Findings(likelihood, kernels, inputs, approx, units)
 
 
@@ -140,15 +143,32 @@ def _units(residuals: np.ndarray, level_is_free: bool) -> np.ndarray | None:
     return np.array([centre, spread]) if spread > 0 else None
 
 
-def _latent_sites(program: Program, thetas: np.ndarray, latents: np.ndarray) -> tuple[str, ...]:
-    """The real vectors that are effects and no hyperparameters: each entry is for a few of the rows, or they are many.
+def _follows_others(program: Program, theta: np.ndarray, name: str) -> bool:
+    """Whether a site's prior has parameters that are learnt."""
+    moved = theta + 1.0
+    moved[program.layout.slices[name]] -= 1.0
+    before, after = (program.host.evaluator.at("priors", each)[name] for each in (theta, moved))
+    return not np.isclose(before, after, rtol=1e-9)
 
-    Each of some entries is moved alone, to see which rows it reaches.
+
+def _effects(program: Program, thetas: np.ndarray, latents: np.ndarray) -> tuple[str, ...]:
+    """The vectors that are effects and no hyperparameters: each entry is for a few of the rows, or they are many.
+
+    Each of some entries is moved alone, to see which rows it reaches. Bounded numbers under a fixed prior, such as a
+    noise scale for each group, are hyperparameters all the same.
     """
-    layout, found = program.layout, []
+    layout = program.layout
+    by_row, loadings = (layout.plan.by_row, layout.plan.loadings) if layout.plan else ((), ())
+    found = list(by_row)
     thetas, latents = (np.repeat(each[:1], len(each), axis=0) for each in (thetas, latents))
-    for name in layout.real_vectors:
-        entries = np.arange(layout.size)[layout.slices[name]]
+    for name, where in layout.slices.items():
+        entries = np.arange(layout.size)[where]
+        if (
+            len(entries) < 2
+            or name in by_row + loadings
+            or not (name in layout.unbounded or _follows_others(program, thetas[0], name))
+        ):
+            continue
         moved = np.array(thetas)
         moved[np.arange(1, len(moved)), entries[np.linspace(0, len(entries) - 1, len(moved) - 1).astype(int)]] += 1.0
         log_lik = _evaluate(program, moved, latents)["log_lik"]
@@ -176,6 +196,11 @@ def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
             f"{program.model.name} was misread: at a point of the posterior its log density is "
             f"{found['as_written'][worst]:.6g} as written, and the fit used {used[worst]:.6g}. Write the observed site "
             "as one distribution with a batch of rows."
+        )
+    if "compared" in found and not _same(*found["compared"], 1e-6):
+        raise InputError(
+            f"{program.model.name} was misread: its latent sites do not add up to the terms that the fit used. Write "
+            "them as one GaussianProcess with a sum of kernels."
         )
     may_mix = likelihood.factorises and not likelihood.conjugate and not program.layout.is_built_in
     if may_mix and _mixes(program, thetas, latents, found["log_lik"]):

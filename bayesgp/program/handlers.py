@@ -12,7 +12,6 @@ from numpyro.primitives import Messenger
 
 from bayesgp.priors import Record, current_record, recording
 from bayesgp.process import GaussianProcess
-from bayesgp.program.model import Model
 from bayesgp.utilities.arrays import Array
 
 _TRACING = threading.RLock()  # NumPyro's handler stack is shared by all threads
@@ -26,6 +25,12 @@ def running(record: Record) -> Iterator[None]:
         yield
 
 
+def with_sample_shape(msg: Message) -> None:
+    """Make the `sample_shape` of a site a part of its distribution."""
+    if shape := msg["kwargs"].get("sample_shape"):
+        msg["fn"], msg["kwargs"] = msg["fn"].expand_by(shape), msg["kwargs"] | {"sample_shape": ()}
+
+
 class _Fill(Messenger):
     """Gives each open site the value that `choose` returns, and keeps all sites. A substituted one is `fixed`."""
 
@@ -36,6 +41,7 @@ class _Fill(Messenger):
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample" and msg["value"] is None:
+            with_sample_shape(msg)
             msg["value"] = self.choose(msg)
         elif msg["type"] == "sample" and not msg["is_observed"]:
             msg["fixed"] = True
@@ -46,9 +52,11 @@ class _Fill(Messenger):
             self.sites.append(dict(msg))
 
 
-def run(model: Model, X: Array, y: Array | None, record: Record, choose: Callable[[Message], Array]) -> list[Message]:
+def run(
+    model: Callable[..., Any], X: Array, y: Array | None, record: Record, choose: Callable[[Message], Array]
+) -> list[Message]:
     """Run a program with `choose` in place of sampling, and return its sites in order."""
-    fill = _Fill(choose)
+    fill, record.processes = _Fill(choose), 0
     with running(record), fill:
         model(X, y)
     return fill.sites
@@ -57,7 +65,7 @@ def run(model: Model, X: Array, y: Array | None, record: Record, choose: Callabl
 def placeholder(site: Message) -> Array:
     """Any value of the right shape inside the support."""
     fn = site["fn"]
-    if isinstance(fn, GaussianProcess):
+    if isinstance(unwrap(fn), GaussianProcess):
         return fn.mean
     if fn.support.is_discrete:
         return jnp.zeros(fn.shape(), int)

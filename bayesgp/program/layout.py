@@ -2,21 +2,18 @@
 
 import dataclasses
 import math
-from collections import Counter
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from bayesgp.likelihoods import Ordinal, SignedNormal
 from bayesgp.priors import Record
-from bayesgp.process import GaussianProcess
 from bayesgp.program.handlers import Message, is_improper
-from bayesgp.program.likelihood import Observation
+from bayesgp.program.rewriting.plan import WHITE, Plan
+from bayesgp.program.sites import check_names, check_process, is_free, observed_site
 from bayesgp.tables.encoding.rows import CENSORING
-from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.messages import refuse
 
 
@@ -33,26 +30,25 @@ class Layout:
     hypers: tuple[tuple[str, tuple[int, ...]], ...]  # each site's name and unconstrained shape
     derived: tuple[str, ...]  # deterministic sites
     improper: tuple[str, ...]  # sites whose priors have no normalised density
-    real_vectors: tuple[str, ...]  # sites of several numbers without bounds
+    unbounded: tuple[str, ...]  # sites that may take any real values
     in_plates: tuple[str, ...]
     latent_shape: tuple[int, ...]  # of one row of t: () or (C,)
     row_data: tuple[tuple[int, str], ...]  # the columns of X that the noise model reads, each with its role
-    unit_scale: bool  # as in `Record`
+    unit_scale: tuple[int, ...]  # as in `Record`
     has_effects: bool  # as in `Record`
     integrates_mean: bool  # whether the GP's mean is left out, and so has a normal prior
+    plan: Plan | None  # by which the program is rewritten, if it has other latent sites than one GP on its rows
+    terms: tuple[tuple[str, ...], ...]  # as in `Record`
+    means: tuple[str, ...]  # as in `Record`
 
     @classmethod
-    def of(cls, sites: list[Message], record: Record, is_built_in: bool) -> "Layout":
+    def of(cls, sites: list[Message], y: Array, record: Record, is_built_in: bool, plan: Plan | None) -> "Layout":
         """From one run. Raises `InputError` with the site that breaks the contract."""
-        for name, count in Counter(site["name"] for site in sites).items():
-            if count > 1:
-                raise InputError(f"Two sites are named {name!r}. Rename one, or give the kernel a name=.")
-        latent, observed = _latent(sites), _observed(sites)
-        others = [site for site in sites if site is not latent and site is not observed and not site.get("fixed")]
-        priors = [site for site in others if site["type"] != "deterministic"]
-        for site in priors:
-            if site["type"] == "param" or site["fn"].support.is_discrete:
-                raise InputError(f"Site {site['name']!r} must be a numpyro.sample from a continuous prior.")
+        check_names(sites)
+        (latent,) = filter(check_process, sites)
+        observed = next(site for site in sites if site["name"] == plan.observed) if plan else observed_site(sites, y)
+        assert observed is not None
+        priors = [site for site in sites if site is not latent and is_free(site)]
         return cls(
             record.names,
             record.owners,
@@ -61,16 +57,45 @@ class Layout:
             latent["name"],
             observed["name"],
             hypers=tuple((site["name"], _unconstrained_shape(site["fn"])) for site in priors),
-            derived=tuple(site["name"] for site in others if site["type"] == "deterministic"),
+            derived=tuple(site["name"] for site in sites if site["type"] == "deterministic"),
             improper=tuple(site["name"] for site in priors if is_improper(site["fn"])),
-            real_vectors=tuple(site["name"] for site in priors if _is_real_vector(site["fn"])),
+            unbounded=tuple(site["name"] for site in priors if _is_unbounded(site["fn"])),
             in_plates=tuple(site["name"] for site in priors if site["cond_indep_stack"]),
             latent_shape=latent["fn"].event_shape[1:],
             row_data=tuple(sorted(record.row_data.items())),
-            unit_scale=record.unit_scale,
+            unit_scale=tuple(dict.fromkeys(record.unit_scale)),
             has_effects=record.has_effects,
             integrates_mean=bool(record.integrated),
+            plan=plan,
+            terms=record.terms,
+            means=record.means,
         )
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The observed sites other than y's. They depend on θ alone, and count as a part of its prior."""
+        return self.plan.factors if self.plan else ()
+
+    @property
+    def draws_sites(self) -> bool:
+        """As in `Plan`."""
+        return self.plan is not None and self.plan.draws_sites
+
+    @property
+    def samples_all(self) -> bool:
+        """Whether every latent site is in θ, so that f is 0."""
+        return self.plan is not None and bool(self.plan.sampled)
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        """The user's sites that the rewritten program has among its deterministic ones."""
+        return tuple(dict(self.plan.axes + self.plan.sampled)) if self.plan else ()
+
+    @property
+    def shown(self) -> list[str]:
+        """The sites of θ that are the user's own."""
+        hidden = {name + WHITE for name in self.latent_sites}
+        return [name for name in self.slices if name not in hidden]
 
     def column_of(self, role: str) -> int | None:
         """The position of the column that has this role, if one does."""
@@ -113,61 +138,6 @@ def _unconstrained_shape(fn: dist.Distribution) -> tuple[int, ...]:
     return tuple(dist.biject_to(fn.support).inverse_shape(fn.shape()))
 
 
-def _is_real_vector(fn: dist.Distribution) -> bool:
+def _is_unbounded(fn: dist.Distribution) -> bool:
     support = getattr(fn.support, "base_constraint", fn.support)
-    return math.prod(fn.shape()) > 1 and isinstance(support, type(dist.constraints.real))
-
-
-def _the_one(sites: list[Message], what: str, remedy: str) -> Message:
-    if len(sites) != 1:
-        found = f"{len(sites)}: {', '.join(repr(site['name']) for site in sites)}" if sites else "none"
-        raise InputError(f"A program needs exactly one {what}, and this one has {found}. {remedy}")
-    return sites[0]
-
-
-def _latent(sites: list[Message]) -> Message:
-    found = [site for site in sites if isinstance(_innermost(site.get("fn")), GaussianProcess)]
-    site = _the_one(found, "GaussianProcess site", "For several GPs give it outputs= or a list of kernels.")
-    handled = site["is_observed"] or site.get("fixed") or site["scale"] is not None
-    if handled or not isinstance(site["fn"], GaussianProcess):
-        raise InputError(
-            f"The GaussianProcess site {site['name']!r} must be unobserved, outside any plate, and free of the "
-            "substitute, mask and scale handlers."
-        )
-    return site
-
-
-def _innermost(fn: Any) -> Any:
-    return _innermost(fn.base_dist) if hasattr(fn, "base_dist") else fn
-
-
-def _observed(sites: list[Message]) -> Message:
-    found, names = [site for site in sites if site.get("is_observed")], {site["name"] for site in sites}
-    for site in found:
-        if isinstance(_innermost(site["fn"]), dist.Unit):
-            raise InputError(
-                f"Site {site['name']!r} is a numpyro.factor, which has no distribution to predict from. Observe y with "
-                "numpyro.sample and a distribution: your own class, or for censoring dist.LeftCensoredDistribution. "
-                "Put a penalty on a hyperparameter into its prior."
-            )
-        if site["name"].removesuffix("_observed") + "_unobserved" in names:
-            raise InputError(
-                f"Site {site['name'].removesuffix('_observed')!r} has obs_mask, which makes a parameter of each "
-                "missing y. Drop those rows, or observe y inside `with numpyro.handlers.mask(mask=...)`."
-            )
-    remedy = "Write numpyro.sample('y', ..., obs=y) once. To fix another site, use a number or handlers.substitute."
-    return _the_one(found, "observed site", remedy)
-
-
-def target_kind(sites: list[Message]) -> tuple[str, int | None]:
-    """The kind of target that the observed site takes, and its number of classes if it fixes one."""
-    fn = Observation.of(_observed(sites)).distribution
-    if isinstance(fn, SignedNormal):
-        return "signs", None
-    if fn.support is dist.constraints.boolean:
-        return "binary", None
-    if isinstance(fn, Ordinal | dist.OrderedLogistic):
-        return "ordinal", fn.support.upper_bound + 1
-    if isinstance(fn, dist.CategoricalLogits | dist.CategoricalProbs):
-        return "classes", fn.support.upper_bound + 1
-    return "count" if fn.support.is_discrete else "real", None
+    return isinstance(support, type(dist.constraints.real))

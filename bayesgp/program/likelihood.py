@@ -38,7 +38,10 @@ class Likelihood:
     no_new_t: str = ""  # why the GP cannot be built on other rows, if so
     no_new_y: str = ""  # the same for the distribution of y
     weighted: bool = False  # the observed site is under the `scale` or the `mask` handler
-    latent_sites: tuple[str, ...] = ()  # vectors of effects beside the GP, which no method may maximise over
+    no_rows: str = ""  # why the likelihood is no product of a term for each row, if so
+    only_sampled: str = ""  # why no Gaussian approximation serves the program, if so
+    effects: tuple[str, ...] = ()  # the vectors in θ that are latent, and which no method may maximise over
+    serves_subsets: bool = True  # whether the program, with the same θ, is the model of any part of its rows
 
     def without_location(self) -> "Likelihood":
         """This likelihood without the shortcuts that rest on its location."""

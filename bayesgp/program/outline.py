@@ -85,7 +85,7 @@ def _parameters(trace: "Trace") -> dict[tuple[Any, ...], Array]:
 def _settings(program: "Program", trace: "Trace", record: Record) -> dict[str, Any]:
     """What a summary says of the priors."""
     priors = {}
-    for name in program.layout.slices:
+    for name in program.layout.shown:
         prior = unwrap(trace.sites[name]["fn"])
         parameters = [getattr(prior, key) for key in prior.arg_constraints if hasattr(prior, key)]
         priors[name] = {type(prior).__name__: parameters}
@@ -104,16 +104,15 @@ def _site_columns(program: "Program", trace: "Trace") -> dict[str, tuple[int, ..
     }
 
 
-def _as_written(program: "Program", trace: "Trace") -> Array:
+def _as_written(program: "Program", trace: "Trace", record: Record) -> Array:
     """The log density of y and the hyperparameters given t. A user's program is run again, by NumPyro's handlers."""
     layout, sites = program.layout, trace.sites
     if not layout.is_built_in:
         values = {name: sites[name]["value"] for name in (*layout.slices, layout.latent)}
-        with running(program.record()):
-            sites = numpyro.handlers.trace(numpyro.handlers.substitute(program.model, values)).get_trace(
-                program.X, program.y
-            )
-        return jnp.asarray(sum(log_density(sites[name]) for name in (*layout.slices, layout.observed)))
+        model = program.runnable(is_checked=True)
+        with running(record):
+            sites = numpyro.handlers.trace(numpyro.handlers.substitute(model, values)).get_trace(program.X, program.y)
+        return jnp.asarray(sum(log_density(sites[name]) for name in (*trace.log_priors, layout.observed)))
     site = sites[layout.observed]
     return sum(trace.log_priors.values(), jnp.sum(jnp.where(program.keep > 0, site["fn"].log_prob(site["value"]), 0.0)))
 
@@ -152,7 +151,9 @@ def _outline(program: "Program", theta: Theta, f: Latents, facts: dict[str, Any]
             f"Site {layout.observed!r} has shape {observation.distribution.shape()}, and cannot give a density "
             f"to y, which has shape {program.y.shape} ({failure})."
         )
-    checks["allowed"], checks["as_written"] = observation.allows(program.y), _as_written(program, trace)
+    second = program.record()
+    checks["allowed"], checks["as_written"] = observation.allows(program.y), _as_written(program, trace, second)
+    checks |= {"compared": second.compared} if second.compared else {}
     checks["log_prior"] = sum(trace.log_priors.values(), 0.0)
     checks["seen"] = trace.sites[layout.observed]["value"]
     checks["censoring"] = None if observation.censoring is None else observation.censoring.at(program.y)

@@ -1,5 +1,6 @@
 """What the traced program proves of its likelihood, for every θ. Nothing here is computed."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,7 +12,7 @@ from bayesgp.program import jaxprs, outline
 from bayesgp.program.jaxprs import Dependence
 from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.reader import Program
-from bayesgp.utilities.errors import InputError
+from bayesgp.program.rewriting import Plan
 
 PIECEWISE_LINEAR = (dist.Laplace, dist.AsymmetricLaplace, dist.AsymmetricLaplaceQuantile)
 
@@ -47,8 +48,8 @@ def prove(program: Program) -> Likelihood:
         program.snapshot.seal(digest, functools.partial(_digest_again, program.as_unproved()))
     for name, variable in split.results["priors"].items():
         if dependence[id(variable)] > Dependence.FREE:
-            latent = program.layout.latent
-            raise InputError(f"The prior of site {name!r} depends on {latent!r}. Only the observed site may.")
+            cause = f"the prior of {name!r} depends on {program.layout.latent!r}"
+            return Likelihood(factorises=False, no_rows=cause, no_new_t=cause, no_new_y=cause)
     depends = {name: dependence[id(variable)] for name, variable in split.results["noise"].items()}
     options, n = program.model.options.items(), len(program.X)
     by_row = [name for name, value in options if getattr(value, "shape", None) == (n,)]
@@ -62,7 +63,7 @@ def prove(program: Program) -> Likelihood:
     location = depends.get("loc") == Dependence.AFFINE
     normal = location and facts["plain"] and not facts["censored"] and facts["class"].log_prob is dist.Normal.log_prob
     fixed_scale = location and depends["scale"] <= Dependence.FREE and program.layout.outputs == 1
-    return Likelihood(
+    found = Likelihood(
         continuous=facts["continuous"] and facts["class"] is not SignedNormal,
         has_curvature=not issubclass(facts["class"], PIECEWISE_LINEAR),
         location=location,
@@ -77,4 +78,24 @@ def prove(program: Program) -> Likelihood:
         has_moments=not facts["no_moments"],
         no_new_t=reason(facts["no_new_t"]),
         no_new_y=reason(facts["no_new_y"]),
+    )
+    return found if program.layout.plan is None else _under_plan(found, program.layout.plan)
+
+
+def _under_plan(found: Likelihood, plan: Plan) -> Likelihood:
+    """What is left of a rewritten program's capabilities."""
+    no_new_t = found.no_new_t
+    if plan.by_row and (others := [name for name in plan.factors if name not in dict(plan.measured).values()]):
+        no_new_t = (
+            f"a new row's {plan.by_row[0]!r} would have to be inferred from the site {others[0]!r}. Put what that says "
+            "into its prior"
+        )
+    no_new_y = found.no_new_y if plan.has_y else "it has factors alone, and no distribution of y"
+    return dataclasses.replace(
+        found,
+        factorises=not plan.sampled,
+        no_rows=plan.obstacle if plan.sampled or plan.factors else "",
+        only_sampled=plan.obstacle,
+        no_new_t=no_new_t,
+        no_new_y=no_new_t or no_new_y,
     )

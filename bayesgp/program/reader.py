@@ -23,6 +23,7 @@ from bayesgp.program.layout import Layout
 from bayesgp.program.likelihood import Likelihood, Observation
 from bayesgp.program.model import Model
 from bayesgp.program.outline import Outline, outline_of
+from bayesgp.program.rewriting import NewRows, Rewritten
 from bayesgp.program.rows import RowDensity, Rows
 from bayesgp.program.snapshot import Snapshot
 from bayesgp.terms import Dense, Representation
@@ -104,7 +105,8 @@ class Program(Tree):
         """The multiplications for a new θ under the same sites."""
         n, C = self.shape
         blocks = C**2 if self.representation.has_fixed_columns else C  # the others solve each output alone
-        return blocks * max(each.move_work(n, self.rank) for each in self.approx)
+        sampled = sum(max(shape) ** 3 for _, shape in self.layout.plan.sampled) if self.layout.plan else 0
+        return sampled + blocks * max(each.move_work(n, self.rank) for each in self.approx)
 
     @property
     def representation(self) -> Representation:
@@ -142,9 +144,8 @@ class Program(Tree):
     @cached_property
     def bare(self) -> "Program":
         """The program without its training rows, for code that is traced for new rows and so serves any n."""
-        return self.replace(
-            X=self.X[:0], y=self.y[:0], keep=self.keep[:0], approx=(), rank=0, chooses_approx=False, starts=None
-        )
+        program = self.replace(approx=(), rank=0, chooses_approx=False, starts=None)
+        return program if self.layout.draws_sites else program.replace(X=self.X[:0], y=self.y[:0], keep=self.keep[:0])
 
     def as_unproved(self) -> "Program":
         """The program before anything is known of it."""
@@ -184,7 +185,8 @@ class Program(Tree):
 
     def on_rows(self, rows: Array) -> "Program":
         """The program on some of its rows, with a dense covariance and the priors that it settled on all."""
-        if reason := self.likelihood.no_new_y:
+        if not self.likelihood.serves_subsets:
+            reason = self.likelihood.no_new_y or "it samples a latent site on all of them"
             raise UnsupportedError(f"{self.model.name} cannot run on a part of its rows: {reason}.")
         return self.replace(X=self.X[rows], y=self.y[rows], keep=self.keep[rows]).as_dense()
 
@@ -195,6 +197,15 @@ class Program(Tree):
     def record(self) -> Record:
         layout = self.layout
         return Record(layout.names, layout.owners, layout.numbered, dict(self.defaults), self.widen, self.snapshot)
+
+    def runnable(self, new_at: Theta | None = None, **options: Any) -> Callable[..., Any]:
+        """The program with one GP. On new rows, each θ has random numbers of its own for the sites that are drawn."""
+        if self.layout.plan is None:
+            return self.model
+        if new_at is None or not self.layout.draws_sites:
+            return Rewritten(self.layout.plan, self.model, **options)
+        key = jax.lax.bitcast_convert_type(new_at, np.uint32).sum(axis=0, dtype=np.uint32)
+        return Rewritten(self.layout.plan, self.model, NewRows(self.X, self.y, key), **options)
 
     def _hyperparameter(self, theta: Theta, site: Message) -> tuple[Array, Array]:
         """A site's value at θ, and the log Jacobian of that map."""
@@ -211,8 +222,12 @@ class Program(Tree):
         X: Array | None = None,
         y: Array | None = None,
         record: Record | None = None,
+        key: Array | None = None,
     ) -> Trace:
-        """Run the program at θ and f (0 if left out): on the training data, or on new rows X with or without a y."""
+        """Run the program at θ and f (0 if left out): on the training data, or on new rows X with or without a y.
+
+        With a `key`, the latent sites that t is the sum of are drawn too.
+        """
         if X is not None and (reason := self.likelihood.no_new_y):
             raise UnsupportedError(f"{self.model.name} cannot predict y at new rows: {reason}. It can predict t.")
         layout, jacobians = self.layout, []
@@ -228,8 +243,9 @@ class Program(Tree):
             return value
 
         rows, seen = (self.X, self.y) if X is None else (X, y)
-        sites = {site["name"]: site for site in run(self.model, rows, seen, record or self.record(), choose)}
-        log_priors = {name: log_density(sites[name]) for name in layout.slices}
+        model = self.runnable(None if X is None else theta, key=key)
+        sites = {site["name"]: site for site in run(model, rows, seen, record or self.record(), choose)}
+        log_priors = {name: log_density(sites[name]) for name in (*layout.slices, *layout.factors) if name in sites}
         observation = Observation.of(sites[layout.observed])
         return Trace(sites[layout.latent]["fn"], observation, sites, log_priors, sum(jacobians))
 
@@ -241,7 +257,7 @@ class Program(Tree):
 
         rows, seen = (self.X, self.y) if X is None else (X, None)
         try:
-            run(self.model, rows, seen, self.record(), choose)
+            run(self.runnable(None if X is None else theta), rows, seen, self.record(), choose)
         except _Reached as reached:
             return reached.args[0].prior
         raise UnsupportedError(f"On these rows {self.model.name} has no site {self.layout.latent!r}.")
@@ -258,7 +274,8 @@ class Program(Tree):
             return Prior(
                 prior.kernels, X, own_mean + np.stack([each.mean(X) for each in prior.kernels], axis=1), own_mean
             )
-        _, *by_row = _on_new_rows(self.bare, np.asarray(theta), X[padded_rows(len(X))])
+        rows = X if self.layout.draws_sites else X[padded_rows(len(X))]
+        _, *by_row = _on_new_rows(self.bare, np.asarray(theta), rows)
         return Prior(prior.kernels, *(each[: len(X)] for each in by_row))
 
     def log_prior(self, theta: Theta) -> Scalar:
@@ -299,10 +316,11 @@ class Program(Tree):
         """For a conjugate likelihood: the posterior of f."""
         return self.representation.for_normal_noise(self.approx, self.gp(theta)).regress(self.exact_sites(theta))
 
-    def values(self, theta: Theta, f: Latents) -> dict[str, Array]:
-        """In compiled code: the hyperparameters in the user's units, t and the deterministic sites, by name."""
-        sites = self.trace(theta, f).sites
-        names = [*self.layout.slices, self.layout.latent, *self.layout.derived]
+    def values(self, theta: Theta, f: Latents, key: Array | None) -> dict[str, Array]:
+        """In compiled code: the hyperparameters in the user's units and t, and with a key all other sites, by name."""
+        layout, sites = self.layout, self.trace(theta, f, key=key).sites
+        names = [*layout.shown, *[layout.latent] * (key is None or not layout.samples_all)]
+        names += layout.derived if key is not None else ()
         return {name: jnp.asarray(sites[name]["value"]) for name in names}
 
     def outside(self, X: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def unconstrained_draw(program: Program, y: Array | None, record: Record, key: A
         parts.append(dist.biject_to(fn.support).inv(value).ravel())
         return value
 
-    run(program.model, program.X, y, record, choose)
+    run(program.runnable(), program.X, y, record, choose)
     return jnp.concatenate(parts)
 
 
@@ -49,11 +49,12 @@ def _draw(fn: dist.Distribution, key: Array, normal: Array) -> Array:
 def _simulate(program: Program, batch: tuple[Array, Array, Array]) -> tuple[Array, Array, dict[str, Array]]:
     def draw(key: Array, scores: Array, weights: Array) -> tuple[Array, Array, dict[str, Array]]:
         first, second = jax.random.split(key)
+        third = jax.random.fold_in(key, 3)
         unconstrained = unconstrained_draw(program, program.y, program.record(), first, scores)
         theta = (unconstrained - program.centre) / program.scale
         f = program.covariance(theta).latent(weights).f
         y = program.trace(theta, f).observation.sample(second)
-        return theta, f, program.replace(y=y).values(theta, f) | {program.layout.observed: y}
+        return theta, f, program.replace(y=y).values(theta, f, third) | {program.layout.observed: y}
 
     return jax.lax.map(lambda parts: draw(*parts), batch)
 
@@ -64,6 +65,8 @@ def prior_draws(
     """θ, f and the value of every site, y too, drawn from the program's own prior."""
     if program.layout.improper or not program.representation.accepts_sites:
         raise UnsupportedError("Prior draws need proper priors, and a covariance other than Vecchia.")
+    if program.layout.factors:
+        raise UnsupportedError(f"There are no prior draws of {program.model.name}: {program.likelihood.no_rows}.")
     weights = rng.standard_normal((count, program.shape[1], program.rank))
     noise = (random_key(rng, count), rng.standard_normal((count, program.size)), weights)
     return in_batches(lambda batch: _simulate(program, batch), noise, 8)

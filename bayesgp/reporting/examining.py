@@ -26,7 +26,7 @@ def examine(
 ) -> Report:
     """Without test rows, every method is cross-validated. `groups` and `forward` hold a value for each row."""
     program, split, notes = winner.bound[0], None, list(notes)
-    if X_test is None and program.likelihood.factorises and not program.likelihood.noise_free:
+    if X_test is None and not (program.likelihood.no_rows or program.likelihood.noise_free):
         split = folds.split(program.y, groups, forward, None, seed)
     elif X_test is None:
         notes.append("This model cannot be cross-validated, so nothing is scored. Give it held-out rows.")

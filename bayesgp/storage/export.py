@@ -12,9 +12,12 @@ from bayesgp.program.limits import check_memory
 from bayesgp.program.simulation import prior_draws
 from bayesgp.tables.encoding import Target
 from bayesgp.utilities import arviz_adapter
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, in_turn
 from bayesgp.utilities.parallel import in_batches
 from bayesgp.utilities.runtime import random_key, seldom_called
+
+BATCH = 100  # draws in one call
+SITE_WORK = 2e12  # multiplications, beyond which t is given without the latent sites that it is the sum of
 
 
 def components(outcome: Outcome, seed: int, count: int) -> tuple[np.ndarray, int]:
@@ -45,28 +48,58 @@ def training_draws(
 
 
 @seldom_called
-def _sites(program: Program, batch: tuple[Array, Array, Array], predictive: bool) -> dict[str, dict[str, Array]]:
+def _sites(
+    program: Program, batch: tuple[Array, Array, Array], shared: Array | None, predictive: bool, every: bool
+) -> dict[str, dict[str, Array]]:
     def draw(theta: Array, f: Array, key: Array) -> dict[str, dict[str, Array]]:
-        groups, observed = {"posterior": program.values(theta, f)}, program.layout.observed
-        if predictive:
-            groups["posterior_predictive"] = {observed: program.trace(theta, f).observation.sample(key)}
-            if program.likelihood.factorises and not program.likelihood.noise_free:
-                groups["log_likelihood"] = {observed: program.log_lik(theta, f)}
+        theta, layout = theta if shared is None else shared, program.layout
+        other = jax.random.fold_in(key, 1) if layout.plan else key
+        groups = {"posterior": program.values(theta, f, other if every else None)}
+        if predictive and (layout.plan is None or layout.plan.has_y):
+            groups["posterior_predictive"] = {layout.observed: program.trace(theta, f).observation.sample(key)}
+            has_rows = (program.likelihood.factorises or layout.samples_all) and not layout.factors
+            if has_rows and not program.likelihood.noise_free:
+                groups["log_likelihood"] = {layout.observed: program.log_lik(theta, f)}
         return groups
 
-    return jax.vmap(draw)(*batch)
+    return in_turn(draw, *batch) if program.layout.plan and shared is None else jax.vmap(draw)(*batch)
+
+
+def can_draw_sites(outcome: Outcome, count: int, work: float = SITE_WORK) -> bool:
+    """Whether the latent sites can be drawn given so many draws of t. Each θ costs a factorisation of all rows."""
+    program = outcome.mixture.program
+    if not program.layout.terms or program.layout.samples_all:
+        return True
+    n, C = program.shape
+    return C * n**3 * (count if len(outcome.mixture) > 1 else count / BATCH) <= work
+
+
+def site_draws(
+    outcome: Outcome, theta: np.ndarray, f: np.ndarray, seed: int, predictive: bool = False, every: bool = True
+) -> dict[str, dict[str, np.ndarray]]:
+    """ArviZ's groups at draws of θ and f. Without `every` the posterior has only the hyperparameters and t."""
+    program = outcome.mixture.program
+    batch = (theta, f, random_key(np.random.default_rng([seed, 1]), len(f)))
+    shared = theta[0] if len(outcome.mixture) == 1 else None
+    return in_batches(lambda batch: _sites(program, batch, shared, predictive, every), batch, BATCH)
 
 
 def to_tree(
-    outcome: Outcome, target: Target, seed: int, predictive: bool, count: int, latent: bool = True, prior: bool = False
+    outcome: Outcome,
+    target: Target,
+    seed: int,
+    predictive: bool,
+    count: int,
+    latent: bool = True,
+    prior: bool = False,
+    work: float = SITE_WORK,
 ) -> Any:
     """The groups of `Fit.to_arviz`. Without `latent`, the posterior holds the hyperparameters alone."""
     program, (theta, f) = outcome.mixture.program, training_draws(outcome, seed, count, latent)
     layout, n = program.layout, program.shape[0]
     groups = {"posterior": summary.site_values(program, theta)}
     if f is not None:
-        batch = (theta, f, random_key(np.random.default_rng([seed, 1]), len(f)))
-        found = in_batches(lambda batch: _sites(program, batch, predictive), batch, 100)
+        found = site_draws(outcome, theta, f, seed, predictive, can_draw_sites(outcome, len(f), work))
         groups = found | {"posterior": groups["posterior"] | found["posterior"]}
     if not outcome.chains:  # ArviZ would weigh an approximation's draws as if they were the posterior's
         groups.pop("log_likelihood", None)
@@ -77,8 +110,9 @@ def to_tree(
     if prior:
         groups |= _prior_groups(program, seed, count)
 
+    drawn, by_row = groups["posterior"], layout.derived + (layout.plan.by_row if layout.plan else ())
     dims = {layout.observed: ["row"], layout.latent: ["row", "output"][: 1 + len(layout.latent_shape)]}
-    dims |= {name: ["row"] for name in layout.derived if f is not None and groups["posterior"][name].shape[2:] == (n,)}
+    dims |= {name: ["row"] for name in by_row if name in drawn and drawn[name].shape[2:] == (n,)}
     coords: dict[str, Any] = {"row": np.arange(n)}
     if target.kind == "classes" and layout.latent_shape == (len(target.labels),):
         coords["output"] = list(target.labels)
@@ -103,7 +137,9 @@ def with_context(tree: Any, outcome: Outcome, log_prior: bool) -> Any:
     groups = {"constant_data": {"X": np.array(program.X).reshape(len(program.X), -1)}}
     if log_prior and outcome.chains and program.size:
         found = program.host.evaluator.at_each("priors", outcome.mixture.theta)
-        groups["log_prior"] = {name: values.reshape(outcome.chains, -1) for name, values in found.items()}
+        groups["log_prior"] = {
+            name: values.reshape(outcome.chains, -1) for name, values in found.items() if name in program.layout.shown
+        }
     coords = {"row": np.arange(len(program.X)), "column": list(program.layout.names)}
     for name, group in arviz_adapter.data_tree(groups, {"X": ["row", "column"]}, coords).children.items():
         tree[name] = group.to_dataset()

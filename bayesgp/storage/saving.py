@@ -19,6 +19,7 @@ from bayesgp.utilities.runtime import float64
 
 DRAWS = 400  # in ArviZ's posterior group, for a method without chains
 LATENT_NUMBERS = 2_000_000  # beyond this many, that group leaves t out
+SITE_WORK = 2e10  # and beyond so many multiplications it has t without the latent sites that it is the sum of
 
 Arrays = dict[str, Any]
 _FORMS = {Conjugate: "conjugate", LatentDraw: "points", SiteGaussian: "gaussians", Expansion: "expansion"}
@@ -50,7 +51,7 @@ def save(path: str | Path, method: str, settings: dict[str, Any], seed: int, sta
 
     count = outcome.stats["diverging"].size if outcome.chains else 1 if mixture.latent.plug_in else DRAWS
     with_t = count * math.prod(program.shape) <= LATENT_NUMBERS
-    tree = export.to_tree(outcome, state.target, seed, predictive=False, count=DRAWS, latent=with_t)
+    tree = export.to_tree(outcome, state.target, seed, predictive=False, count=DRAWS, latent=with_t, work=SITE_WORK)
     if with_t:
         tree = named_draws.add_to(tree, state, seed, DRAWS)
     container.write(path, tree, description, arrays)
@@ -75,6 +76,7 @@ def _describe(state: FitState, arrays: Arrays) -> dict[str, Any]:
         "inputs": state.inputs.to_dict(),
         "target": state.target.to_dict(),
         "sites": _sites(program),
+        "latent_sites": program.layout.plan and program.layout.plan.form,
         "defaults": _each(program.defaults, arrays),
         "prior_widening": float(program.widen),
         "representations": [_each(representations.to_record(each), arrays) for each in program.approx],

@@ -21,7 +21,7 @@ class Prior(NamedTuple):
     kernels: tuple[Kernel, ...]  # one for all outputs, or one for each
     X: Any  # their inputs, (n, d)
     loc: Any  # the mean, (n, C)
-    own_mean: Any  # the part of it that is in no kernel
+    own_mean: Any  # what of it is in no kernel, in one or more parts of C columns each
 
 
 class Representation(Module, metaclass=Checked):

@@ -1,7 +1,6 @@
 """Users' own programs."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -9,7 +8,6 @@ import pytest
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from bayesgp.utilities import arviz_adapter
 
 X, KERNEL = np.linspace(0, 3, 6), kernels.RBF(1.0, 1.0)
 Y = np.sin(2 * X)
@@ -23,21 +21,12 @@ def no_gp(X, y=None):
     numpyro.sample("y", dist.Normal(X, 1.0), obs=y)
 
 
-def two_gps(X, y=None):
-    numpyro.sample("y", dist.Normal(gp(X) + gp(X, "second"), 1.0), obs=y)
-
-
 def unobserved(X, y=None):
     numpyro.sample("y", dist.Normal(gp(X), 1.0))
 
 
 def discrete(X, y=None):
     numpyro.sample("y", dist.Normal(gp(X), 1.0 + numpyro.sample("coin", dist.Bernoulli(0.5))), obs=y)
-
-
-def prior_of_t(X, y=None):
-    t = gp(X)
-    numpyro.sample("y", dist.Normal(t, numpyro.sample("wobble", dist.LogNormal(t[0], 1.0))), obs=y)
 
 
 def transformed(X, y=None):
@@ -52,10 +41,8 @@ def with_numpy(X, y=None):
     ("program", "message"),
     [
         (no_gp, "GaussianProcess site"),
-        (two_gps, "'second'"),
         (unobserved, "observed site"),
         (discrete, "'coin'"),
-        (prior_of_t, "'wobble'"),
         (transformed, "y itself"),
         (with_numpy, "jax.numpy"),
     ],
@@ -63,23 +50,6 @@ def with_numpy(X, y=None):
 def test_a_broken_contract_names_the_site(program, message):
     with pytest.raises(bg.InputError, match=message):
         bg.fit(program, X, Y, bg.Laplace())
-
-
-def running_sum(X, y=None):
-    numpyro.sample("y", dist.Normal(jnp.cumsum(gp(X)), 0.5), obs=y)
-
-
-def test_only_joint_nuts_serves_rows_that_mix():
-    for method in (bg.Laplace(), bg.NUTS(scheme="blocked"), bg.SMC()):
-        with pytest.raises(bg.UnsupportedError, match="joint"):
-            bg.fit(running_sum, X, Y, method)
-    fit, K, A = bg.fit(running_sum, X, Y), KERNEL(X), np.tri(len(X))
-    t = fit.to_arviz().posterior["t"].values
-    exact = K @ A.T @ np.linalg.solve(A @ K @ A.T + 0.25 * np.eye(len(X)), Y)
-    assert fit.info["scheme"] == "joint"
-    assert np.all(
-        np.abs(t.mean(axis=(0, 1)) - exact) < 4.5 * t.std(axis=(0, 1)) / np.sqrt(arviz_adapter.ess(t, "mean"))
-    )
 
 
 def bernoulli(X, y=None):

@@ -57,7 +57,7 @@ class Method(Module, metaclass=Checked):
 
     def obstacle(self, program: Program) -> str:
         """Why this method cannot serve a program, if so."""
-        return "" if program.likelihood.factorises else program.likelihood.no_new_t
+        return "" if program.likelihood.factorises else program.likelihood.no_rows
 
     def seconds(self, program: Program) -> float:
         """Roughly how long it will take."""
@@ -67,7 +67,7 @@ class Method(Module, metaclass=Checked):
         """Refuse a program that this method cannot serve, and name the methods that can."""
         if not (reason := self.obstacle(program)):
             return
-        able = ["NUTS(scheme='joint')"]
+        able = ["NUTS(scheme='joint')" if self.settings.get("scheme") else "NUTS"]
         if program.likelihood.factorises:
             able = [kind.__name__ for kind in (MAP, Laplace, EP, Variational) if not kind().obstacle(program)]
             able += ["NUTS", "Gibbs", "SMC"]
@@ -105,11 +105,13 @@ class Approximation(Method):
             check_count("starts", self.starts)
 
     def obstacle(self, program: Program) -> str:
-        sites = program.likelihood.latent_sites
+        if reason := program.likelihood.only_sampled:
+            return reason
+        sites = program.likelihood.effects
         if sites and not (self.hyper == "integrate" and program.size <= MOST_INTEGRATED):
             return (
-                f"the site {sites[0]!r} is a vector of effects, which must be integrated out and not maximised. As a "
-                "term of the kernel, such as kernels.Group or kernels.White, every method would serve it"
+                f"the site {sites[0]!r} is a vector of effects, which must be integrated out and not maximised. Every "
+                "method serves one that has a normal prior and is added to t"
             )
         return super().obstacle(program)
 

@@ -85,6 +85,8 @@ def _with_error_of_basis(outcome: Outcome) -> tuple[Outcome, list[Doubt]]:
 
 
 def _by_term(mixture: Mixture) -> dict[str, str]:
+    if mixture.program.layout.samples_all:
+        return dict.fromkeys(mixture.program.layout.latent_sites, "dense")
     terms = Terms(mixture)
     words = [each.describe(kernel, terms.inputs) for each, kernel in zip(mixture.program.approx, terms.kernels)]
     return {

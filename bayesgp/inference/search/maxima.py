@@ -53,7 +53,7 @@ class Search:
             if found:
                 self._follow_features(found, short=False)
                 return sorted(found, key=lambda mode: mode.merit, reverse=True)
-        is_regular = not (program.likelihood.no_new_y or program.likelihood.noise_free)
+        is_regular = program.likelihood.serves_subsets and not program.likelihood.noise_free
         if program.size and self.is_large and is_regular and (part := self._part()) is not None:
             found.append(self._from_subset(part, rng))
             if not part.representation.exact:  # the search on that part has followed the data
