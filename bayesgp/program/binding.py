@@ -21,7 +21,7 @@ from bayesgp.program.rewriting import Plan, Rewritten, has_one_process, plan_of
 from bayesgp.program.simulation import unconstrained_draw
 from bayesgp.program.sites import target_kind
 from bayesgp.program.snapshot import Snapshot
-from bayesgp.program.stages import DATA
+from bayesgp.program.stages import DATA, LATENT
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.tables.encoding.targets import as_column
 from bayesgp.terms import Dense, Representation
@@ -150,10 +150,11 @@ def _read(
     snapshot, record = Snapshot(model), Record(inputs.names, inputs.owners)
     plan = plan_of(snapshot.model, X, y, record, form) if snapshot.has_code else None
     program = _surveyed(snapshot, X, y, record, plan, informed)
-    program = _standardised(program.replace(likelihood=prove(program)), informed)
-    findings = examine(program, informed)
-    if findings.likelihood.factorises or program.layout.samples_all:
-        return program, findings
+    if program.outline.split.last_stage("model") < LATENT:  # or else the prior of a hyperparameter depends on t
+        program = _standardised(program.replace(likelihood=prove(program)), informed)
+        findings = examine(program, informed)
+        if findings.likelihood.factorises or program.layout.samples_all:
+            return program, findings
     return _read(model, inputs, X, y, informed, "sampled" if plan else "terms")
 
 

@@ -46,10 +46,6 @@ def prove(program: Program) -> Likelihood:
     if program.snapshot.has_code and program.snapshot.retrace is None:
         digest = _digest(split.trace, split.results["approx"])
         program.snapshot.seal(digest, functools.partial(_digest_again, program.as_unproved()))
-    for name, variable in split.results["priors"].items():
-        if dependence[id(variable)] > Dependence.FREE:
-            cause = f"the prior of {name!r} depends on {program.layout.latent!r}"
-            return Likelihood(factorises=False, no_rows=cause, no_new_t=cause, no_new_y=cause)
     depends = {name: dependence[id(variable)] for name, variable in split.results["noise"].items()}
     options, n = program.model.options.items(), len(program.X)
     by_row = [name for name, value in options if getattr(value, "shape", None) == (n,)]

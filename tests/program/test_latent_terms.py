@@ -111,6 +111,7 @@ def check_sum(names):
         np.testing.assert_allclose(found.sd**2, np.diag(own[N:, N:] - own[N:, :N] @ weights), atol=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "names",
     [
@@ -167,6 +168,7 @@ def test_learnt_sites_are_the_kernel_written_by_hand(fit):
     np.testing.assert_allclose(sum(fit.predict(new).term(name).mean for name in fit.terms), fit.predict(new).mean)
 
 
+@pytest.mark.thorough
 def test_draws_plots_and_saved_fits_have_the_sites(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded = bg.load(tmp_path / "fit.nc", three_sites)
@@ -229,6 +231,7 @@ def as_outputs(X, y=None):
     numpyro.sample("y", dist.Normal(t[:, 0], jnp.exp(t[:, 1])), obs=y)
 
 
+@pytest.mark.thorough
 def test_a_gp_for_the_scale_is_a_second_output():
     found, expected = (bg.fit(each, X[:, 0], Y, bg.Laplace()) for each in (changing_spread, as_outputs))
     assert found.terms == ("f", "log_sd")
@@ -238,6 +241,7 @@ def test_a_gp_for_the_scale_is_a_second_output():
     )
 
 
+@pytest.mark.thorough
 def test_left_out_amplitudes_follow_the_units_of_y_and_of_a_coefficient():
     def program(X, y=None, unit=1.0):
         f, g = gp("f", X[:, 0], kernels.RBF()), gp("g", X[:, 0], kernels.RBF())

@@ -108,6 +108,7 @@ def test_other_methods_refuse_and_name_the_site(program, site):
         bg.fit(program, X, Y, bg.Laplace())
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:.*diverged")
 @pytest.mark.parametrize(
     "program", [running_sum, *map(slow, (product, errors_in_x, measured_x, penalised, heavy_effects, prior_of_f))]

@@ -54,7 +54,7 @@ class Chains:
         n, d, size = program.shape[0], program.size, self.target.size
         keeps_all = n <= max(2 * PLAN.watched_rows, program.width)
         self.watched = np.linspace(0, n - 1, n if keeps_all else PLAN.watched_rows).astype(int)
-        self.schedule = MoveSchedule(d, from_prior=start.has_arms and d > 0, jumps=not start.proposal.is_single)
+        self.schedule = MoveSchedule(d, start.has_arms and d > 0, not start.proposal.is_single, start.rugged)
         moves = MAX_MOVES if self.schedule.is_shared else min(d, 2 + d // 3, MAX_MOVES)
         self.tuning = Tuning(start.proposal, np.ones(size), np.array(moves), np.array(accept), np.array(True))
         self.sweeps = 1

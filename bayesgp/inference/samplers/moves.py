@@ -49,6 +49,7 @@ class MoveNoise(NamedTuple):
     log_uniform: Array
     moving: Array  # which coordinates take part, (..., moves, d)
     basin: Array  # to jump to, drawn by the proposal's weights; -1 to stay
+    uniform: Array  # which picks the basin after a draw from the prior
 
     @classmethod
     def draw(
@@ -57,7 +58,8 @@ class MoveNoise(NamedTuple):
         real = np.arange(step_size.shape[-1]) > 0
         normal, chi_squared = rng.standard_normal(moving.shape), rng.chisquare(FREEDOM + moving.sum(axis=-1))
         log_uniform = -rng.exponential(size=step_size.shape)
-        return cls(step_size * real, normal, chi_squared, log_uniform, moving, np.where(real, basin, -1))
+        uniform = rng.spawn(1)[0].uniform(size=step_size.shape)
+        return cls(step_size * real, normal, chi_squared, log_uniform, moving, np.where(real, basin, -1), uniform)
 
 
 def hyper_moves(
@@ -84,13 +86,17 @@ def hyper_moves(
         old = jnp.where(from_prior, student.colour(now.s), now.s)  # θ is scaled to the prior
         scale = jnp.sqrt((FREEDOM + old @ (moving * old)) / noise.chi_squared[k])
         moved = jnp.sqrt(1 - beta**2) * old + beta * scale * noise.normal[k]
+        if not proposal.is_single:  # a draw from the prior takes the basin that it lands in
+            basin = jnp.where(from_prior, proposal.basin_at(moved, noise.uniform[k]), basin)
+            student = proposal.component(basin)
         s = jnp.where(from_prior, forward(student.root, moved - student.centre), moved)
 
         factorised = target.factorise(student.colour(s))
         new = Position(basin, s, now.z, factorised, target.log_density(factorised, now.z))
         log_ratio = new.log_density - now.log_density - log_student(moved, moving) + log_student(old, moving)
         if not proposal.is_single:
-            log_ratio += proposal.log_overlap(s, basin) - proposal.log_overlap(now.s, now.basin)
+            overlap = proposal.log_overlap(s, basin) - proposal.log_overlap(now.s, now.basin)
+            log_ratio += jnp.where(from_prior, 0.0, overlap)
         log_ratio = jnp.nan_to_num(inverse_temperature * log_ratio, nan=-jnp.inf)
         accept = (log_ratio > noise.log_uniform[k]) | (k == 0)
         return select(accept, new, now), rates.at[k].set(jnp.exp(jnp.minimum(log_ratio, 0.0)))

@@ -9,6 +9,7 @@ from bayesgp.inference.approximations.variational import VariationalSolver
 from bayesgp.inference.samplers.field import ScaledSites, SiteField
 from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
+from bayesgp.inference.search.features import rugged_places
 from bayesgp.inference.search.maxima import Search
 from bayesgp.inference.search.modes import basins, proposal
 from bayesgp.inference.search.objective import Evaluation, Objective, site_precision
@@ -27,6 +28,7 @@ class Pilot(NamedTuple):
     modes: list[tuple[int, np.ndarray]]  # the basin and θ of each mode, the heaviest basin's first
     precision: np.ndarray  # of the sites at that mode, (n, C)
     has_arms: bool  # whether the posterior of θ may reach far from its modes
+    rugged: tuple[int, ...] = ()  # the entries of θ that may have more modes than the search has kept
 
     def target(self, program: Program) -> WhitenedPosterior:
         """The density that the samplers draw from."""
@@ -81,7 +83,8 @@ def _search(program: Program) -> Pilot:
     fields = [] if program.likelihood.conjugate else [SiteField.around(objective, basin, found[0]) for basin in found]
     modes = [(k, mode.theta) for k, basin in enumerate(found) for mode in basin.modes]
     best = found[0].modes[0]
-    return Pilot(tuple(fields), proposal(found), modes, site_precision(program, best), _has_arms(objective, best))
+    precision, rugged = site_precision(program, best), tuple(rugged_places(objective, best))
+    return Pilot(tuple(fields), proposal(found), modes, precision, _has_arms(objective, best), rugged)
 
 
 def _has_arms(objective: Objective, mode: Evaluation) -> bool:

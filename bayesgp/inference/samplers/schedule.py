@@ -10,7 +10,7 @@ from bayesgp.inference.search.student import StudentMixture
 class MoveSchedule:
     """Each kind of move has a β and a number of coordinates. The choice never depends on where a chain is."""
 
-    def __init__(self, d: int, from_prior: bool, jumps: bool = False) -> None:
+    def __init__(self, d: int, from_prior: bool, jumps: bool = False, rugged: tuple[int, ...] = ()) -> None:
         blocks = [size for size in PLAN.block_sizes if size < d] if d >= PLAN.many_hyperparameters else []
         self.step_sizes = np.r_[PLAN.step_sizes, np.ones(len(blocks))]
         self.sizes = np.array([d] * len(PLAN.step_sizes) + blocks)
@@ -18,11 +18,12 @@ class MoveSchedule:
         self.emphasis = np.ones(d)  # the odds that each coordinate is picked for a block
         self.from_prior = from_prior  # whether the odd moves are draws from the prior
         self.jumps = jumps  # whether move 2 may change the basin
+        self.rugged = rugged  # the coordinates of which move 3 draws one, or a few, from the prior
 
     @property
     def is_shared(self) -> bool:
         """Whether some of a sweep's moves are set aside for those purposes, so that it must make all."""
-        return self.from_prior or self.jumps
+        return self.from_prior or self.jumps or bool(self.rugged)
 
     def choose(self, rng: np.random.Generator, sweeps: int) -> np.ndarray:
         """The kind of each move."""
@@ -40,6 +41,10 @@ class MoveSchedule:
         step_sizes, basins = self.step_sizes[kinds], np.full(kinds.shape, -1)
         if self.from_prior:
             kinds[:, 1::2], step_sizes[:, 1::2] = -1, FROM_PRIOR
+        if self.rugged:
+            kinds[:, 3], step_sizes[:, 3], moving[:, 3] = -1, FROM_PRIOR, False
+            race = rng.uniform(size=(len(kinds), len(self.rugged)))
+            moving[:, 3, self.rugged] = race <= np.maximum(race.min(axis=1, keepdims=True), 1 / len(self.rugged) / 2)
         if self.jumps:
             kinds[:, 2], basins[:, 2] = -1, proposal.choose(rng, (len(kinds),))
         return kinds, MoveNoise.draw(rng, step_sizes, moving, basins)

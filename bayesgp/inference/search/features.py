@@ -18,6 +18,7 @@ from bayesgp.utilities.runtime import compiled
 FINE, COARSE = 2048, 16  # quantiles of a parameter's prior: scored with f held, and by the evidence itself
 SCANNED = 2e7  # the most rows times quantiles
 PEAKS = 4  # of the fine scan
+FEW_OWN = 20  # parameters of the user's; more are a vector of effects
 
 
 def short_lengths(objective: Objective, mode: Evaluation) -> Iterator[np.ndarray]:
@@ -64,6 +65,14 @@ def _scanned(program: Program, point: Evaluation, place: int) -> np.ndarray:
     f, line = fitted(program, point), _line(point.theta, place, int(np.clip(SCANNED / program.shape[0], COARSE, FINE)))
     peaks = peaks_of(in_batches(lambda batch: _held(program, f, batch), line, FINE // 8))
     return line[peaks[: PEAKS if len(peaks) > 1 else 0]]
+
+
+def rugged_places(objective: Objective, mode: Evaluation) -> list[int]:
+    """The user's parameters along which the likelihood has several peaks."""
+    places = _own_places(objective)
+    return (
+        [place for place in places if len(_scanned(objective.program, mode, place))] if len(places) <= FEW_OWN else []
+    )
 
 
 def before_the_gp_adapts(objective: Objective) -> list[Evaluation]:

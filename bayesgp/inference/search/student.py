@@ -126,6 +126,12 @@ class StudentMixture(NamedTuple):
         """log t(s) - log q(θ). With it, log p(θ) becomes the density of (k, s), less log weights_k."""
         if self.is_single:
             return log_det(self.components[0].root)
-        theta = self.component(k).colour(s)
+        return log_student(s) - jax.nn.logsumexp(self._traced_terms(self.component(k).colour(s)))
+
+    def basin_at(self, theta: Array, uniform: Array) -> Array:
+        """A component, drawn by its share of the density at θ."""
+        return jnp.sum(jnp.cumsum(jax.nn.softmax(self._traced_terms(theta)))[:-1] < uniform)
+
+    def _traced_terms(self, theta: Array) -> Array:
         terms = [log_student(forward(root, theta - centre)) - log_det(root) for centre, root in self.components]
-        return log_student(s) - jax.nn.logsumexp(jnp.stack(terms), b=jnp.asarray(self.weights))
+        return jnp.stack(terms) + jnp.log(self.weights)

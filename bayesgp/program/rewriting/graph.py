@@ -21,7 +21,7 @@ SUMS = {"add", "add_any", "sub", "neg"}
 MOVES = {"reshape", "squeeze", "slice", "broadcast_in_dim", "transpose", "rev", "copy", "copy_p", "gather"}
 MOVES |= {"dynamic_slice", "split", "unstack", "convert_element_type"}
 JOINS = {"concatenate", "stack", "pad", "select_n"}
-_ENTRYWISE = SUMS | {"mul", "div", "convert_element_type", "copy", "copy_p"}
+_SHIFTS = {"add", "add_any", "convert_element_type", "copy", "copy_p"}
 _SPREADING = {"broadcast_in_dim", "concatenate", "stack", "pad", "dot_general"}  # may put one entry in several columns
 _KEEPS_UNIFORM = {"broadcast_in_dim", "reshape", "squeeze", "convert_element_type", "mul", "exp", "sqrt"}
 LONGEST_SUM = 2000  # entries that are followed through one sum, each of which costs an array
@@ -162,12 +162,12 @@ class Graph:
         return sorted(self._earliest(variable, processes) for variable in cut), frozenset()
 
     def _earliest(self, variable: int, processes: Sequence[str]) -> int:
-        """A GP that is only shifted and scaled is an output itself, as it is in a program with no other site."""
+        """A GP that is only shifted is an output itself, as it is in a program with no other site."""
         (name, *others), shape = self.sites[variable], self.shapes[variable]
         linear = [node for node in self.needed([variable]) if node.outputs[0] in self.affine]
         if others or name not in processes or self.shapes[self.own[name]] != shape:
             return variable
-        if not all(node.name in _ENTRYWISE for node in linear):
+        if not all(node.name in _SHIFTS for node in linear):
             return variable
         return linear[0].outputs[0]  # which adds the GP's mean
 

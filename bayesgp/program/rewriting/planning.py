@@ -168,7 +168,10 @@ class _Planner:
             reading, points = runs(kind).readings[term.output][term.source], runs(kind).points.get(term.source[0])
             values = inputs_of(reading, points and points[0])[label]
             rows = np.ones(len(values), bool) if label == "multiplier" else reading.entry > 0
-            matches, columns = _same_levels if label in LEVELS else np.array_equal, tables[kind].reshape(len(values), -1)
+            matches, columns = (
+                _same_levels if label in LEVELS else np.array_equal,
+                tables[kind].reshape(len(values), -1),
+            )
             return {j for j, column in enumerate(columns.T) if matches(values[rows], column[rows])}
 
         def shared(term: TermPlan) -> TermPlan:
@@ -177,7 +180,9 @@ class _Planner:
             is_looked_up = name not in follow and not np.ptp(mean, axis=0).any()
             for label in inputs_of(found.readings[term.output][term.source], points):
                 kind = "shuffled" if is_looked_up and label != "multiplier" else "wild"
-                if (columns := matching(term, label, "training")) and (columns := columns & matching(term, label, kind)):
+                if (columns := matching(term, label, "training")) and (
+                    columns := columns & matching(term, label, kind)
+                ):
                     places[label] = min(columns)
             return term._replace(shared=tuple(places.items()))
 
