@@ -44,7 +44,8 @@ def _explaining_tracers(function: Callable[Concatenate[Model, P], T]) -> Callabl
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise InputError(
                 f"{model.name} cannot be compiled: it needs the value of an array where only its shape is known. Use "
-                f"jax.numpy in place of NumPy, and jnp.where in place of `if`. ({str(error).splitlines()[0]})"
+                f"jax.numpy in place of NumPy, and jnp.where in place of `if`. Find sizes, such as the number of "
+                f"groups, before the fit. ({str(error).splitlines()[0]})"
             ) from error
 
     return explained
@@ -174,6 +175,11 @@ def bind(model: Model, inputs: Inputs, X: np.ndarray, y: np.ndarray, informed: b
     choose its representation, that is checked then.
     """
     program, findings = _read(model, inputs, X, y, informed)
+    if findings.likelihood.no_new_t and program.layout.plan is None:  # its rows may look up a GP on as many points
+        program, findings = min(
+            [(program, findings), _read(model, inputs, X, y, informed, "terms")],
+            key=lambda pair: bool(pair[1].likelihood.no_new_t) or pair[0].layout.samples_all,
+        )
     if informed and program.layout.unit_scale and findings.units is not None:
         program = _in_units_of_y(program, findings.units)
         findings = examine(program, informed)

@@ -111,17 +111,18 @@ def test_a_float64_callback_runs_or_names_the_remedy():
         assert "jax_enable_x64" in str(error)
 
 
-def with_vector(size, effect):
+def with_vector(size, effect, prior=dist.Normal):
     def link(t, X):
         with numpyro.plate("levels", size):
-            return t + effect(numpyro.sample("u", dist.Normal(0.0, 1.0)), X)
+            return t + effect(numpyro.sample("u", prior(0.0, 1.0)), X)
 
     return inference.prepare(through(link), X, Y)[0]
 
 
 @pytest.mark.parametrize(("size", "effect"), [(12, lambda u, X: u), (5, lambda u, X: u[X.astype(int) % 5])])
 def test_no_method_maximises_over_a_vector_of_effects(size, effect):
-    program = with_vector(size, effect)
+    assert with_vector(size, effect).size == 0
+    program = with_vector(size, effect, dist.Laplace)
     for method in (bg.Exact(), bg.MAP(), bg.Laplace(), bg.EP(), bg.Variational("ml")):
         with pytest.raises(bg.UnsupportedError, match=r"'u' is a vector of effects.*Use NUTS"):
             method.check(program)

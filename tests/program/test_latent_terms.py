@@ -14,7 +14,7 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
-from tests.program.by_hand import rbf, slow
+from tests.program.by_hand import rbf, regression, slow
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 N, GROUPS, DAYS, NOISE = 24, 5, np.arange(6.0), 0.4
@@ -184,7 +184,8 @@ def test_draws_plots_and_saved_fits_have_the_sites(fit, tmp_path):
 
 
 def test_later_gps_have_the_same_names_under_numpyro(fit):
-    shapes = jax.eval_shape(lambda key: Predictive(three_sites, num_samples=1)(key, jnp.asarray(X)), jax.random.key(0))
+    with jax.enable_x64(True):
+        shapes = jax.eval_shape(lambda X: Predictive(three_sites, num_samples=1)(jax.random.key(0), X), X)
     names = ["lengthscale", "amplitude", "mean", "gp2_lengthscale", "sd", "noise"]
     assert list(fit.state.program.layout.slices) == names and set(names) < set(shapes)
 
@@ -251,6 +252,14 @@ def test_left_out_amplitudes_follow_the_units_of_y_and_of_a_coefficient():
     plain = bg.fit(program, TABLE, SIGNAL, bg.Exact()).predict(NEW_TABLE)
     scaled = bg.fit(bg.Model(program, unit=1e3), TABLE * scales, 1e3 * SIGNAL, bg.Exact()).predict(NEW_TABLE * scales)
     np.testing.assert_allclose([scaled.mean, scaled.sd], [1e3 * plain.mean, 1e3 * plain.sd], rtol=1e-3)
+
+
+def test_a_gp_on_distinct_values_predicts_between_them_though_none_repeats():
+    def program(X, y=None):
+        numpyro.sample("y", dist.Normal(gp("f", DAYS)[jnp.searchsorted(DAYS, X)], NOISE), obs=y)
+
+    new, (_, mean, _) = np.array([0.5, 7.0]), regression(np.array([0.5, 7.0]), noise=NOISE, x=DAYS, y=Y[:6])
+    np.testing.assert_allclose(bg.fit(program, DAYS, Y[:6], bg.Exact()).predict(new).mean, mean, atol=1e-6)
 
 
 def test_an_index_beyond_a_site_is_refused():

@@ -161,16 +161,6 @@ def test_quantiles_of_a_heavy_tail_do_not_start_from_its_mean():
     np.testing.assert_allclose(stats.norm.cdf(np.log(found[:, 0]), 0, np.hypot(12, 1)), [0.5, 0.7], atol=1e-3)
 
 
-def factor(X, y=None):
-    numpyro.factor("y", dist.Normal(gp(X), 0.3).log_prob(y))
-
-
-def penalty(X, y=None):
-    t = gp(X)
-    numpyro.factor("penalty", -jnp.sum(t**2))
-    numpyro.sample("y", dist.Normal(t, 0.3), obs=y)
-
-
 def gaps(X, y=None):
     t = gp(X)
     with numpyro.plate("rows", len(X)):
@@ -181,6 +171,11 @@ def free_noise(X, y=None):
     numpyro.sample("y", dist.Normal(gp(X), numpyro.sample("noise", dist.HalfNormal(1.0))), obs=y)
 
 
+def test_a_conditioned_hyperparameter_gets_a_pointer():
+    with pytest.raises(bg.UnsupportedError, match=r"'noise'.*handlers.substitute"):
+        bg.fit(handlers.condition(free_noise, {"noise": 0.3}), X, Y, bg.Laplace())
+
+
 def beta(t):
     return dist.Beta(5 * jax.nn.sigmoid(t), 5 * jax.nn.sigmoid(-t))
 
@@ -188,10 +183,7 @@ def beta(t):
 @pytest.mark.parametrize(
     ("program", "y", "message"),
     [
-        (factor, Y, "'y' is a numpyro.factor.*LeftCensoredDistribution"),
-        (penalty, Y, "'penalty' is a numpyro.factor"),
         (gaps, Y, "'y' has obs_mask.*handlers.mask"),
-        (handlers.condition(free_noise, {"noise": 0.3}), Y, "'noise'.*handlers.substitute"),
         (handlers.substitute(free_noise, {"t": Y}), Y, "'t' must be unobserved"),
         (free_noise, np.c_[Y, Y], "one column"),
         (bg.Model(observing, noise=beta), [0.5, 0.0, 0.2, 0.3, 1.0, 0.4], "rows 1.* 4"),
@@ -201,7 +193,7 @@ def beta(t):
             "not positive in row 2",
         ),
     ],
-    ids=["factor", "penalty", "obs_mask", "condition", "substituted_t", "two_columns", "beta", "gamma"],
+    ids=["obs_mask", "substituted_t", "two_columns", "beta", "gamma"],
 )
 def test_a_refusal_names_the_true_cause(program, y, message):
     with pytest.raises(bg.InputError, match=message):

@@ -55,10 +55,17 @@ def test_t_is_not_integrated_out_unless_it_is_the_location(name):
         bg.fit(form(name), X, Y, bg.Exact())
 
 
-@pytest.mark.parametrize("name", ["rolled", *map(slow, ["centred", "pooled_scale", "reversed"])])
+@pytest.mark.parametrize("name", ["rolled", *map(slow, ["centred", "pooled_scale"])])
 def test_rows_that_mix_are_named(name):
     with pytest.raises(bg.UnsupportedError, match="other rows"):
         bg.fit(form(name), X, Y, bg.Laplace())
+
+
+def test_rows_in_another_order_are_fitted_but_not_predicted():
+    fit = bg.fit(form("reversed"), X, Y, bg.Exact())
+    assert bg.evidence(fit).value == pytest.approx(regression(y=Y[::-1])[0], abs=1e-6)
+    with pytest.raises(bg.UnsupportedError, match="other rows"):
+        fit.predict(X)
 
 
 def over_g(log_evidence):
@@ -172,7 +179,7 @@ def test_the_scale_of_y_is_not_that_of_t_under_a_log_normal():
         t = numpyro.sample("t", bg.GaussianProcess(kernels.RBF(1.0), X))
         numpyro.sample("y", dist.LogNormal(t, 0.3), obs=y)
 
-    assert inference.prepare(own, X, np.exp(4 + Y))[0].defaults[priors.UNITS_OF_T].tolist() == [0.0, 1.0]
+    assert inference.prepare(own, X, np.exp(4 + Y))[0].defaults[priors.units_key(1)].tolist() == [0.0, 1.0]
 
 
 def test_a_file_of_a_misread_program_opens_and_warns():

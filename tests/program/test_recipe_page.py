@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from numpyro import handlers
-from numpyro.infer import MCMC, NUTS, init_to_median
+from numpyro.infer import MCMC, NUTS, init_to_median, init_to_value
 
 import bayesgp as bg
 from bayesgp.process import Whiten
@@ -38,9 +38,8 @@ def test_a_recipe_agrees_with_stock_numpyro(name):
         whitened = handlers.reparam(
             program, lambda site: Whiten() if isinstance(site["fn"], bg.GaussianProcess) else None
         )
-        start = {"middle": 7.2} if name == "transit" else {}  # whose other modes NUTS alone could not leave
-        strategy = lambda site=None: strategy if site is None else start.get(site["name"]) or init_to_median(site)  # noqa: E731
-        kernel = NUTS(whitened, target_accept_prob=0.9, init_strategy=strategy)
+        start = init_to_value(values={"middle": 7.2, "depth": 1.0, "noise": 0.15})  # NUTS alone cannot change modes
+        kernel = NUTS(whitened, target_accept_prob=0.9, init_strategy=start if name == "transit" else init_to_median)
         run = MCMC(kernel, num_warmup=500, num_samples=2000, progress_bar=False)
         run.run(jax.random.key(0), X, y)
         stock = {site: np.asarray(values)[None] for site, values in run.get_samples().items() if "_white" not in site}

@@ -13,12 +13,14 @@ from bayesgp.inference.samplers.pilot import Pilot, pilot_objective
 from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.samplers.schedule import MoveSchedule
 from bayesgp.inference.samplers.schemes import CHUNK, SLICES, Chain, ChunkNoise, Tuning, advance
+from bayesgp.inference.search.student import StudentMixture
 from bayesgp.program import Program
 from bayesgp.utilities.parallel import Spread
 from bayesgp.utilities.progress import Step
 from bayesgp.utilities.runtime import random_key
 
 Records = dict[str, Any]  # arrays whose first two axes are chain and draw
+FEWEST_DRAWS = 40  # of all chains, from which the tuning is renewed
 
 
 def _thinned(records: Records, step: int) -> Records:
@@ -58,14 +60,15 @@ class Chains:
         moves = MAX_MOVES if self.schedule.is_shared else min(d, 2 + d // 3, MAX_MOVES)
         self.tuning = Tuning(start.proposal, np.ones(size), np.array(moves), np.array(accept), np.array(True))
         self.sweeps = 1
+        self._learns_scores = scheme == "joint" and d >= PLAN.many_hyperparameters and start.proposal.is_single
         if d >= PLAN.many_hyperparameters and scheme != "joint":
             self.sweeps = min(d // 6, PLAN.max_sweeps)
         self.discarded = Counter[str]()  # restarts, and the draws and divergences of the runs that they threw away
         self.step = (size + d + 1) ** -0.25
-        self.chains = []
+        self.chains, reach = [], 1.0 if program.layout.draws_sites else 2.5  # the former start from the prior itself
         for k in range(count):
             basin, theta = map(np.array, start.modes[k % len(start.modes)])
-            s = start.proposal.whiten(theta, basin) + rng.uniform(-2.5, 2.5, d)
+            s = start.proposal.whiten(theta, basin) + rng.uniform(-reach, reach, d)
             self.chains.append(Chain.start(basin, s, rng.standard_normal(size), self.step))
 
     def _chunk(self) -> int:
@@ -99,6 +102,7 @@ class Chains:
         if not self.tuning.adapting:
             rates = records.pop("rates")[:, 1:]
             records["stats"]["hyper_acceptance_rate"] = rates.sum(axis=1) / max(1, self.tuning.moves)
+            records["stats"].pop("score", None)
             del records["z"], records["kinds"], records["basin"]
         return _thinned(jax.tree.map(lambda leaf: leaf[None, : count * self.sweeps], records), self.sweeps)
 
@@ -139,12 +143,12 @@ class Chains:
         for window, length in enumerate(np.diff(np.round(draws * np.array(PLAN.windows))).astype(int)):
             if not length:
                 continue
+            if self._learns_scores and window < 2:
+                self._approach(length)
+                continue
             records = self.run(length)
             if window == 0:
-                lost = ~(records["stats"]["lp"][:, -1] > -1e10)  # a start where the density overflows
-                self.chains = [
-                    Chain.start(c.basin, 0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)
-                ]
+                self._recover(records)
                 continue
             pooled.append(records)
             self._tune_moves(records, explore=window == 1)
@@ -154,6 +158,21 @@ class Chains:
         step = np.exp(np.mean([np.log(chain.step) for chain in self.chains]))
         self.chains = [chain.restarted(step) for chain in self.chains]
         self.tuning = self.tuning._replace(adapting=np.array(False))
+
+    def _recover(self, records: Records) -> bool:
+        """Start a chain again at the centre if it began where the density overflows, and say whether any did."""
+        lost = ~(records["stats"]["lp"][:, -1] > -1e10)
+        self.chains = [
+            Chain.start(c.basin, 0 * c.s, 0 * c.z, self.step) if bad else c for c, bad in zip(self.chains, lost)
+        ]
+        return bool(lost.any())
+
+    def _approach(self, draws: int) -> None:
+        """Refit the proposal after every few draws, and to those alone, while the chains are far from the mass."""
+        pieces = max(1, draws * len(self.chains) // FEWEST_DRAWS)
+        for piece in filter(len, np.array_split(np.arange(draws), pieces)):
+            if not self._recover(records := self.run(len(piece))):
+                self._tune_shape(records, last=False)
 
     def _tune_moves(self, records: Records, explore: bool) -> None:
         """Choose the kinds of move, and make enough for a draw to forget the last."""
@@ -172,11 +191,14 @@ class Chains:
         """Refit the proposal of θ and the variance of z to the draws."""
         old, total = self.tuning.proposal, records["stats"]["lp"].size
         s, z = old.whiten(records["theta"], records["basin"]), records["z"].reshape(total, -1)
-        if total < 40:
+        if total < FEWEST_DRAWS:
             return
         forgotten = np.mean(np.diff(s, axis=1) ** 2) / (2 * np.var(s) + 1e-300) if s.size else 1.0
         ess = total * min(1.0, forgotten / (2 - min(forgotten, 1.0)))
         new = old.refitted(records["theta"].reshape(total, -1), ess)
+        if self._learns_scores:
+            draws, scores = (each.reshape(total, -1) for each in (records["theta"], records["stats"]["score"]))
+            new = StudentMixture.of([old.components[0].matched(draws, scores)], np.ones(1))
         self.chains = [c._replace(s=new.whiten(old.colour(c.s, c.basin), c.basin)) for c in self.chains]
         self.tuning = self.tuning._replace(proposal=new)
         if last:  # the step size would have no time to follow

@@ -33,7 +33,7 @@ def split_step(potential: Callable[[Array], Array]) -> Callable[[Array, Array, A
 def nuts_move(
     log_density: Callable[[Array], Array], x: Array, variance: Array, step: Array, normal: Array, key: Array
 ) -> tuple[Array, dict[str, Array]]:
-    """The next x, and ArviZ's statistics of the transition. Hoffman & Gelman (2014)."""
+    """The next x, and ArviZ's statistics of the transition with the `score` there. Hoffman & Gelman (2014)."""
 
     def potential(x: Array) -> Array:
         return -log_density(x)
@@ -48,4 +48,5 @@ def nuts_move(
         "n_steps": tree.num_proposals,
         "tree_depth": tree.depth,
         "step_size": step,
+        "score": -tree.z_proposal_grad,
     }

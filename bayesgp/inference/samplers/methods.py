@@ -62,6 +62,8 @@ class Markov(Sampler):
     def seconds(self, program: Program) -> float:
         sweeps = max(1, program.size // 6)
         each = draw_seconds(program, sweeps * min(program.size, 3), sweeps)
+        if program.layout.samples_all:  # each of some thirty gradients costs three factorisations
+            each = draw_seconds(program, 100, 0)
         cores = 1 if program.representation.stays_on_host else min(self.chains, thread_count())  # LAPACK holds the GIL
         return search_seconds(program) + self.chains * (self.warmup + self.draws) * each / cores
 
@@ -161,7 +163,9 @@ class NUTS(Markov):
         scheme = self.scheme
         if scheme == "auto":
             has_many = program.size > PLAN.joint_above and not program.representation.stays_on_host
-            scheme = "joint" if has_many or not program.likelihood.factorises else "blocked"
+            scheme = (
+                "joint" if has_many or program.layout.draws_sites or not program.likelihood.factorises else "blocked"
+            )
         if scheme == "joint" and program.representation.stays_on_host:
             raise UnsupportedError(
                 "The joint scheme needs the gradient of a factorisation, which the sparse one lacks. Use "

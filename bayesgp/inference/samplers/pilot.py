@@ -11,7 +11,7 @@ from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.inference.search.features import rugged_places
 from bayesgp.inference.search.maxima import Search
-from bayesgp.inference.search.modes import basins, proposal
+from bayesgp.inference.search.modes import Basin, basins, proposal
 from bayesgp.inference.search.objective import Evaluation, Objective, site_precision
 from bayesgp.inference.search.solution import exact
 from bayesgp.inference.search.starts import through_every_row
@@ -79,7 +79,10 @@ def pilot_objective(program: Program) -> Objective:
 def _search(program: Program) -> Pilot:
     """It depends on no seed."""
     objective = pilot_objective(program)
-    found = basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
+    if program.layout.draws_sites:  # a mode over a value for each row would fit the noise, and lie far from the mass
+        found = [Basin([objective.at(np.zeros(program.size))], np.eye(program.size))]
+    else:
+        found = basins(objective, Search(objective, tolerance=0.1).modes(np.random.default_rng(0)))
     fields = [] if program.likelihood.conjugate else [SiteField.around(objective, basin, found[0]) for basin in found]
     modes = [(k, mode.theta) for k, basin in enumerate(found) for mode in basin.modes]
     best = found[0].modes[0]

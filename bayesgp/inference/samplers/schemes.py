@@ -13,6 +13,7 @@ from bayesgp.inference.samplers.moves import MAX_MOVES, MoveNoise, Position, hyp
 from bayesgp.inference.samplers.plan import PLAN
 from bayesgp.inference.samplers.whitening import WhitenedPosterior
 from bayesgp.inference.search.student import StudentMixture
+from bayesgp.linalg import algebra
 from bayesgp.utilities.arrays import Array, Scalar
 from bayesgp.utilities.runtime import compiled
 
@@ -97,6 +98,7 @@ def _blocked(
         density = lambda z: target.log_density(position.factorised, z)  # noqa: E731
         stiffness = target.stiffness(position.factorised)
         z, stats, averaging = _nuts(density, position.z, tuning.variance, averaging, tuning, noise, stiffness)
+        del stats["score"]
         position = position._replace(z=z, log_density=stats["lp"])
     return position, averaging, stats, rates
 
@@ -114,6 +116,7 @@ def _joint(target: WhitenedPosterior, tuning: Tuning, position: Position, averag
 
     x, variance = jnp.concatenate([position.s, position.z]), jnp.concatenate([jnp.ones(d), tuning.variance])
     x, stats, averaging = _nuts(density, x, variance, averaging, tuning, noise)
+    stats["score"] = algebra.backward(student.root, stats["score"][:d])  # in θ
     factorised = target.factorise(student.colour(x[:d])) if target.size else position.factorised
     return Position(position.basin, x[:d], x[d:], factorised, stats["lp"]), averaging, stats, jnp.zeros(MAX_MOVES + 1)
 
@@ -142,6 +145,7 @@ def advance(
     stats = {"lp": 0.0, "diverging": False}
     if scheme == "joint" or (scheme == "blocked" and target.size):
         stats |= {"energy": 0.0, "acceptance_rate": 0.0, "n_steps": 0, "tree_depth": 0, "step_size": 0.0}
+    stats |= {"score": chain.s} if scheme == "joint" else {}
     shapes = jax.eval_shape(
         lambda: _record(target, position, watched) | {"stats": stats, "rates": noise.move_noise.step_size[0]}
     )

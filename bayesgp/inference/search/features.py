@@ -69,7 +69,7 @@ def _scanned(program: Program, point: Evaluation, place: int) -> np.ndarray:
 
 def rugged_places(objective: Objective, mode: Evaluation) -> list[int]:
     """The user's parameters along which the likelihood has several peaks."""
-    places = _own_places(objective)
+    places = [] if objective.program.layout.draws_sites else _own_places(objective)
     return (
         [place for place in places if len(_scanned(objective.program, mode, place))] if len(places) <= FEW_OWN else []
     )

@@ -65,6 +65,19 @@ class StudentT(NamedTuple):
         covariance = (1 - own) * np.eye(d) + (own - joint) * np.diag(np.diag(covariance)) + joint * covariance
         return StudentT(self.colour(own * mean), self.root @ np.linalg.cholesky(covariance))
 
+    def matched(self, theta: np.ndarray, scores: np.ndarray) -> "StudentT":
+        """Moved to some draws and the gradients of the log density at them, both of shape (count, d).
+
+        The covariance is the geometric mean of that of the draws and the inverse of that of the gradients. For a normal
+        density this is exact within the span of the draws, however few they are. nutpie adapts likewise.
+        """
+        s, identity = self.whiten(theta), np.eye(len(self.centre))
+        spread, curvature = (np.atleast_2d(np.cov(each.T)) + identity / len(s) for each in (s, scores @ self.root))
+        half = np.linalg.cholesky(spread)
+        values, vectors = np.linalg.eigh(half.T @ curvature @ half)
+        root = half @ vectors * np.maximum(values, 1e-12) ** -0.25
+        return StudentT(self.colour(s.mean(axis=0)), self.root @ np.linalg.cholesky(root @ root.T))
+
 
 class StudentMixture(NamedTuple):
     """q(θ) = Σ_k weights_k t_k(θ). A sampler holds θ as a pair (k, s), with θ = t_k's centre + root @ s."""

@@ -205,6 +205,7 @@ class _Planner:
             is_factor = isinstance(unwrap(self.sites[self.factors[0]]["fn"]), dist.Unit)
             obstacle = f"the site {self.factors[0]!r} is {'a numpyro.factor' if is_factor else 'observed beside y'}, "
             obstacle += "which is no term for each row of y"
+            obstacle += "" if is_factor else " (handlers.substitute would fix its value without that)"
         return Plan(
             self._new_name("t"),
             self.observed or self._new_name("y"),
@@ -234,7 +235,7 @@ class _Planner:
         return self.plan(
             [name for name in self.vectors if name not in shapes],
             follow,
-            f"the rows do not read {listed(culprits)} through a linear combination of their own",
+            f"{listed(culprits)} is no term of a sum, since a row depends on other rows of it, or a prior does",
             sampled=tuple((name, fn.shape()) for name, fn in shapes.items()),
             outputs=tuple(
                 name for name, fn in shapes.items() if name in follow and fn.shape()[0] == n and not fn.batch_shape
