@@ -16,13 +16,14 @@ from scipy.special import logsumexp
 
 from bayesgp.likelihoods.quadrature import normal_scores
 from bayesgp.linalg import algebra
+from bayesgp.posterior.components import each_component
 from bayesgp.posterior.mixture import LatentPosterior, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.prediction.draws import dense_root
 from bayesgp.prediction.pages import Part
 from bayesgp.program import Program
 from bayesgp.tables.encoding import Target
-from bayesgp.utilities.arrays import Array
+from bayesgp.utilities.arrays import Array, in_turn
 from bayesgp.utilities.errors import ConvergenceWarning, UnsupportedError
 from bayesgp.utilities.parallel import in_batches
 from bayesgp.utilities.runtime import compiled, random_key
@@ -75,16 +76,25 @@ def _log_weights(log_lik: LogLik, mean: Array, root: Array, noise: Array) -> Arr
     return jnp.where(jnp.isnan(logs), -jnp.inf, logs) + prior - proposal
 
 
+def _gaussians(program: Program, theta: Array, latent: LatentPosterior, query: Query, blocks: Array) -> Any:
+    """The mean of f in each block of rows, and a root of its covariance."""
+    posterior = conditional(program, theta, latent)
+
+    def block(rows: Array) -> tuple[Array, Array]:
+        _, f = posterior(query.take(rows))
+        return f.mean, dense_root(f)
+
+    return in_turn(block, blocks)
+
+
 @compiled
 def _estimates(
     program: Program, query: Query, y: Array, codes: Array | None, counts: Array, batch: tuple[Any, ...]
 ) -> Array:
     """By component and block, the logs of equally good estimates of p(y). `codes` are labels to normalise over."""
 
-    def component(theta: Array, latent: LatentPosterior, noise: Array) -> Array:
-        posterior = conditional(program, theta, latent)
-
-        def block(rows: Array, real: Array, noise: Array) -> Array:
+    def component(theta: Array, latent: LatentPosterior, noise: Array, known: Any) -> Array:
+        def block(rows: Array, real: Array, noise: Array, mean: Array, root: Array) -> Array:
             own, seen = query.take(rows), y[rows]
 
             def log_lik(f: Array) -> Array:
@@ -95,18 +105,18 @@ def _estimates(
                     terms -= jax.nn.logsumexp(each, axis=0)
                 return jnp.sum(jnp.where(real, terms, 0.0))
 
-            _, f = posterior(own)
             if latent.plug_in:
-                return log_lik(f.mean)[None]
-            root = dense_root(f)
+                return log_lik(mean)[None]
             if program.likelihood.conjugate and codes is None:
-                normal = program.trace(theta, f.mean, own.X, seen).observation.distribution
+                normal = program.trace(theta, mean, own.X, seen).observation.distribution
                 root = root[:, 0] * real[:, None]
                 variance = jnp.where(real, normal.scale**2, 1 / (2 * np.pi))  # a padding row has density 1
                 return algebra.normal_log_density(root @ root.T + jnp.diag(variance), real * (seen - normal.loc))[None]
-            return _log_weights(log_lik, f.mean, root, noise)
+            return _log_weights(log_lik, mean, root, noise)
 
-        return jax.lax.map(lambda parts: block(*parts), (np.arange(counts.size).reshape(counts.shape), counts, noise))
+        rows = np.arange(counts.size).reshape(counts.shape)
+        gaussians = known or _gaussians(program, theta, latent, query, rows)
+        return jax.lax.map(lambda parts: block(*parts), (rows, counts, noise, *gaussians))
 
     return jax.lax.map(lambda parts: component(*parts), batch)
 
@@ -131,7 +141,12 @@ def by_block(
     def batch(parts: tuple[np.ndarray, np.ndarray]) -> Array:
         chosen, seeds = parts
         noise = np.random.default_rng(seeds[0]).standard_normal((len(chosen), blocks, count, size))
-        return _estimates(program, part.query, y, codes, counts, (*mixture.take(chosen), noise))
+        components, known = mixture.take(chosen), None
+        if program.representation.stays_on_host:
+            known = each_component(
+                _gaussians, program, components, part.query, np.arange(counts.size).reshape(counts.shape)
+            )
+        return _estimates(program, part.query, y, codes, counts, (*components, noise, known))
 
     logs = in_batches(batch, (index, random_key(np.random.default_rng(seed), len(index))), min(len(index), 16))
     with np.errstate(divide="ignore", invalid="ignore"):

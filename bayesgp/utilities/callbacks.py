@@ -39,4 +39,8 @@ def linear_on_host(function: Callable[..., Any], transposed: Callable[..., Any],
     def by(operation: Callable[..., Any]) -> Callable[[Any, Array], Array]:
         return lambda matrix, x: call_on_host(lambda *given: [operation(*given)], [x.shape], matrix, x)[0]
 
-    return jax.custom_derivatives.linear_call(by(function), by(transposed), matrix, jnp.asarray(x))
+    product = jax.custom_vjp(by(function))
+    product.defvjp(
+        lambda matrix, x: (product(matrix, x), matrix), lambda matrix, slope: (None, by(transposed)(matrix, slope))
+    )
+    return product(matrix, jnp.asarray(x))

@@ -26,6 +26,7 @@ def average_information(program: Program, theta: np.ndarray, sites: Sites, units
         scores.append((program.log_lik(theta + step, f) - log_lik) / step.sum())
     pulls = [times(sites.precision, change) for change in changes]
     solved = [pull - times(sites.precision, posterior.covariance_times(pull).f) for pull in pulls]
-    of_kernel = 0.5 * np.einsum("inc,jnc->ij", np.array(changes), np.array(solved))
-    values, vectors = np.linalg.eigh(np.nan_to_num((of_kernel + of_kernel.T) / 2 + np.inner(scores, scores)))
+    of_kernel = 0.5 * np.reshape(changes, (len(theta), f.size)) @ np.reshape(solved, (len(theta), f.size)).T
+    of_rows = np.reshape(scores, (len(theta), len(f)))
+    values, vectors = np.linalg.eigh(np.nan_to_num((of_kernel + of_kernel.T) / 2 + of_rows @ of_rows.T))
     return vectors * (np.abs(values) + 1) @ vectors.T

@@ -179,7 +179,7 @@ class Search:
     def maximise(self, start: Evaluation, known: list[Evaluation]) -> Evaluation:
         """The nearest maximum, by L-BFGS. The search ends early if it joins one that is `known`."""
         if self.objective.has_cheap_information:
-            return climbing.by_scoring(self.objective, start, max(self.tolerance, self.rough / 5))
+            return climbing.by_scoring(self.objective, start, max(self.tolerance, self.is_large * self.rough / 5))
         return climbing.nearest_maximum(self.objective, start, self.tolerance, lambda best: self._is_known(best, known))
 
     def _is_known(self, point: Evaluation, known: list[Evaluation]) -> bool:

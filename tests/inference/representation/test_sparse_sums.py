@@ -101,6 +101,18 @@ def test_nuts_under_normal_noise_and_leaving_groups_out(always_sparse, tmp_path)
     np.testing.assert_allclose(bg.load(tmp_path / "fit.nc").predict(NEW).mean, fit.predict(NEW).mean)
 
 
+@pytest.mark.thorough
+def test_joint_densities_draws_and_comparisons_are_the_dense_ones(always_sparse):
+    found, dense = both("count ~ x + (1 | a) + (1 | b)", models.poisson, bg.Laplace())
+    ours, expected = (fit.predict(NEW).joint_log_prob([1, 0, 4]) for fit in (found, dense))
+    assert ours == pytest.approx(expected, abs=0.02)
+    ours, expected = (bg.cross_validate(fit, groups=TABLE.a % 3).elpd for fit in (found, dense))
+    assert ours == pytest.approx(expected, abs=0.3)
+    draws, truth = found.to_arviz().posterior["coefficients"].values[0], dense.coefficients()
+    assert np.all(np.abs(draws.mean(axis=0) - truth["mean"]) < 4.5 * truth["sd"] / np.sqrt(len(draws)))
+    assert found.predict(NEW).sample(5).shape == (5, 3)
+
+
 def test_the_joint_scheme_is_refused(always_sparse):
     with pytest.raises(bg.UnsupportedError, match="scheme='blocked'"):
         bg.fit(bg.formula("y ~ (1 | a) + (1 | b)"), TABLE, bg.NUTS(scheme="joint"))
@@ -117,8 +129,8 @@ def test_crossed_groups_are_sparse_by_default_and_have_the_closed_form_evidence(
 
 
 @slow
-def test_a_series_and_a_field_beside_crossed_groups():
-    rng, n = np.random.default_rng(2), 1500
+def test_a_series_and_a_field_beside_crossed_groups(always_sparse):
+    rng, n = np.random.default_rng(2), LIMITS.dense_size + 100
     table = pd.DataFrame(rng.uniform(size=(n, 3)), columns=["day", "east", "north"])
     table = table.assign(a=rng.integers(250, size=n), b=rng.integers(250, size=n), y=0.0)
     text = "y ~ (1 | a) + (1 | b) + gp(day, kernel='matern32') + gp(east, north, kernel='matern32')"
