@@ -107,8 +107,9 @@ class Terms:
         layout = self.program.layout
         self._add(c, kernel, [name for name in layout.terms[c] if name], "")
         for part, name in enumerate(layout.means, 1):
-            if name in self.by_name:
-                self.by_name[name] = self.by_name[name]._replace(has_mean=True, mean_part=part)
+            if name in layout.terms[c] or np.any(self.own_mean[:, part * loc.shape[1] + c]):
+                term = self.by_name.get(name, NamedTerm(name, c, {}))
+                self.by_name[name] = term._replace(has_mean=True, mean_part=part)
         if np.any(np.abs(self.own_mean[:, c]) > 1e-12 * np.abs(loc[:, c]).max()):
             self.by_name[f"{self.prefix(c)}mean"] = NamedTerm(f"{self.prefix(c)}mean", c, {}, has_mean=True)
 
