@@ -3,12 +3,13 @@
 import dataclasses
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import bayesgp as bg
-from bayesgp import models
+from bayesgp import cli, models
 from bayesgp.inference.samplers import methods
 from bayesgp.utilities import progress
 
@@ -72,3 +73,10 @@ def test_a_run_is_not_doubled_where_that_would_take_too_long(monkeypatch):
     monkeypatch.setattr(methods, "PLAN", dataclasses.replace(methods.PLAN, longest_doubling=0.0))
     fit = bg.fit(models.gaussian, X, Y, bg.NUTS(draws=methods.AsNeeded(20)))
     assert "thinning" not in fit.info and not fit.diagnostics.converged
+
+
+def test_the_command_line_announces_a_long_fit(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(progress, "LONG", 0.0)
+    table = Path(bg.datasets.__file__).with_name("mcycle.csv")
+    cli.main(["fit", str(table), "--target", "accel", "--method", "exact", "--out", str(tmp_path / "fit.nc")])
+    assert "this fit will take roughly" in capsys.readouterr().err

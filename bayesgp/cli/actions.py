@@ -24,6 +24,7 @@ from bayesgp.tables.encoding import split
 from bayesgp.tables.files import atomic, check_writable, find_column, read_like, write_csv
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import quoted
+from bayesgp.utilities.progress import step
 
 Flags = dict[str, Any]
 INTERVAL = 0.9
@@ -116,7 +117,8 @@ def fit(flags: Flags) -> None:
         say(f"{quoted(data.y.name)} {reason}, so the model is {program.__name__}. --model names another.")
     show_warnings()
 
-    result = inference.run(method, *prepared, flags["seed"])
+    with step(type(method).__name__):
+        result = inference.run(method, *prepared, flags["seed"])
     result.save(flags["out"])
     say(repr(result).removesuffix("".join(f"\n{doubt}" for doubt in result.diagnostics.doubts)))
     say(f"Wrote {flags['out']}.")

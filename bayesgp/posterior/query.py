@@ -70,7 +70,7 @@ class Query(Module):
         points = xp.stack([gp.X for gp in gps])
         functional = Functional(points, np.ones(len(gps)), terms, None if centre is None else centre.X)
 
-        loc = sum(self.shares.mean[:, k] * gp.own_mean for k, gp in enumerate(gps))
+        loc: Any = sum(self.shares.mean[:, k] * gp.own_mean for k, gp in enumerate(gps))
         if centre is not None:
             loc -= self.shares.mean[:, 0] * centre.own_mean.mean(axis=0)
         by_kernel = [

@@ -104,10 +104,16 @@ class Terms:
 
     def _add_sites(self, c: int, kernel: Kernel, loc: np.ndarray) -> None:
         """Those of a rewritten program, whose mean has a part for some of its sites after the first."""
-        layout = self.program.layout
-        self._add(c, kernel, [name for name in layout.terms[c] if name], "")
+        layout, formula = self.program.layout, self.program.model.formula
+        names, written = list(layout.terms[c]), formula.terms[c] if formula and c < len(formula.terms) else ()
+        for site in layout.latent_sites:  # the one that has the formula's kernel keeps the formula's terms
+            own = [j for j, name in enumerate(names) if name == site or name not in layout.latent_sites]
+            if len(own) == len(written) > 1:
+                names = [dict(zip(own, written)).get(j, name) for j, name in enumerate(names)]
+                break
+        self._add(c, kernel, [name for name in names if name], "")
         for part, name in enumerate(layout.means, 1):
-            if name in layout.terms[c] or np.any(self.own_mean[:, part * loc.shape[1] + c]):
+            if name in names or np.any(self.own_mean[:, part * loc.shape[1] + c]):
                 term = self.by_name.get(name, NamedTerm(name, c, {}))
                 self.by_name[name] = term._replace(has_mean=True, mean_part=part)
         if np.any(np.abs(self.own_mean[:, c]) > 1e-12 * np.abs(loc[:, c]).max()):

@@ -197,7 +197,7 @@ def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
             f"{found['as_written'][worst]:.6g} as written, and the fit used {used[worst]:.6g}. Write the observed site "
             "as one distribution with a batch of rows."
         )
-    if "compared" in found and not _same(*found["compared"], 1e-6):
+    if "compared" in found and not _same(found["compared"][0], found["compared"][1], 1e-6):
         raise InputError(
             f"{program.model.name} was misread: its latent sites do not add up to the terms that the fit used. Write "
             "them as one GaussianProcess with a sum of kernels."

@@ -262,6 +262,15 @@ def test_a_gp_on_distinct_values_predicts_between_them_though_none_repeats():
     np.testing.assert_allclose(bg.fit(program, DAYS, Y[:6], bg.Exact()).predict(new).mean, mean, atol=1e-6)
 
 
+def test_a_formula_keeps_its_terms_beside_another_site():
+    def program(X, y=None, kernel=None, mean=None):
+        t = numpyro.sample("t", bg.GaussianProcess(kernel, X, mean))
+        numpyro.sample("y", dist.Normal(t + in_plate("e", len(X), dist.Normal(0.0, 0.3)), 0.4), obs=y)
+
+    fit = bg.fit(bg.formula("y ~ z + gp(x) + (1 | g)", program), TABLE.assign(y=SIGNAL), bg.Exact())
+    assert fit.terms == ("Intercept", "z", "gp(x)", "1 | g", "e")
+
+
 def test_an_index_beyond_a_site_is_refused():
     with pytest.raises(bg.InputError, match="site 'groups' lies beyond its shape"):
         bg.fit(summed(["curve", "groups"]), X + np.eye(5)[2], Y, bg.Exact())

@@ -142,7 +142,7 @@ def advance(
 ) -> Any:
     """`count` draws by "blocked", "joint" or "gibbs". Returns the chain, and records of length `CHUNK`."""
     position = Position.unfactorised(target, chain.basin, chain.s, chain.z)
-    stats = {"lp": 0.0, "diverging": False}
+    stats: dict[str, Any] = {"lp": 0.0, "diverging": False}
     if scheme == "joint" or (scheme == "blocked" and target.size):
         stats |= {"energy": 0.0, "acceptance_rate": 0.0, "n_steps": 0, "tree_depth": 0, "step_size": 0.0}
     stats |= {"score": chain.s} if scheme == "joint" else {}

@@ -55,7 +55,7 @@ class LinearRun:
         zeros = [jnp.zeros(sites[name]["fn"].shape()) for name in axes]
         trace, shapes = jax.make_jaxpr(results, return_shape=True)(zeros, X)
         self.graph = graph = Graph(trace, list(axes))
-        self._results = jax.tree.structure(shapes).unflatten(graph.results)
+        self._results = jax.tree.unflatten(jax.tree.structure(shapes), graph.results)
         self._values = graph.constants | dict(zip(graph.arguments, [*zeros, X]))
         cut, unfit = graph.cut(self._results["noise"], len(X), [name for name in axes if process_of(sites[name])])
         self.unfit = graph.reads(self._results["priors"]) or unfit

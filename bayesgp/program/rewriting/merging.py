@@ -83,7 +83,7 @@ class _Inputs:
     """The columns of X, and after them those that the terms add."""
 
     def __init__(self, X: Array) -> None:
-        self.blocks = [jnp.reshape(X, (len(X), -1))]
+        self.blocks: list[Array] = [jnp.reshape(X, (len(X), -1))]
 
     def add(self, block: Array) -> tuple[int, ...]:
         start = sum(each.shape[1] for each in self.blocks)

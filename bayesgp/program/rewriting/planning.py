@@ -45,7 +45,7 @@ class _Measured(NamedTuple):
     """A linear run, in numbers."""
 
     readings: list[dict[Source, Reading]]
-    points: dict[str, tuple[np.ndarray, np.ndarray]]  # each GP's inputs and mean
+    points: dict[str, tuple[Any, Any]]  # each GP's inputs and mean
 
 
 class _Planner:
@@ -119,9 +119,8 @@ class _Planner:
         if name in self.processes or size > FEW_COEFFICIENTS:
             return False
         is_alike = all(np.all(each.entries == each.entries[:, :1]) for each in readings)
-        return (is_alike or is_alone) and sum(np.count_nonzero(each.filled) for each in readings) > DENSE * size * len(
-            self.X
-        )
+        read = sum(int(np.count_nonzero(each.filled)) for each in readings)
+        return (is_alike or is_alone) and read > DENSE * size * len(self.X)
 
     def terms(self, axes: dict[str, int | None], found: _Measured, follow: set[str]) -> tuple[list[TermPlan], set[str]]:
         """Those of a run, and the sites that its numbers show to be none."""
@@ -243,7 +242,7 @@ class _Planner:
         )
 
 
-def _same_levels(levels: np.ndarray, column: np.ndarray) -> bool:
+def _same_levels(levels: Array, column: Array) -> bool:
     """Whether a column of whole numbers groups the rows as the levels do."""
     counts = {len(np.unique(each, axis=0)) for each in (levels, column, np.c_[levels, column])}
     return len(counts) == 1 and bool(np.all(column == np.round(column)))

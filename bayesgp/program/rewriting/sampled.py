@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesgp.kernels import Constant
+from bayesgp.kernels import Constant, Kernel
 from bayesgp.process import GaussianProcess
 from bayesgp.program.handlers import Message, unwrap
 from bayesgp.program.rewriting.merging import assembled, on_columns, scaled
@@ -65,7 +65,9 @@ def at_new_rows(plan: Plan, z: dict[str, Array], old: Sites, key: Array, trial: 
 
 def as_process(plan: Plan, sites: Sites, X: Array) -> GaussianProcess:
     """t, as a mean alone. It is the GPs that have a value for each row, or if there is none the centre of y."""
-    summands, means, blocks = [], {}, []
+    summands: list[list[tuple[str, Kernel]]] = []
+    means: dict[tuple[str, int], Array] = {}
+    blocks: list[Array] = []
     for name in plan.outputs:
         gp, start = sites[name]["fn"], sum(block.shape[1] for block in blocks)
         blocks.append(gp.X)

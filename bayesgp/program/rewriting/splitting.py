@@ -59,6 +59,7 @@ def given(terms: Sequence[TermPlan], run: LinearRun, f: Latents, key: Array) -> 
 def probe(terms: Sequence[TermPlan], run: LinearRun) -> tuple[dict[str, Array], Latents]:
     """Some deviations of the sites, and the f that they add up to by the terms' readings."""
     rng = np.random.default_rng(0)
+    deviations: dict[Source, Array]
     deviations = {source: jnp.asarray(0.3 * rng.standard_normal(size)) for source, size in _sources(run).items()}
     f = [jnp.zeros(len(run.offset)) for _ in run.readings]
     for term in terms:

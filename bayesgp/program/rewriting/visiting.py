@@ -26,7 +26,7 @@ class _Visitor(Messenger):
         self.sites: Sites = {}
 
     def process_message(self, msg: Message) -> None:
-        name = msg.get("name")
+        name = msg.get("name", "")
         is_ours = name == self.observed or name in self.choices
         msg["stop"] = msg.get("stop") or is_ours or msg["type"] == "deterministic" or self.earlier is not None
         if msg["type"] != "sample" or msg["value"] is not None:
