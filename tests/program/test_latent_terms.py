@@ -61,6 +61,11 @@ def mixed(X):
     return both[:, 0] - X[:, 1] * both[:, 1]
 
 
+def interpolated(X):
+    values, left = gp("grid", DAYS), codes(X, 0)
+    return values[left] + (X[:, 0] - left) * (values[left + 1] - values[left])
+
+
 def outer(design):
     return design @ design.T
 
@@ -81,7 +86,7 @@ PIECES = {  # a part of the location as a program writes it, and its covariance 
         lambda X: in_plate("copies", GROUPS, bg.GaussianProcess(kernels.RBF(1.0, 1.0), DAYS))[codes(X, 2), codes(X, 4)],
         SAME * rbf(day, day),
     ),
-    "grid": (lambda X: jnp.interp(X[:, 0], DAYS, gp("grid", DAYS)), INTERPOLATION @ rbf(DAYS, DAYS) @ INTERPOLATION.T),
+    "grid": (interpolated, INTERPOLATION @ rbf(DAYS, DAYS) @ INTERPOLATION.T),
     "basis": (
         lambda X: jnp.cos(X[:, :1] - BASIS) @ in_plate("basis", 12, dist.Normal(0.0, 0.3)),
         0.09 * outer(np.cos(x[:, None] - BASIS)),
