@@ -33,6 +33,14 @@ def shared():
 
 
 @pytest.fixture
+def room_to_compile():
+    """Stock NumPyro compiles hundreds of small programs, whose memory mappings would crash a long test process."""
+    from bayesgp.utilities import runtime
+
+    runtime._make_room()
+
+
+@pytest.fixture
 def ctrl_c():
     """Let SIGINT interrupt, here and in child processes, though a shell's background job starts with it ignored."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -25,7 +25,7 @@ def double_precision():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", oracle.NAMES)
-def test_textbook_sampler_agrees_with_brute_force(name):
+def test_textbook_sampler_agrees_with_brute_force(name, room_to_compile):
     (model, X, y, *_), truth = oracle.problem(name), oracle.truth(name)
     model = bg.Model(model, classes=3) if model.leaves_out("classes") else model
     run = MCMC(NUTS(handlers.reparam(model, {"t": Whiten()})), num_warmup=300, num_samples=2000, progress_bar=False)
@@ -37,7 +37,7 @@ def test_textbook_sampler_agrees_with_brute_force(name):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", EACH)
-def test_default_programs_run_unchanged(name):
+def test_default_programs_run_unchanged(name, room_to_compile):
     _, X, y, *_ = oracle.problem(name)
     program, options = getattr(models, name), {"classes": 3} if name in ("softmax", "ordinal") else {}
     options |= {"trials": oracle.TRIALS} if name in ("binomial", "beta_binomial") else {}

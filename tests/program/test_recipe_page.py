@@ -31,7 +31,7 @@ def problem(name):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_agrees_with_stock_numpyro(name):
+def test_a_recipe_agrees_with_stock_numpyro(name, room_to_compile):
     program, X, y = problem(name)
     ours = bg.fit(program, X, y).to_arviz(predictive=False).posterior
     with jax.enable_x64(True):
