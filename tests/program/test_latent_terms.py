@@ -307,3 +307,23 @@ def test_crossed_plates_of_many_levels_are_solved_sparsely():
     fit = bg.fit(program, levels, y, bg.Exact())
     assert all("sparse" in words for words in fit.info["representation"].values())
     np.testing.assert_allclose(fit.summary()["estimate"][["a_sd", "b_sd"]], [1.0, 0.5], rtol=0.08)
+
+
+@pytest.mark.thorough
+def test_slopes_with_a_learnt_correlation_are_exact_on_many_rows():
+    def program(X, y=None):
+        root = numpyro.sample("root", dist.LKJCholesky(2, 2.0))
+        effects = (root @ numpyro.sample("z", dist.Normal().expand([2, 40]))).T[codes(X, 0)]
+        numpyro.sample("y", dist.Normal(effects[:, 0] + X[:, 1] * effects[:, 1], NOISE), obs=y)
+
+    rng = np.random.default_rng(3)
+    group, slope = rng.integers(40, size=600), rng.normal(size=600)
+    design = np.c_[np.ones(600), slope]
+    y = np.sum(rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 40)[group] * design, axis=1) + rng.normal(
+        0, NOISE, 600
+    )
+    fit = bg.fit(program, np.c_[group, slope], y, bg.Exact())
+    root = fit.summary()["estimate"].iloc[:4].to_numpy().reshape(2, 2)
+    K = np.equal.outer(group, group) * outer(design @ root) + NOISE**2 * np.eye(600)
+    assert bg.evidence(fit).value == pytest.approx(stats.multivariate_normal(cov=K).logpdf(y), abs=1e-5)
+    assert root[1, 0] == pytest.approx(0.7, abs=0.25)

@@ -138,9 +138,16 @@ def last_resort(program: Program, region: Region, limits: Limits = LIMITS) -> Pr
     return program.settled(Nystrom(rank), region.thetas[0])
 
 
+def _has_moving_designs(program: Program) -> bool:
+    """Whether θ changes how the rows read the program's sites. A basis and a sparse term both hold that fixed."""
+    return program.layout.plan is not None and program.host.inputs_move
+
+
 @step("choosing a representation")
 def _choice(program: Program, limits: Limits) -> Choice:
     n, C = program.shape
+    if _has_moving_designs(program):
+        return Choice(None)
     if n * C <= limits.fewest_rows and not program.kept(is_sparse):
         return Choice(None)
     if (found := by_structure(program)) or n * C <= limits.few_rows:
@@ -199,7 +206,7 @@ def _most_sampled(program: Program) -> int:
 
 
 def _may_narrow(program: Program) -> bool:
-    if program.shape[0] < LIMITS.fewest_sampled:
+    if program.shape[0] < LIMITS.fewest_sampled or _has_moving_designs(program):
         return False
     return program.representation.local or may_interpolate(program, _centre(program), _most_sampled(program))
 
