@@ -185,7 +185,8 @@ def test_ctrl_c_stops_a_running_sampler(folder, ctrl_c):
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(15)
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=120)[1].strip() == "bayesgp: interrupted"
+            notice, *rest = filter(None, process.communicate(timeout=120)[1].splitlines())
+            assert notice.startswith("bayesgp: this fit will take") and rest == ["bayesgp: interrupted"]
         finally:
             process.kill()
     assert process.returncode == 130 and [path.name for path in folder.iterdir()] == ["data.csv"]
