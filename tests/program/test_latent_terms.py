@@ -281,7 +281,7 @@ def test_an_index_beyond_a_site_is_refused():
         bg.fit(summed(["curve", "groups"]), X + np.eye(5)[2], Y, bg.Exact())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_loadings_are_hyperparameters():
     def program(X, y=None):
         loading = numpyro.sample("loading", dist.Normal(1.0, 0.3).expand([GROUPS]))

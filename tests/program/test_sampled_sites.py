@@ -111,7 +111,7 @@ def test_other_methods_refuse_and_name_the_site(program, site):
 @pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:.*diverged")
 @pytest.mark.parametrize(
-    "program", [running_sum, *map(slow, (product, errors_in_x, measured_x, penalised, heavy_effects, prior_of_f))]
+    "program", [running_sum, product, errors_in_x, *map(slow, (measured_x, penalised, heavy_effects, prior_of_f))]
 )
 def test_nuts_samples_and_predicts(program, tmp_path):
     weights, f, mean, sd = brute_force(program)
@@ -132,7 +132,7 @@ def test_nuts_samples_and_predicts(program, tmp_path):
     check(new.mean, new.sd, mean[:, N:], sd)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_likelihood_in_a_factor_gives_t_and_nothing_that_needs_rows():
     fit, (_, mean, covariance) = bg.fit(as_factor, X, Y), regression()
     found, error = fit.predict(NEW).latent, 4.5 / np.sqrt(500)
