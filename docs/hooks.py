@@ -40,4 +40,8 @@ def on_page_markdown(markdown: str, page: Any, files: Any, **_: Any) -> str:
             return link[1][1:-1] if (ROOT / path).exists() else link[0]
         return f"{link[1]}({Path(os.path.relpath(_in_site(path), here)).as_posix()}{link[3] or ''})"
 
-    return LINK.sub(moved, markdown)
+    def unescaped(row: re.Match[str]) -> str:
+        """GitHub needs a bar escaped inside a table's code, and MkDocs would show the backslash."""
+        return re.sub(r"`[^`]*`", lambda code: code[0].replace(r"\|", "|"), row[0])
+
+    return LINK.sub(moved, re.sub(r"(?m)^\|.*", unescaped, markdown))

@@ -14,6 +14,7 @@ from bayesgp.posterior.results import Outcome
 from bayesgp.prediction.prediction import Part, Prediction
 from bayesgp.prediction.terms import NamedTerm
 from bayesgp.program import Program
+from bayesgp.program.contract import check_indices
 from bayesgp.tables.encoding import Inputs, Target
 from bayesgp.tables.encoding.design import Codes, Design, Factor, labels
 from bayesgp.utilities.errors import InputError, UnsupportedError
@@ -101,6 +102,7 @@ class FitState:
             raise UnsupportedError(f"{program.model.name} cannot predict new rows: {reason}.")
         X = encoded[:, 0] if self.inputs.flat else encoded
         program.layout.check_exposures(X)
+        check_indices(program, self.mixture.theta[0], X)
         if np.any(outside := program.outside(X)):
             raise InputError(
                 f"New {row_numbers(outside)} lie outside the domain that {program.representation!r} fixed at the fit. "

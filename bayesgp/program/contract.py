@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.experimental import checkify
 
 from bayesgp.kernels import Kernel
 from bayesgp.program.likelihood import Likelihood
@@ -17,6 +18,7 @@ from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import stacked
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import row_numbers
+from bayesgp.utilities.runtime import compiled
 
 SIZES = (0.3, 1.0, 2.0)  # of the random values of θ and f
 PROBED = 200_000  # rows times pairs of sets, which bounds the cost of a probe
@@ -176,6 +178,26 @@ def _effects(program: Program, thetas: np.ndarray, latents: np.ndarray) -> tuple
         if reach > 0 and (reach < FEW_ROWS or (len(entries) > MANY_ENTRIES and name in layout.in_plates)):
             found.append(name)
     return tuple(found)
+
+
+@compiled
+def _index_error(program: Program, theta: np.ndarray, X: np.ndarray) -> checkify.Error:
+    def density() -> Any:
+        return program.trace(theta, None, X).observation.log_prob(np.ones(len(X), program.y.dtype))
+
+    return checkify.checkify(density, checkify.index_checks)()[0]
+
+
+def check_indices(program: Program, theta: np.ndarray, X: np.ndarray) -> None:
+    """Refuse new rows that look beyond the end of a vector in θ, where JAX would silently read its last entry."""
+    plan = program.layout.plan
+    vectors = [name for name in program.likelihood.effects if not (plan and name in plan.by_row)]
+    vectors += plan.loadings if plan else ()
+    if vectors and not program.likelihood.no_new_y and _index_error(program.bare, theta, X).get():
+        raise InputError(
+            f"A new row has an index beyond the end of a vector. The site {vectors[0]!r} has values only for the "
+            "groups in its shape. To predict a new group, give it one more entry, and fit again."
+        )
 
 
 def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:

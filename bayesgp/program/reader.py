@@ -143,7 +143,7 @@ class Program(Tree):
 
     @cached_property
     def bare(self) -> "Program":
-        """The program without its training rows, for code that is traced for new rows and so serves any n."""
+        """For code that is traced for new rows: without the training rows, unless sites are drawn given those."""
         program = self.replace(approx=(), rank=0, chooses_approx=False, starts=None)
         return program if self.layout.draws_sites else program.replace(X=self.X[:0], y=self.y[:0], keep=self.keep[:0])
 

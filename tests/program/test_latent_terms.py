@@ -288,6 +288,7 @@ def test_loadings_are_hyperparameters():
         numpyro.sample("y", dist.Normal(loading[codes(X, 2)] * gp("f", X[:, 0]), NOISE), obs=y)
 
     fit = bg.fit(program, X, Y, bg.Exact())
+    assert np.isfinite(fit.predict(NEW).mean).all()
     loading = fit.summary()["estimate"].iloc[:GROUPS].to_numpy()[codes(X, 2)]
     K = np.outer(loading, loading) * rbf(x[:N], x[:N]) + NOISE**2 * np.eye(N)
     assert bg.evidence(fit).value == pytest.approx(stats.multivariate_normal(cov=K).logpdf(Y), abs=1e-6)

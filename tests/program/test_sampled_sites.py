@@ -142,3 +142,16 @@ def test_a_likelihood_in_a_factor_gives_t_and_nothing_that_needs_rows():
     for refused in (lambda: bg.loo(fit), lambda: fit.predict(NEW).mean, lambda: bg.simulate(as_factor, X)):
         with pytest.raises(bg.UnsupportedError, match="factor"):
             refused()
+
+
+@pytest.mark.filterwarnings("ignore::bayesgp.ConvergenceWarning")
+def test_a_new_group_does_not_get_the_last_entry_of_a_sampled_vector():
+    def program(X, y=None):
+        with numpyro.plate("groups", 3):
+            effect = numpyro.sample("effect", dist.StudentT(4.0, 0.0, 0.5))
+        numpyro.sample("y", dist.Normal(gp("f", X[:, 0]) + effect[X[:, 1].astype(int)], 0.3), obs=y)
+
+    fit = bg.fit(program, np.c_[X, np.arange(N) % 3], Y, bg.NUTS(chains=1, warmup=10, draws=20))
+    assert np.isfinite(fit.predict([[1.0, 2.0]]).mean).all()
+    with pytest.raises(bg.InputError, match="'effect' has values only"):
+        fit.predict([[1.0, 3.0]])
