@@ -17,6 +17,7 @@ _HOMES = {
     "fits": ("Fit",),
     "prediction.prediction": ("Prediction",),
     "fits.loading": ("load",),
+    "fits.pooling": ("pool",),
     "inference.approximations": ("EP", "Exact", "Laplace", "MAP", "Variational"),
     "inference.samplers": ("Gibbs", "NUTS", "SMC"),
     "inference": ("fit", "simulate"),

@@ -26,6 +26,7 @@ from bayesgp.priors import (
     next_process,
     positions,
     units_key,
+    weights_key,
 )
 from bayesgp.terms import Representation
 from bayesgp.terms.base import Prior
@@ -81,7 +82,7 @@ class GaussianProcess(dist.Distribution):
         units: Units | Sequence[Units] | None = None,
         skip: int | str | Sequence[int | str | None] | None = None,
     ) -> None:
-        skipped = () if skip is None else positions(X, skip)
+        skipped = positions(X, [*(skip if isinstance(skip, list | tuple) else [skip]), weights_key(X)])
         X = (np if isinstance(X, np.ndarray) or hasattr(X, "columns") else jnp).asarray(X, dtype=float)
         if X.ndim not in (1, 2):
             raise InputError(f"X must have shape (n,) or (n, d), and has shape {X.shape}.")

@@ -5,13 +5,14 @@ import numpyro.distributions as dist
 from jax.scipy.special import expit, logit
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits, weighted
 from bayesgp.priors import Hyper, concentration_for, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def beta(
     X: Array,
     y: Array | None = None,
@@ -23,6 +24,7 @@ def beta(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """y is beta with mean μ = σ(t) and variance μ (1 - μ) / (1 + concentration). Ferrari & Cribari-Neto (2004).
 
@@ -30,7 +32,7 @@ def beta(
 
     Args:
         concentration: a number, a prior, or None for the default prior.
-        X, y, kernel, mean, approx, censored, upper, limits: as for `gaussian`.
+        X, y, kernel, mean, approx, censored, upper, limits, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

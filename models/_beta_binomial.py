@@ -4,13 +4,14 @@ import jax.numpy as jnp
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import BetaBinomial, Key, log_chances, trials_of, units_of_successes
+from bayesgp.likelihoods import BetaBinomial, Key, log_chances, trials_of, units_of_successes, weighted
 from bayesgp.priors import Hyper, concentration_for, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def beta_binomial(
     X: Array,
     y: Array | None = None,
@@ -22,6 +23,7 @@ def beta_binomial(
     approx: Representation | None = None,
     *,
     trials_column: Key = None,
+    weights: Key = None,
 ) -> None:
     """A binomial whose probability is drawn for each row from a beta distribution. t is the link of its mean.
 
@@ -29,7 +31,7 @@ def beta_binomial(
 
     Args:
         concentration: a number, a prior, or None for the default prior.
-        X, y, kernel, mean, trials, trials_column, link, approx: as for `binomial`.
+        X, y, kernel, mean, trials, trials_column, link, approx, weights: as for `binomial`.
 
     Example:
         >>> import bayesgp as bg

@@ -3,13 +3,14 @@
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Binomial, Key, trials_of, units_of_successes
+from bayesgp.likelihoods import Binomial, Key, trials_of, units_of_successes, weighted
 from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def binomial(
     X: Array,
     y: Array | None = None,
@@ -20,6 +21,7 @@ def binomial(
     approx: Representation | None = None,
     *,
     trials_column: Key = None,
+    weights: Key = None,
 ) -> None:
     """y successes in `trials` independent trials, each with the probability whose link is t.
 
@@ -27,7 +29,7 @@ def binomial(
         trials: the name of a column of X, which the kernel skips, or one number for every row. The default is 1.
         trials_column: the position of that column, where X is an array.
         link: "logit", "probit" or "cloglog".
-        X, y, kernel, mean, approx: as for `gaussian`.
+        X, y, kernel, mean, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

@@ -3,13 +3,14 @@
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import SignedNormal, signs
+from bayesgp.likelihoods import Key, SignedNormal, signs, weighted
 from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def discriminant(
     X: Array,
     y: Array | None = None,
@@ -17,6 +18,8 @@ def discriminant(
     mean: Hyper = None,
     noise: Hyper = None,
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """p(y | t) = N(y; t, noise²), for labels y = ±1.
 
@@ -24,7 +27,7 @@ def discriminant(
     Its evidence is a density, and cannot be compared with a classifier's.
 
     Args:
-        X, y, kernel, mean, noise, approx: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

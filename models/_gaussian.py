@@ -4,13 +4,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits, error_of, with_error
+from bayesgp.likelihoods import Censoring, Key, Limits, error_of, weighted, with_error
 from bayesgp.priors import NONNEGATIVE, Hyper, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def gaussian(
     X: Array,
     y: Array | None = None,
@@ -23,6 +24,7 @@ def gaussian(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """p(y | t) = N(y; t, noise²).
 
@@ -35,6 +37,7 @@ def gaussian(
         error: the name or position of a column of X with each row's known standard error. It is added to `noise` in
             quadrature, and the kernel skips it.
         censored, upper, limits: which rows are only known to lie in a range, as for `Censoring`.
+        weights: a column of X that says how many times each row counts. The fit is that of the repeated rows.
 
     Example:
         >>> import bayesgp as bg

@@ -5,7 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits, weighted
 from bayesgp.priors import Hyper
 from bayesgp.process import GaussianProcess, second_output
 from bayesgp.terms import Representation
@@ -13,6 +13,7 @@ from bayesgp.utilities.arrays import Array
 
 
 @second_output("noise")
+@weighted
 def heteroscedastic(
     X: Array,
     y: Array | None = None,
@@ -23,12 +24,13 @@ def heteroscedastic(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """p(y | t) = N(y; t₁, exp(2 t₂)): one GP for the signal, and one for the log of the noise.
 
     Args:
         kernel, mean: those of the signal, or a pair for the two.
-        X, y, approx, censored, upper, limits: as for `gaussian`.
+        X, y, approx, censored, upper, limits, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

@@ -3,13 +3,14 @@
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Huber, Key, Limits
+from bayesgp.likelihoods import Censoring, Huber, Key, Limits, weighted
 from bayesgp.priors import Hyper, around, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def huber(
     X: Array,
     y: Array | None = None,
@@ -22,6 +23,7 @@ def huber(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """p(y | t) ∝ exp(-ρ(u)), u = (y - t) / noise; ρ = u²/2 up to |u| = threshold, and linear beyond.
 
@@ -29,7 +31,7 @@ def huber(
 
     Args:
         threshold: a number or a prior, in units of `noise`.
-        X, y, kernel, mean, noise, approx, censored, upper, limits: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, censored, upper, limits, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

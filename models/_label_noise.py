@@ -3,13 +3,14 @@
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Binary
+from bayesgp.likelihoods import Binary, Key, weighted
 from bayesgp.priors import LOGIT, PROBIT, Hyper, Range, flip_rate, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def label_noise(
     X: Array,
     y: Array | None = None,
@@ -18,6 +19,8 @@ def label_noise(
     flip: Hyper = None,
     link: str = "logistic",
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """p(y | t) = flip + (1 - 2 flip) p₀(y | t), with p₀ logistic or probit.
 
@@ -25,7 +28,7 @@ def label_noise(
 
     Args:
         flip, link: the chance of a wrong label, as a number or a prior; "logistic" or "probit".
-        X, y, kernel, mean, approx: as for `gaussian`.
+        X, y, kernel, mean, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

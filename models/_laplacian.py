@@ -4,13 +4,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits, weighted
 from bayesgp.priors import Hyper, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def laplacian(
     X: Array,
     y: Array | None = None,
@@ -22,13 +23,14 @@ def laplacian(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """p(y | t) = exp(-|y - t| / noise) / (2 noise).
 
     Median regression: a far point pulls no harder than a near one.
 
     Args:
-        X, y, kernel, mean, noise, approx, censored, upper, limits: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, censored, upper, limits, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

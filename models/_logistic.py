@@ -3,26 +3,29 @@
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Binary
+from bayesgp.likelihoods import Binary, Key, weighted
 from bayesgp.priors import LOGIT, Hyper
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def logistic(
     X: Array,
     y: Array | None = None,
     kernel: Kernel | None = None,
     mean: Hyper = None,
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """p(y = 1 | t) = 1 / (1 + exp(-t)).
 
     The first choice for two classes. t is the log odds.
 
     Args:
-        X, y, kernel, mean, approx: as for `gaussian`.
+        X, y, kernel, mean, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

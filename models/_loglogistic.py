@@ -4,13 +4,14 @@ import jax.numpy as jnp
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits, LogLogistic
+from bayesgp.likelihoods import Censoring, Key, Limits, LogLogistic, weighted
 from bayesgp.priors import Hyper, failure_shape, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def loglogistic(
     X: Array,
     y: Array | None = None,
@@ -23,13 +24,15 @@ def loglogistic(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    entry: Key = None,
+    weights: Key = None,
 ) -> None:
     """P(Y > y | t) = 1 / (1 + (y / exp t)^shape), so the median of y is exp(t).
 
     The tail is heavy: y has no mean up to a shape of 1, and no variance up to 2.
 
     Args:
-        X, y, kernel, mean, shape, approx, event, censored, upper, limits: as for `gamma`.
+        X, y, kernel, mean, shape, approx, event, censored, upper, limits, entry, weights: as for `gamma`.
 
     Example:
         >>> import bayesgp as bg
@@ -38,7 +41,7 @@ def loglogistic(
         >>> print(fit.predict([0, 3]).survival(3.0).round(1))
         [0. 1.]
     """
-    censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits)
+    censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits, entry=entry)
     units = censoring.units(y, jnp.log)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=censoring.columns))
     shape = hyperparameter("shape", shape, failure_shape(units))

@@ -5,13 +5,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import exposure_of
+from bayesgp.likelihoods import Key, exposure_of, weighted
 from bayesgp.priors import Hyper, Units, around, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def negative_binomial(
     X: Array,
     y: Array | None = None,
@@ -20,6 +21,8 @@ def negative_binomial(
     dispersion: Hyper = None,
     exposure: int | str | None = None,
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """y has mean μ = exposure · exp(t) and variance μ + dispersion · μ².
 
@@ -27,7 +30,7 @@ def negative_binomial(
 
     Args:
         dispersion: a number, a prior, or None for the default prior.
-        X, y, kernel, mean, exposure, approx: as for `poisson`.
+        X, y, kernel, mean, exposure, approx, weights: as for `poisson`.
 
     Example:
         >>> import bayesgp as bg

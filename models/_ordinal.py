@@ -3,13 +3,14 @@
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Ordinal
+from bayesgp.likelihoods import Key, Ordinal, weighted
 from bayesgp.priors import LOGIT, REAL, Hyper, count_classes, cut_points, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def ordinal(
     X: Array,
     y: Array | None = None,
@@ -18,6 +19,8 @@ def ordinal(
     cuts: Hyper = None,
     classes: int | None = None,
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """p(y ≤ k | t) = σ(cuts_k - t).
 
@@ -25,7 +28,7 @@ def ordinal(
 
     Args:
         cuts, classes: the increasing cut points, as numbers or a prior; the number of grades, by default from y.
-        X, y, kernel, mean, approx: as for `gaussian`.
+        X, y, kernel, mean, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

@@ -5,13 +5,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import exposure_of
+from bayesgp.likelihoods import Key, exposure_of, weighted
 from bayesgp.priors import Hyper, Units
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def poisson(
     X: Array,
     y: Array | None = None,
@@ -19,6 +20,8 @@ def poisson(
     mean: Hyper = None,
     exposure: int | str | None = None,
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """p(y | t) = Poisson(y; exposure · exp(t)).
 
@@ -26,7 +29,7 @@ def poisson(
 
     Args:
         exposure: the name or position of a column of X, such as time at risk, which the kernel skips.
-        X, y, kernel, mean, approx: as for `gaussian`.
+        X, y, kernel, mean, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

@@ -5,13 +5,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits
+from bayesgp.likelihoods import Censoring, Key, Limits, weighted
 from bayesgp.priors import Hyper, around, hyperparameter, quantile_level
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def quantile(
     X: Array,
     y: Array | None = None,
@@ -24,6 +25,7 @@ def quantile(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """p(y | t) ∝ exp(-ρ((y - t) / noise)), ρ(u) = u (level - [u < 0]), so that t is that quantile of y.
 
@@ -34,7 +36,7 @@ def quantile(
 
     Args:
         level: a number strictly between 0 and 1.
-        X, y, kernel, mean, noise, approx, censored, upper, limits: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, censored, upper, limits, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

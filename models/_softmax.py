@@ -4,12 +4,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
+from bayesgp.likelihoods import Key, weighted
 from bayesgp.priors import LOGIT, Hyper, count_classes
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def softmax(
     X: Array,
     y: Array | None = None,
@@ -17,6 +19,8 @@ def softmax(
     mean: Hyper = None,
     classes: int | None = None,
     approx: Representation | None = None,
+    *,
+    weights: Key = None,
 ) -> None:
     """p(y = c | t) = exp(t_c) / Σ exp(t_k).
 
@@ -24,7 +28,7 @@ def softmax(
 
     Args:
         classes: how many; by default as many as y has.
-        X, y, kernel, mean, approx: as for `gaussian`.
+        X, y, kernel, mean, approx, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

@@ -4,13 +4,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits, error_of, with_error
+from bayesgp.likelihoods import Censoring, Key, Limits, error_of, weighted, with_error
 from bayesgp.priors import NONNEGATIVE, POSITIVE, Hyper, degrees_of_freedom, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def student_t(
     X: Array,
     y: Array | None = None,
@@ -24,6 +25,7 @@ def student_t(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    weights: Key = None,
 ) -> None:
     """p(y | t) ∝ (1 + (y - t)² / (df noise²))^(-(df + 1)/2).
 
@@ -31,7 +33,7 @@ def student_t(
 
     Args:
         df: the degrees of freedom: a number, a prior, or None for the default prior.
-        X, y, kernel, mean, noise, approx, error, censored, upper, limits: as for `gaussian`.
+        X, y, kernel, mean, noise, approx, error, censored, upper, limits, weights: as for `gaussian`.
 
     Example:
         >>> import bayesgp as bg

@@ -4,13 +4,14 @@ import jax.numpy as jnp
 import numpyro
 
 from bayesgp.kernels import Kernel
-from bayesgp.likelihoods import Censoring, Key, Limits, Weibull
+from bayesgp.likelihoods import Censoring, Key, Limits, Weibull, weighted
 from bayesgp.priors import Hyper, failure_shape, hyperparameter
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 
 
+@weighted
 def weibull(
     X: Array,
     y: Array | None = None,
@@ -23,6 +24,8 @@ def weibull(
     censored: Key = None,
     upper: Key = None,
     limits: Limits = None,
+    entry: Key = None,
+    weights: Key = None,
 ) -> None:
     """P(Y > y | t) = exp(-(y / exp t)^shape).
 
@@ -30,7 +33,7 @@ def weibull(
 
     Args:
         shape: a number, a prior, or None for the default prior. Above 1 the hazard rises with time.
-        X, y, kernel, mean, approx, event, censored, upper, limits: as for `gamma`.
+        X, y, kernel, mean, approx, event, censored, upper, limits, entry, weights: as for `gamma`.
 
     Example:
         >>> import bayesgp as bg
@@ -39,7 +42,7 @@ def weibull(
         >>> print(fit.predict([0, 3]).survival(3.0).round(1))
         [0.  0.9]
     """
-    censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits)
+    censoring = Censoring(X, event=event, censored=censored, upper=upper, limits=limits, entry=entry)
     units = censoring.units(y, jnp.log)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=censoring.columns))
     shape = hyperparameter("shape", shape, failure_shape(units))

@@ -1,5 +1,6 @@
-"""The GP of the zero-inflated models, which has a second output only if the chance of a structural zero varies."""
+"""What the models with extra zeros share. Their GP has a second output only if the chance of a zero varies."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,27 +9,48 @@ from jax.scipy.special import logit
 
 from bayesgp.kernels import Kernel
 from bayesgp.likelihoods import Key
-from bayesgp.priors import LOGIT, Hyper, Range, Units, hyperparameter, zero_share
+from bayesgp.priors import LOGIT, Hyper, Range, Units, among, hyperparameter, mean_of, settled, spread_of, zero_share
 from bayesgp.process import GaussianProcess
 from bayesgp.terms import Representation
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
 
 
-def rate_and_gate(
+def units_inside(y: Array | None, link: Callable[[Array], Array]) -> Units:
+    """On the scale of a link, those of the rows that it takes to a finite number: not the zeros, nor a share of 1."""
+    if y is None:
+        return Units.of(None)
+    values = link(jnp.asarray(y, dtype=float))
+    with among(jnp.isfinite(values)):
+        return Units.of(jnp.where(jnp.isfinite(values), values, 0.0))
+
+
+def units_of_amounts(y: Array | None) -> Units:
+    """The log of the mean of y, zeros and all, and the sd of a log-normal with the same mean and variance."""
+
+    def compute() -> Array:
+        if y is None:
+            return jnp.array([0.0, 1.0])
+        amounts = jnp.maximum(jnp.asarray(y, dtype=float), 0.0)
+        mean = jnp.maximum(mean_of(amounts), 1e-100)
+        return jnp.stack([jnp.log(mean), jnp.sqrt(jnp.log1p((spread_of(amounts) / mean) ** 2) + 1e-12)])
+
+    return Units(*settled("y", compute))
+
+
+def scale_and_gate(
     X: Array,
-    y: Array | None,
-    size: Array,
+    units: Units,
     kernel: Any,
     mean: Hyper,
     zero: Hyper,
     approx: Representation | None,
-    skip: Key,
+    skip: Key = None,
 ) -> tuple[Array, Array]:
-    """The log rate, and the logit of a structural zero."""
+    """The log of the rate or the scale, which has these units, and the logit of a zero."""
     if isinstance(zero, str):
         raise InputError(f"zero={zero!r} is a formula, so the model must be one too. Use bg.formula, or give a kernel.")
-    units, is_pair = Units.of_counts(y, size), isinstance(kernel, list | tuple)
+    is_pair = isinstance(kernel, list | tuple)
     if not is_pair and not isinstance(zero, Kernel):
         t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=skip))
         share = hyperparameter("zero", zero, zero_share(), Range(0.0, 1.0, closed=True))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import bayesgp as bg
 from bayesgp import criteria, datasets, estimators, kernels, machines, models
 from bayesgp.assess.comparison import Average
+from bayesgp.fits.pooling import Pooled
 from bayesgp.posterior import Diagnostics
 from bayesgp.prediction.expected import Expected
 from bayesgp.prediction.latent import Latent
@@ -91,7 +92,7 @@ def _results() -> list[type]:
     """The classes that the public functions and a fit return."""
     functions = (bg.contrast, bg.evidence, bg.calibrate, bg.report, bg.compare)
     returned = [inspect.get_annotations(function, eval_str=True)["return"] for function in functions]
-    return [bg.Fit, bg.Prediction, Latent, Expected, Diagnostics, Doubt, *returned, Average]
+    return [bg.Fit, bg.Prediction, Latent, Expected, Diagnostics, Doubt, *returned, Average, Pooled]
 
 
 def _chapter(module: Any, names: list[str]) -> tuple[str, list[Entry]]:

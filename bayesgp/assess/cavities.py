@@ -30,15 +30,21 @@ def terms(
 ) -> RowDensities:
     """The terms of the components (θ, q). `latent` holds their f, if that is at hand."""
     if isinstance(q, Conjugate):
-        error, spread, noise = each_component(_normal, program, (theta,))
-        share = np.minimum(noise / spread, 1.0)
-        spread, inside = (noise, noise) if q.plug_in else (spread, noise * (2 - share))
+        error, spread, site, noise = each_component(_normal, program, (theta,))
+        share = np.minimum(site / spread, 1.0)
+        cavity = np.zeros_like(spread) if q.plug_in else np.maximum(spread - site, 0.0)
+        spread, inside = cavity + noise, cavity * share + noise
         opposite = normal_log_density(error, 2 * program.y, spread) if signs else None
         held_out, fitted = (
             normal_log_density(error, 0 * error, spread),
             normal_log_density(error * share, 0 * error, inside),
         )
-        return RowDensities(held_out, fitted, np.zeros(error.shape), opposite)
+        weighted = None
+        if program.likelihood.weighted:  # N(y; t, σ²)^w is N(y; t, σ² / w) times a constant
+            w = program.row_weights(theta[0])
+            constant = 0.5 * (np.log(2 * np.pi * site) - w * np.log(2 * np.pi * noise))
+            weighted = normal_log_density(error, 0 * error, cavity + site) + constant
+        return RowDensities(held_out, fitted, np.zeros(error.shape), opposite, weighted)
     if isinstance(q, SiteGaussian):
         others = program.shape[1] - 1
         scores = normal_scores((128 if len(theta) == 1 else 16) if others else 1, others)
@@ -53,8 +59,10 @@ def unweighted(log_lik: Any, weights: Any) -> Any:
     return log_lik / (weights + (weights == 0))
 
 
-def _normal(program: Program, theta: Array) -> tuple[Array, Array, Array]:
-    return *program.exact_posterior(theta).leave_one_out(), program.exact_sites(theta).variance
+def _normal(program: Program, theta: Array) -> tuple[Array, Array, Array, Array]:
+    """Each row's error without it, the variance of that, the variance of its site, and that of its noise."""
+    scale = program.rows(theta).noise(np.zeros(program.shape))[1]
+    return *program.exact_posterior(theta).leave_one_out(), program.exact_sites(theta).variance, scale**2
 
 
 def _points(program: Program, theta: Array, f: LatentPosterior | Array) -> Array:

@@ -9,7 +9,7 @@ from bayesgp.assess.marginal import once_per_fit
 from bayesgp.assess.refitting import evenly
 from bayesgp.fits import Fit
 from bayesgp.inference.approximations import MAP
-from bayesgp.likelihoods.completion import completed
+from bayesgp.likelihoods.completion import after_entry, completed
 from bayesgp.program import Program
 from bayesgp.storage import export
 from bayesgp.utilities.arrays import Array
@@ -22,22 +22,39 @@ LEVEL = 0.005  # a p-value this close to 0 or 1 fails
 COLUMNS = ["observed", "replicated", "p_value", "passed"]
 
 
+def _repeats_rows(program: Program) -> bool:
+    return program.layout.column_of("weights") is not None and program.likelihood.serves_subsets
+
+
+def checked_rows(program: Program) -> np.ndarray:
+    """The rows that are looked at. One with a weight comes about that many times, in a random order."""
+    if not _repeats_rows(program):
+        return evenly(program.shape[0], ROWS)
+    return np.random.default_rng(0).permutation(program.typical_rows(ROWS))
+
+
 @compiled
 def _replicate(program: Program, rows: Array, batch: tuple[Array, Array, Array]) -> Array:
     """For y and a replicate of it: the value, its log likelihood and its residual, shape (draws, 3, 2, rows).
 
-    A censored y is first drawn within its range, so that both are complete data.
+    A censored y is first drawn within its range, so that both are complete data. Each copy of a weighted row
+    has a replicate of its own.
     """
+    repeats = _repeats_rows(program)
 
     def draw(theta: Array, f: Array, key: Array) -> Array:
-        observation = program.trace(theta, f).observation
-        copies = observation.sample(key, (6,)).astype(program.y.dtype)
-        seen = program.y
-        if observation.censoring is not None:
-            seen = completed(observation.distribution, observation.censoring, seen, jax.random.fold_in(key, 1))
+        seen = program.y[rows] if repeats else program.y
+        observation = program.trace(theta, *((f[rows], program.X[rows], seen) if repeats else (f,))).observation
+        observation = observation._replace(weight=1.0) if repeats else observation
+        copies, (fn, _, _, ranges) = observation.sample(key, (6,)).astype(seen.dtype), observation
+        if ranges is not None:
+            seen = completed(fn, ranges, seen, jax.random.fold_in(key, 1))
+            if ranges.entry is not None:
+                copies = jax.vmap(lambda key: after_entry(fn, ranges, key))(jax.random.split(key, 6))
             observation = observation._replace(censoring=None)
         pair = jnp.stack([seen, copies[0]])
-        return jnp.stack([pair, jax.vmap(observation.log_lik)(pair), pair - copies[1:].mean(axis=0)])[..., rows]
+        found = jnp.stack([pair, jax.vmap(observation.log_lik)(pair), pair - copies[1:].mean(axis=0)])
+        return found if repeats else found[..., rows]
 
     return jax.vmap(draw)(*batch)
 
@@ -61,14 +78,13 @@ def _rank_correlation(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 def replicates(fit: Fit, rng: np.random.Generator) -> np.ndarray:
     """The value, log likelihood and residual of y and of its replicates, shape (3, draws, 2, rows)."""
     outcome, program = fit.state.outcome, fit.state.program
-    n = program.shape[0]
     if (
         outcome.mixture.latent.plug_in
     ):  # the check is of the model, and a point has residuals that are too small under any model
         outcome = MAP(fit.settings.get("hyper", "map")).hyperparameters_from(program).run(program, rng)
     theta, f = export.training_draws(outcome, fit.seed, DRAWS)
     assert f is not None
-    chosen, rows = evenly(len(f), DRAWS), evenly(n, ROWS)
+    chosen, rows = evenly(len(f), DRAWS), checked_rows(program)
     batch = (theta[chosen], f[chosen], random_key(rng, len(chosen)))
     return np.moveaxis(in_batches(lambda part: _replicate(program, rows, part), batch, 50), 1, 0)
 
@@ -83,7 +99,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     likelihood, n, component = program.likelihood, program.shape[0], fit.state.mixture.latent
     if likelihood.noise_free or likelihood.no_rows or n < 3 or not component.can_draw(program):
         return pd.DataFrame(columns=COLUMNS)
-    (y, log_lik, residual), rows = replicates(fit, rng), evenly(n, ROWS)
+    (y, log_lik, residual), rows = replicates(fit, rng), checked_rows(program)
 
     kind, neighbours = fit.state.target.kind, _neighbours(fit.state.encoded[rows][:, program.layout.covariates])
     found = {"mean misfit": -log_lik.mean(axis=2), "worst misfit": -log_lik.min(axis=2)}
@@ -91,7 +107,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     if kind != "classes":
         jitter = rng.uniform(0, 0 if kind == "real" else 1e-3, residual.shape)  # breaks ties
         found["neighbours share residuals"] = _rank_correlation(residual + jitter, neighbours)
-    if kind == "count":
+    if kind == "count" or 0.0 in likelihood.atoms:
         found["share of zeros"] = np.mean(y == 0, axis=2)
     table = {}
     for name, (observed, replicated) in ((name, pair.T) for name, pair in found.items()):

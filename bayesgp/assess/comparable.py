@@ -42,9 +42,14 @@ def _difference(fit: Fit, other: Fit) -> str:
     """How the data differ. A model may use fewer of the columns."""
     n, m = fit.state.program.shape[0], other.state.program.shape[0]
     if n != m:
-        return f"they have {n:,} and {m:,} rows"
+        gaps = any(any(each.state.inputs.left_out) for each in (fit, other))
+        return f"they have {n:,} and {m:,} rows" + ", once those with missing values are left out" * gaps
     if _observed(fit) != _observed(other):
         return "their y differ"
+    for role, usual in (("weights", 1.0), ("entry", 0.0)):
+        places = [(each.state.encoded, each.state.program.layout.column_of(role)) for each in (fit, other)]
+        if not np.array_equal(*(np.full(n, usual) if j is None else X[:, j] for X, j in places)):
+            return f"they have not the same {role}"
     first, second = (dict(zip(f.state.program.layout.names, f.state.program.X.reshape(n, -1).T)) for f in (fit, other))
     changed = [name for name in first if name in second and not np.array_equal(first[name], second[name])]
     return f"their column {changed[0]!r} differs" if changed else ""
@@ -63,6 +68,8 @@ def _measure(fit: Fit) -> str:
         return "a probability"
     if nullity := getattr(fit.state.program.representation, "nullity", 0):
         return f"a density in {fit.state.program.shape[0] - nullity} dimensions"
+    if atoms := [atom for atom in fit.state.program.likelihood.atoms if np.any(fit.state.program.y == atom)]:
+        return f"a probability at {' and '.join(map('{:g}'.format, atoms))}, with a density elsewhere"
     return "a density" if fit.state.target.kind == "real" else "a density on two labels"
 
 

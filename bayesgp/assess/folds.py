@@ -94,7 +94,16 @@ def split_of(fits: Sequence[Fit], groups: Any, forward: Any, folds: Any, seed: i
         groups = _column(fits, groups, "groups")
     if isinstance(forward, str):
         forward = _column(fits, forward, "forward")
+    groups, forward, folds = (_of_used_rows(fits[0], each) for each in (groups, forward, folds))
     return split(fits[0].state.observed, groups, forward, folds, seed, most)
+
+
+def _of_used_rows(fit: Fit, values: Any) -> Any:
+    """Values for the rows of the user's table, less those that the fit left out for their gaps."""
+    left_out, n = fit.state.inputs.left_out, fit.state.program.shape[0]
+    if not any(left_out) or np.shape(values) != (n + sum(map(len, left_out)),):
+        return values
+    return pd.Series(to_pandas(values, "The column")).iloc[left_out.kept(n)]
 
 
 def _column(fits: Sequence[Fit], name: str, argument: str) -> pd.Series:

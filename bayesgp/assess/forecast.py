@@ -192,10 +192,14 @@ def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> di
     if y is not None:
         cdf = quantiles.predictive_cdf(page, NODES)
         up_to = cdf(y)
-        found["ranks"] = np.stack([cdf(y - 1) if target.kind == "count" else up_to, up_to])
+        step = 1.0 if target.kind == "count" else 1e-15 if fit.state.program.likelihood.atoms else 0.0
+        found["ranks"] = np.stack([cdf(y - step) if step else up_to, up_to])
         if fit.state.program.likelihood.censored:  # a censored row's rank is only known to lie in a range
             sides, start, end = ranges(fit.state.program, page.X, y)
             low, high = cdf(start), cdf(np.where(sides == INTERVAL, end, start))
             found["ranks"] = np.stack([np.where(sides == LEFT, 0.0, low), np.where(sides == RIGHT, 1.0, high)])
+        if (j := fit.state.program.layout.column_of("entry")) is not None:  # among the times that could be seen
+            missed = cdf(page.X[:, j])
+            found["ranks"] = np.clip((found["ranks"] - missed) / np.maximum(1 - missed, 1e-12), 0.0, 1.0)
         found["log_score"] = _log_means(weights, page.log_density(y))
     return found

@@ -18,7 +18,7 @@ from bayesgp.inference.approximations import Approximation
 from bayesgp.inference.search.objective import Evaluation
 from bayesgp.linalg import Sites
 from bayesgp.posterior import Conjugate, LatentDraw, Outcome, SiteGaussian
-from bayesgp.program.reader import LEFT_OUT
+from bayesgp.program.rows import LEFT_OUT
 from bayesgp.utilities import arviz_adapter
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.arrays import Array

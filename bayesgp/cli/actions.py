@@ -15,7 +15,7 @@ from bayesgp.cli import names
 from bayesgp.cli.terminal import complain, say, show_warnings
 from bayesgp.cli.training import Training, dropped, fit_command, read_training, reading
 from bayesgp.fits.loading import load
-from bayesgp.fits.reading import leaving_out
+from bayesgp.fits.rows import leaving_out
 from bayesgp.inference.defaults import kind_of
 from bayesgp.prediction.prediction import Prediction
 from bayesgp.prediction.terms import Terms
@@ -121,7 +121,7 @@ def fit(flags: Flags) -> None:
         result = inference.run(method, *prepared, flags["seed"])
     result.save(flags["out"])
     say(repr(result).removesuffix("".join(f"\n{doubt}" for doubt in result.diagnostics.doubts)))
-    say(f"Wrote {flags['out']}.")
+    say(" ".join([*data.notes, f"Wrote {flags['out']}."]))
     inference.warn(result.diagnostics.doubts)
 
 
@@ -139,12 +139,15 @@ def predict(flags: Flags) -> None:
     kept, unused = leaving_out(result.state, Terms(result.state.mixture), without)
     needed = tuple(column for column in inputs.columns if column.name not in unused)
     X = read_like(flags["data"], dataclasses.replace(inputs, columns=needed), **reading(flags))
-    prediction = result.predict(X if needed else X.assign(row=0), without=without)
+    prediction = result.predict(
+        X if needed else X.assign(row=0), without=without, back_transform=flags["back_transform"]
+    )
     columns = _columns(prediction, flags["interval"] or INTERVAL, loss)
     if flags["terms"]:
         columns |= _term_columns(prediction, [term.name for term in kept])
     write_csv(pd.DataFrame({"row": X.index, **columns}), flags["out"])
-    say(f"Wrote {len(X):,} predictions of {quoted(result.state.target.name)} to {flags['out']}.")
+    name = result.state.response[0] if flags["back_transform"] else result.state.target.name
+    say(f"Wrote {len(X):,} predictions of {quoted(name)} to {flags['out']}.")
     for doubt in result.diagnostics.doubts:
         complain("warning", f"When it was fitted: {doubt}")
 

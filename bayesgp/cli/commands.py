@@ -13,7 +13,8 @@ DATE_ORDER = click.Choice(["day-first", "month-first", "year-first"], False)
 MODELS = (
     "gaussian, student_t, laplacian, huber, heteroscedastic, probit, logistic, label_noise, discriminant, softmax, "
     "ordinal, poisson, negative_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, binomial, "
-    "beta_binomial, beta, gamma, lognormal, weibull, loglogistic or quantile"
+    "beta_binomial, beta, ordered_beta, gamma, lognormal, weibull, loglogistic, cox, tweedie, hurdle_gamma, "
+    "hurdle_lognormal, hurdle_negative_binomial or quantile"
 )
 KERNELS = (
     "rbf, matern32, matern52, laplacian, rational_quadratic, periodic, spherical, spline, linear, polynomial, constant "
@@ -71,11 +72,13 @@ _modelling = _all(
     click.option("--error", metavar="COLUMN", help="Each row's known standard error."),
     click.option("--event", metavar="COLUMN", help="For survival: 1 where y was seen, 0 where it is censored."),
     click.option("--censored", metavar="COLUMN", help="Each row's censoring: none, left, right or interval."),
-    click.option("--upper", metavar="COLUMN", help="Where each censoring interval ends."),
+    click.option("--upper", metavar="COLUMN", help="Where each interval ends. It starts at y; inf is open."),
+    click.option("--entry", metavar="COLUMN", help="For survival: when each row came under observation."),
+    click.option("--weights", metavar="COLUMN", help="How many times each row counts."),
     click.option("--limits", nargs=2, metavar="LOW HIGH", help="Detection limits. Either may be none."),
     click.option("--level", type=SHARE, metavar="SHARE", help="For --model quantile: which quantile."),
     click.option("--noise", metavar="TEXT", help="For heteroscedastic: the noise's formula, such as '~ gp(x)'."),
-    click.option("--zero", metavar="TEXT", help="For the zero-inflated models: the formula of the extra zeros."),
+    click.option("--zero", metavar="TEXT", help="For zero-inflated and hurdle models: the zeros' formula."),
     click.option("--chains", type=click.IntRange(1), metavar="N", help="Chains of the sampler."),
     click.option("--warmup", type=click.IntRange(0), metavar="N", help="Tuning draws in each chain."),
     click.option("--draws", type=click.IntRange(1), metavar="N", help="Draws kept in each chain."),
@@ -154,6 +157,7 @@ def fit(**flags: Any) -> None:
 @click.option("--out", required=True, metavar="PREDICTIONS.csv", help="One row for each row of DATA.")
 @click.option("--interval", type=SHARE, metavar="SHARE", help="What the interval of a number holds. 0.9 if left out.")
 @click.option("--threshold", type=SHARE, metavar="P", help="Decide for the second of two classes above this chance.")
+@click.option("--back-transform", is_flag=True, help="For log(y) ~ or sqrt(y) ~: predict y itself.")
 @click.option("--terms", is_flag=True, help="Add the mean and sd of each term's share of t.")
 @click.option("--without", multiple=True, metavar="COLUMN...", help="Leave out the terms grouped by these columns.")
 @_reading

@@ -16,7 +16,7 @@ _FLAGS = [
         lambda m: f"--approx {m[1]}:{m[2]}".rstrip(":"),
     ),
     (r"\bbg\.(NUTS|SMC|Gibbs|Exact|MAP|Laplace|EP|Variational)\(\)", lambda m: f"--method {m[1]}"),
-    (r"(?<= )models\.(gaussian|probit|softmax)\b", lambda m: f"--model {m[1]}"),
+    (r"(?<= )models\.(\w+)\b", lambda m: f"--model {m[1]}"),
     (r"(?<=Use )hyper='(\w+)'", lambda m: f"--hyper {m[1]}"),
     (r"pandas\.Categorical\(y, levels, ordered=True\)", lambda m: "their order with --levels"),
 ]

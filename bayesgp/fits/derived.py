@@ -40,7 +40,7 @@ def _survey(program: Program) -> list[tuple[str, tuple[int, ...], bool]]:
 
 
 def _figures(
-    outcome: Outcome, names: tuple[str, ...], theta: np.ndarray, f: np.ndarray | None, seed: int = 0
+    outcome: Outcome, names: tuple[str, ...], theta: np.ndarray, f: np.ndarray | None, level: float, seed: int = 0
 ) -> dict[str, pd.DataFrame]:
     """One row for each number of each site: over the components if f is None, and else over equally weighted draws."""
     mixture, found = outcome.mixture, {}
@@ -56,7 +56,7 @@ def _figures(
         columns = {"estimate": draws.mean(axis=0)}
         if len(mixture) > 1:
             weights = mixture.weights if f is None else np.full(len(f), 1 / len(f))
-            columns = summary.statistics(draws, weights, outcome.chains)
+            columns = summary.statistics(draws, weights, outcome.chains, level)
         elif len(draws) > 1 and name in mixture.program.layout.latent_sites:
             columns["sd"] = draws.std(axis=0)
         elif curvature is not None:
@@ -65,7 +65,9 @@ def _figures(
     return found
 
 
-def appended(table: pd.DataFrame, outcome: Outcome, seed: int, draw_t: bool) -> pd.DataFrame:
+def appended(
+    table: pd.DataFrame, outcome: Outcome, seed: int, draw_t: bool, level: float = summary.LEVEL
+) -> pd.DataFrame:
     """A summary with the deterministic sites below it. Those that depend on t have figures only with `draw_t`."""
     program = outcome.mixture.program
     if not program.layout.derived:
@@ -92,10 +94,10 @@ def appended(table: pd.DataFrame, outcome: Outcome, seed: int, draw_t: bool) -> 
         else:
             of_t.append(name)
     if of_theta:
-        figures = _figures(outcome, tuple(of_theta), outcome.mixture.theta, None)
+        figures = _figures(outcome, tuple(of_theta), outcome.mixture.theta, None, level)
         rows |= {name: each.assign(prior=kinds[name]) for name, each in figures.items()}
     if of_t:
-        figures = _figures(outcome, tuple(of_t), *export.training_draws(outcome, seed, DRAWS), seed)
+        figures = _figures(outcome, tuple(of_t), *export.training_draws(outcome, seed, DRAWS), level, seed)
         rows |= {name: each.assign(prior=f"{kinds[name]}, from draws of t") for name, each in figures.items()}
     joined = pd.concat([table, *(rows[name] for name in program.layout.derived)])
     return joined[[*joined.columns.drop("prior"), "prior"]]

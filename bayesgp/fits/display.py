@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.kernels.effects import Effects
+from bayesgp.kernels.smooths import Autoregressive
 from bayesgp.prediction import coefficient_priors, effects, summary
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.terms import Terms
 from bayesgp.tables.encoding import Target
+from bayesgp.tables.encoding.design import Design
 from bayesgp.utilities.messages import listed, quoted
 
-_VALUES = ("estimate", "mean", "sd", "5%", "50%", "95%")
+_VALUES = ("estimate", "mean", "sd", "5%", "50%", "95%", "mcse_mean")
 
 
 def in_words(coefficients: pd.DataFrame) -> pd.DataFrame:
@@ -26,7 +28,40 @@ def in_words(coefficients: pd.DataFrame) -> pd.DataFrame:
         places = max(0, 2 - math.floor(math.log10(values["sd"])))
         return values.map(lambda value: f"{value:.{places}f}")
 
-    return coefficients.apply(row, axis=1)
+    words = coefficients.apply(row, axis=1)
+    for name, form in {"mcse_mean": "{:.2g}", "ess_bulk": "{:.0f}"}.items():
+        if name in coefficients:
+            words[name] = coefficients[name].map(form.format)
+    return words
+
+
+def about_rows(state: FitState) -> list[str]:
+    """Sentences on the rows that were left out, and on the weights of the others."""
+
+    def rows(count: int) -> str:
+        return f"{count:,} row{'s' * (count != 1)}"
+
+    without_y, with_gaps = map(len, state.inputs.left_out)
+    parts = [f"{rows(without_y)} without {state.response[0]}"] * bool(without_y)
+    parts += [f"{rows(with_gaps)} with a gap in another column"] * bool(with_gaps)
+    found = [f"Left out for missing values: {', and '.join(parts)}."] * bool(parts)
+    if state.program.layout.column_of("weights") is not None:
+        found.append(f"With their weights, the rows count as {state.program.layout.weights(state.encoded).sum():,.8g}.")
+    return found
+
+
+def about_terms(state: FitState) -> list[str]:
+    """Sentences on the units that a formula's terms have settled on."""
+    if state.program.model.formula is None or not isinstance(inputs := state.inputs, Design):
+        return []
+    found = ["Length-scales on the sphere are in km."] * bool(inputs.longitudes)
+    for leaf in (leaf for kernel in state.program.gp(state.mixture.theta[0]).kernels for leaf in kernel.leaves):
+        if isinstance(leaf, Autoregressive):
+            column, function, _ = inputs.sources(leaf.columns[0])[0]
+            is_date = any(each.name == column and each.kind == "date" for each in inputs.columns)
+            unit = " (months)" if function == "month" else " (days)" * is_date
+            found.append(f"{leaf.name}_rho is the correlation over a step of {float(leaf.lengthscale):.4g}{unit}.")
+    return found
 
 
 def modelled_class(target: Target) -> str:
@@ -39,13 +74,21 @@ def modelled_class(target: Target) -> str:
 
 def sections(state: FitState, table: pd.DataFrame, coefficients: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
     """The summary `table` and the coefficients, by heading and in the user's units. A lone table has no heading."""
-    found = {}
+    found, thresholds = {}, effects.threshold_names(state)
     if coefficients is not None and len(coefficients):
         others = (
             table["prior"].rename({"mean": "Intercept"}) if state.program.layout.integrates_mean else table["prior"]
         )
         priors = pd.Series(coefficient_priors.in_words(state, Terms(state.mixture), others))
         found["Coefficients"] = in_words(coefficients).assign(prior=priors)
+        if thresholds:  # which have taken in the intercept, and stand for the cut points
+            cuts = [name for name in table.index if name.partition("[")[0] == "cuts"]
+            given = np.resize(table["prior"][cuts].to_numpy(), len(thresholds)) + ", at the columns' means"
+            found["Thresholds"] = found["Coefficients"].loc[thresholds].assign(prior=given)
+            found["Coefficients"] = found["Coefficients"].drop([*thresholds, "Intercept"], errors="ignore")
+            found, table = {name: each for name, each in found.items() if len(each)}, table.drop(cuts)
+    else:
+        table = table.rename({f"cuts[{k}]": f"cuts[{k}], {name}" for k, name in enumerate(thresholds)})
     if state.program.model.formula is None:
         return found | {"Hyperparameters" if found else "": table}
 

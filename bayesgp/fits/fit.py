@@ -16,6 +16,7 @@ from bayesgp.plots import panels, views
 from bayesgp.posterior.results import Diagnostics
 from bayesgp.prediction import effects, summary
 from bayesgp.prediction.state import FitState
+from bayesgp.prediction.summary import LEVEL
 from bayesgp.program import Model
 from bayesgp.storage import export, named_draws, saving
 
@@ -69,18 +70,23 @@ class Fit(Readable):
         return super().coefficients()
 
     @wraps(Readable.coefficients)
-    def coefficients(self) -> pd.DataFrame:
-        return self._coefficients.copy()
+    def coefficients(self, *, level: float = LEVEL, exp: bool = False, baseline: Any = None) -> pd.DataFrame:
+        if isinstance(level, float) and level == LEVEL and not exp and baseline is None:
+            return self._coefficients.copy()
+        return super().coefficients(level=level, exp=exp, baseline=baseline)
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, level: float = LEVEL) -> pd.DataFrame:
         """One row for each hyperparameter, then for each number of a `numpyro.deterministic` site.
 
         A deterministic site with a value for each row, or with more than 12, gets one line without figures: `to_arviz`
         has its draws. One that depends on t is averaged over draws of t, which printing a fit does not make.
 
+        Args:
+            level: the probability of the central interval.
+
         Returns:
             A data frame with `estimate` and, except under MAP, its `sd`; or else `mean`, `sd`, `5%`, `50%` and `95%`;
-            for chains also `ess_bulk`, `ess_tail` and `r_hat`; and `prior`, in words.
+            for chains also `mcse_mean`, `ess_bulk`, `ess_tail` and `r_hat`; and `prior`, in words.
 
         Example:
             >>> import bayesgp as bg
@@ -89,7 +95,8 @@ class Fit(Readable):
             >>> list(fit.summary().index)
             ['lengthscale', 'amplitude', 'noise', 'mean']
         """
-        return derived.appended(summary.table(self.state.outcome), self.state.outcome, self.seed, draw_t=True)
+        outcome = self.state.outcome
+        return derived.appended(summary.table(outcome, level), outcome, self.seed, draw_t=True, level=level)
 
     def _printed_summary(self) -> pd.DataFrame:
         """The summary, less the figures that need draws of t."""
@@ -119,10 +126,10 @@ class Fit(Readable):
         """
         return relevance.table(self.state.mixture)
 
-    def plot(self, ax: Any = None, *, columns: Any = None) -> Any:
+    def plot(self, ax: Any = None, *, columns: Any = None, level: float = LEVEL) -> Any:
         """Draw the fit beside its data.
 
-        One input gives a curve with a 90% predictive band, or class probabilities; two give a map; more give each
+        One input gives a curve with a predictive band, or class probabilities; two give a map; more give each
         training row's prediction against its y, or for counts a rootogram. Survival times give curves over their
         Kaplan-Meier estimates. A large mixture is thinned to 128 components.
 
@@ -130,6 +137,7 @@ class Fit(Readable):
             ax: Matplotlib axes to draw on; by default new ones.
             columns: one or two inputs to draw along, with the others held at their median or commonest level. An
                 empty list draws row by row.
+            level: the probability of the band.
 
         Returns:
             The axes.
@@ -143,10 +151,10 @@ class Fit(Readable):
             >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
             >>> fit.plot().figure.savefig("fit.png")
         """
-        return views.plot(self.state, ax, columns)
+        return views.plot(self.state, ax, columns, level)
 
-    def plot_terms(self, terms: str | Sequence[str] | None = None) -> Any:
-        """Draw a panel for each term that varies, with its 90% band.
+    def plot_terms(self, terms: str | Sequence[str] | None = None, *, level: float = LEVEL) -> Any:
+        """Draw a panel for each term that varies, with its band.
 
         One column gives a curve over a rug of the data, or one cycle of a season. Two give a map and a map of its sd,
         and more a curve along each, with the others at their medians. Levels give a forest. A term is centred on its
@@ -154,6 +162,7 @@ class Fit(Readable):
 
         Args:
             terms: the names of those to draw; all if left out.
+            level: the probability of the bands.
 
         Returns:
             The Matplotlib figure.
@@ -168,7 +177,7 @@ class Fit(Readable):
             >>> [ax.get_title() for ax in fit.plot_terms().axes]
             ['Days', '1 | Subject']
         """
-        return panels.figure(self.state, [terms] if isinstance(terms, str) else terms)
+        return panels.figure(self.state, [terms] if isinstance(terms, str) else terms, level)
 
     def to_arviz(self, *, predictive: bool = True, draws: int = 1000, prior: bool = False) -> Any:
         """The fit as ArviZ's `DataTree`, whose posterior has the program's own sites. Labels appear as their codes.
@@ -223,7 +232,11 @@ class Fit(Readable):
         hyper = f" (hyper={self.settings['hyper']!r})" if "hyper" in self.settings else ""
         title = f"{self.method}{scheme}{hyper} fit of {self.model!r} to {self.state.program.shape[0]:,} rows"
         notes = [title, getattr(self.model.program, "caveat", "")]
-        notes.append(display.modelled_class(self.state.target))
+        notes += [
+            *display.about_rows(self.state),
+            *display.about_terms(self.state),
+            display.modelled_class(self.state.target),
+        ]
         if self.model.formula is not None and (dropped := self.model.formula.dropped):
             notes.append(f"Dropped, since other columns make them redundant: {', '.join(dropped)}.")
         if "modes" in self.info:

@@ -43,7 +43,7 @@ class Builder:
         terms = {"Intercept": [coefficients["Intercept"]]} if predictor.intercept else {}
         for part in predictor.parts:
             if not isinstance(part, Interaction):
-                terms[part.name] = self._summands(part)
+                terms[part.name] = self._summands(part, predictor)
             elif part.name in coefficients:
                 terms[part.name] = [coefficients[part.name]]
         if not terms:
@@ -51,11 +51,11 @@ class Builder:
         names = tuple(self.prefix + name for name, summands in terms.items() for _ in summands)
         return Built(_balanced_sum([summand for summands in terms.values() for summand in summands]), names, dropped)
 
-    def _summands(self, part: Part) -> list[Kernel]:
+    def _summands(self, part: Part, predictor: Predictor) -> list[Kernel]:
         name = self.prefix + part.name
         match part:
             case Smooth():
-                return smooths.summands(part, name, self.coder, self.given)
+                return smooths.summands(part, name, self.coder, self.given, predictor)
             case GroupEffects():
                 return [linear.group_effects(part, self.coder, self.given, self.prefix)]
             case Autoregression():

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -88,6 +88,7 @@ class Coder:
         for name in by_level | {each.column for each in variables if each.function == "factor"}:
             self.columns[name] = self.columns[name].grouping(cells[name])
         self.encoded = {name: column.encode(cells[name])[:, 0] for name, column in self.columns.items()}
+        self.weights = next((self.encoded[name] for name, role in extra.items() if role == "weights"), None)
         self.derived: dict[str, Derived] = {}
         self.closed: dict[str, tuple[float, ...]] = {}
         self.cells: dict[tuple[str, ...], tuple[tuple[float, ...], ...]] = {}
@@ -136,7 +137,7 @@ class Coder:
             )
         if variable.function and column.kind == "date":
             raise variable.place.error(f"{quoted(variable.column)} holds dates, which have no {variable.function}.")
-        factor = Factor(variable.column, cast(Any, variable.function))
+        factor = Factor(variable.column, variable.function)
         factor.check(self.table[variable.column], self.encoded[variable.column])
         return factor
 
@@ -168,6 +169,24 @@ class Coder:
         if not self.columns[variable.column].clock.is_zoned:
             return name
         return self._derive(f"{name} (clock)", (Factor(name, "clock"),), variable)
+
+    def of_dates(self, variable: Variable, function: str) -> str:
+        """The name of a column of dates in "months", or as the number of their "month"."""
+        name = self.number(variable)
+        return self._derive(f"{name} ({function})", (Factor(name, function),), variable)
+
+    def on_sphere(self, longitude: Variable, latitude: Variable) -> list[str]:
+        """The names of the three columns that hold each place's position in space, in km."""
+        for variable, function in ((longitude, "east"), (latitude, "north")):
+            if self.number(variable) != variable.column or self.columns[variable.column].kind != "number":
+                raise variable.place.error("scale='sphere' takes plain columns of degrees.")
+            Factor(variable.column, function).check(self.table[variable.column], self.encoded[variable.column])
+        parallel = Factor(latitude.column, "parallel")
+        axes = {name: (Factor(longitude.column, name), parallel) for name in ("front", "east")}
+        axes["north"] = (Factor(latitude.column, "north"),)  # type: ignore[assignment]
+        return [
+            self._derive(f"{longitude.name}, {latitude.name} ({axis})", own, longitude) for axis, own in axes.items()
+        ]
 
     def code(self, terms: Sequence[Interaction], intercept: bool) -> list[Coded]:
         """The terms with their columns, as R's model.matrix has them: in order of their numbers of variables.

@@ -20,6 +20,7 @@ class _Sum(NamedTuple):
 
 def read(text: str) -> tuple[Variable, Predictor]:
     """The response and the predictor of a whole formula."""
+    calls.check_habits(text)
     left, right = parse(text)
     if left is None:
         raise Place(text, 0, 1).error("the left of ~ must name the column to model, as in y ~ x.")
@@ -28,6 +29,7 @@ def read(text: str) -> tuple[Variable, Predictor]:
 
 def read_one_sided(text: str) -> Predictor:
     """The predictor of a formula for a second output."""
+    calls.check_habits(text)
     left, right = parse(text)
     if left is not None:
         raise left.place.error("the formula of a second output has nothing left of ~, as in '~ gp(x)'.")
@@ -159,7 +161,7 @@ def _grouped(node: Node) -> list[Part]:
     slopes = tuple(part for part in found.parts if isinstance(part, Interaction))
     curves = [part for part in found.parts if isinstance(part, Smooth) and not part.groups]
     if len(slopes) + len(curves) < len(found.parts):
-        raise left.place.error("left of | there may be only 1, columns, gp() and periodic().")
+        raise left.place.error("left of | there may be only 1, columns, and curves such as gp() and s().")
     intercept = bool(slopes) if found.intercept is None else found.intercept
     if not (intercept or slopes or curves):
         raise left.place.error("no term is left of |.")

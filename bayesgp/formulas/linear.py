@@ -14,7 +14,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.kernels.coefficients import Regression
 from bayesgp.kernels.effects import Effects
 from bayesgp.kernels.factors import SameLevel
-from bayesgp.priors import Hyper
+from bayesgp.priors import Hyper, counted, mean_of
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import listed, quoted
 
@@ -36,7 +36,7 @@ class _Matrix:
 
     def aliases(self, order: Sequence[int]) -> dict[int, np.ndarray]:
         """Each of these columns that repeats those before it, with the weight of every column in it."""
-        found = aliases(self.values[:, order], self.sizes[order]) if order else {}
+        found = aliases(counted(self.values)[:, order], self.sizes[order]) if order else {}
         return {order[k]: np.bincount(order, weights, len(self.names)) for k, weights in found.items()}
 
     def check_precision(self, terms: Sequence[Coded]) -> None:
@@ -114,7 +114,7 @@ def coefficients(predictor: Predictor, coder: Coder, given: GivenPriors, prefix:
     # A prior that the user gives for the level is in the user's origin.
     centred = level is not None and not any(own for own, each in zip(is_given, matrix.margins) if each == level)
     offsets = [coder.number(part.variable) for part in predictor.parts if isinstance(part, Known)]
-    shift = float(sum(np.mean(coder.values(name)) for name in offsets))
+    shift = float(sum(mean_of(coder.values(name)) for name in offsets))
 
     def kernel(name: str, margin: Margin) -> Kernel:
         own = [j for j, each in enumerate(matrix.margins) if each == margin]

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesgp.priors.statistics import counted, spread_of, weights_for
+
 ALIASED = 1e-7  # of a column's size, below which nothing is left of it; the tolerance of R's lm
 ROUNDING = 50 * np.finfo(float).eps  # of its length, which is the larger bound far from the origin
 
@@ -87,6 +89,8 @@ class Residuals(NamedTuple):
         """
         p = Z.shape[1]
         R, T, is_lower = np.array(Z), np.eye(p), np.zeros((p, p), dtype=bool)
+        counts = weights_for(Z)
+        roots = 1.0 if counts is None else np.sqrt(counts)[:, None]
         order = sorted(dict.fromkeys(margins), key=lambda each: (len(each.numbers), len(each.categories)))
         for position, term in enumerate(order):
             terms = _lower_order(term, order[:position], whole, level)
@@ -94,12 +98,12 @@ class Residuals(NamedTuple):
             lower = [j for j in range(p) if margins[j] in terms and j not in aliased]
             if own and lower:
                 lengths = np.linalg.norm(R[:, lower], axis=0)
-                weights = np.linalg.lstsq(R[:, lower] / lengths, R[:, own])[0] / lengths[:, None]
+                weights = np.linalg.lstsq(roots * R[:, lower] / lengths, roots * R[:, own])[0] / lengths[:, None]
                 R[:, own] -= R[:, lower] @ weights
                 T[:, own] -= T[:, lower] @ weights
                 is_lower[np.ix_(lower, own)] = True
                 is_lower[:, own] |= is_lower[:, lower].any(axis=1, keepdims=True)
-        spreads = np.where(np.ptp(R, axis=0) > 0, R.std(axis=0), np.abs(R[0]))
+        spreads = np.where(np.ptp(counted(R), axis=0) > 0, spread_of(R), np.abs(counted(R)[0]))
         return cls(T, is_lower, np.where(spreads > 0, spreads, 1.0))
 
     def sparing(self, given: Sequence[bool]) -> "Residuals":

@@ -37,7 +37,7 @@ class Interaction:
 
 @dataclass(frozen=True)
 class Smooth:
-    """`gp(...)` or `periodic(...)`; with `groups`, one curve for each of their levels."""
+    """`gp`, `periodic`, `s`, `ti` or `ar1`; with `groups`, one curve for each of their levels."""
 
     function: str
     variables: tuple[Variable, ...]

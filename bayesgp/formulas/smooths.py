@@ -1,9 +1,10 @@
-"""The kernels of `gp(...)` and `periodic(...)`."""
+"""The kernels of `gp`, `periodic`, `s`, `ti` and `ar1`."""
 
 import dataclasses
 import functools
 import operator
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
@@ -11,22 +12,31 @@ import numpyro.distributions as dist
 from bayesgp.formulas.calls import PERIODS
 from bayesgp.formulas.coding import Coder
 from bayesgp.formulas.given import GivenPriors
-from bayesgp.formulas.parts import Smooth
+from bayesgp.formulas.parts import Interaction, Predictor, Smooth, Variable
+from bayesgp.formulas.steps import gauss_rule, step_of
 from bayesgp.kernels import Kernel, Periodic
 from bayesgp.kernels import names as kernel_names
 from bayesgp.kernels.base import Leaf, is_hyper
 from bayesgp.kernels.factors import Decay, Multiplier, SameLevel, Varying
+from bayesgp.kernels.smooths import PROFILES, Autoregressive, Bends, Centred, Line
 from bayesgp.kernels.stationary import ByColumn, Stationary
-from bayesgp.priors import Hyper
+from bayesgp.priors import Hyper, counted, mean_of, spread_of
+from bayesgp.tables.encoding.design import Factor
 from bayesgp.utilities.messages import quoted
 
 MAX_CURVES = 30  # of one by=, each of which has hyperparameters of its own
 
 
-def summands(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[Kernel]:
+def summands(part: Smooth, name: str, coder: Coder, given: GivenPriors, predictor: Predictor) -> list[Kernel]:
     """The kernels that a GP term is the sum of. `name` begins the names of its hyperparameters."""
+
+    def curve(name: str) -> list[Kernel]:
+        return (
+            _spline(part, name, coder, given, predictor) if part.function == "s" else _curve(part, name, coder, given)
+        )
+
     if part.by is None:
-        found = _curve(part, name, coder, given)
+        found = curve(name)
     elif coder.has_levels(part.by):
         levels = coder.indicators(part.by)
         if len(levels) > MAX_CURVES:
@@ -37,24 +47,80 @@ def summands(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[
         found = [
             kernel * Multiplier(columns=indicator)
             for level, indicator in levels.items()
-            for kernel in _curve(part, f"{name}[{level}]", coder, given)
+            for kernel in curve(f"{name}[{level}]")
         ]
     else:
         column = coder.number(part.by)
-        size = float(np.sqrt(np.mean(coder.values(column) ** 2))) or 1.0
-        found = [Varying(kernel, Multiplier(columns=column), size) for kernel in _curve(part, name, coder, given)]
+        size = float(np.sqrt(mean_of(coder.values(column) ** 2))) or 1.0
+        found = [Varying(kernel, Multiplier(columns=column), size) for kernel in curve(name)]
     if part.groups:
         return [kernel * SameLevel([group.column for group in part.groups]) for kernel in found]
     return found
 
 
-def _curve(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[Kernel]:
+def _columns(part: Smooth, coder: Coder) -> list[str]:
+    if part.options.get("scale") == "sphere":
+        return coder.on_sphere(*part.variables)
     columns = [coder.number(variable) for variable in part.variables]
     for variable, column in zip(part.variables, columns):
         if not np.ptp(coder.values(column)):
             raise variable.place.error(f"{quoted(column)} is constant, so no curve along it can be learnt.")
+    return columns
+
+
+def _spline(part: Smooth, name: str, coder: Coder, given: GivenPriors, predictor: Predictor) -> list[Kernel]:
+    """Its line leaves out what the formula has as coefficients. In a group's own curve it is shrunk, as slopes are."""
+    (column,), by = _columns(part, coder), () if part.by is None else (part.by,)
+    held = {each.key for each in predictor.parts if isinstance(each, Interaction)} | (
+        {()} if predictor.intercept else set()
+    )
+
+    def is_held(*variables: Variable) -> bool:
+        return not part.groups and Interaction(variables, part.place).key in held
+
+    bends = Bends(given.take(f"{name}_amplitude", part.options.get("amplitude")), columns=column, name=name)
+    powers = tuple(power for power in (0, 1) if not is_held(*by, *part.variables[:power]))
+    amplitude = given.take(f"{name}_line_amplitude") if part.groups else None
+    line = Line(amplitude, columns=column, name=f"{name}_line", powers=powers, is_learnt=bool(part.groups))
+    return [line, bends] if powers else [bends]
+
+
+def _interaction(part: Smooth, name: str, columns: list[str], coder: Coder, given: GivenPriors) -> Kernel:
+    (first, *others), *summands = kernel_names.parse(str(part.options.get("kernel", "rbf")))
+    if others or summands or first.__name__ not in PROFILES:
+        raise part.place.error("ti() takes one of the kernels 'rbf', 'matern52', 'matern32' and 'laplacian'.")
+    plain: Any = _leaf(
+        first, dataclasses.replace(part, options=part.options | {"scale": "ard"}), name, columns, coder, given
+    )
+    nodes, masses = np.stack([gauss_rule(coder.values(column)) for column in columns], axis=1)
+    fields = {key: getattr(plain, key) for key in ("lengthscale", "amplitude", "ard", "columns", "name")}
+    return Centred(**fields, family=first.__name__, nodes=nodes, masses=masses)
+
+
+def _series(part: Smooth, name: str, column: str, coder: Coder, given: GivenPriors) -> Kernel:
+    """Dates count in calendar months if no two fall in one. Other dates count on their clock, where days are equal."""
+    (time,) = part.variables
+    if coder.columns[time.column].kind == "date":
+        days = np.unique(coder.values(column))
+        months = Factor(column, "month").apply(days, coder.columns[column].clock)
+        if np.diff(days).min() > 27 and np.diff(months).min() > 0:
+            column = coder.of_dates(time, "month")
+        elif np.diff(days).min() > 0.9:
+            column = coder.clock(time)
+    step, on_grid = step_of(counted(coder.values(column)))
+    values = {key: given.take(f"{name}_{key}", part.options.get(key)) for key in ("amplitude", "rho")}
+    return Autoregressive(step, **values, on_grid=on_grid, columns=column, name=name)
+
+
+def _curve(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[Kernel]:
+    columns = _columns(part, coder)
     if part.function == "periodic":
         return [_season(part, name, columns[0], coder, given)]
+    if part.function == "ti":
+        return [_interaction(part, name, columns, coder, given)]
+    if part.function == "ar1":
+        return [_series(part, name, columns[0], coder, given)]
+
     products = kernel_names.parse(str(part.options.get("kernel", "rbf")))
     if sum(map(len, products)) == 1:
         return [_leaf(products[0][0], part, name, columns, coder, given)]
@@ -99,8 +165,10 @@ def _across(part: Smooth, site: str, length: Hyper, columns: list[str], coder: C
         each = [given.take(f"{site}[{column}]") for column in columns]
         if any(prior is not None for prior in each):
             return ByColumn(tuple(columns), tuple(length if prior is None else prior for prior in each))
-    if scale == "isotropic" and length is None:
-        distance = np.sqrt(sum(np.var(coder.values(column)) for column in columns))
+    if scale in ("isotropic", "sphere") and length is None:
+        distance = np.sqrt(sum(spread_of(coder.values(column)) ** 2 for column in columns))
+        if not distance > 0:
+            raise part.place.error("all rows are at one place, so no surface can be learnt.")
         return dist.LogNormal(np.log(distance), 1.0)
     return length
 
@@ -115,11 +183,12 @@ def _season(part: Smooth, name: str, column: str, coder: Coder, given: GivenPrio
         period = PERIODS[period]
     written = part.options | {"period": period}
     values = {key: given.take(f"{name}_{key}", written.get(key)) for key in ("lengthscale", "period", "amplitude")}
-    season = Periodic(**values, columns=coder.clock(part.variables[0]), name=name)
+    is_monthly, (time,) = part.options.get("period") == "month", part.variables
+    season = Periodic(**values, columns=coder.of_dates(time, "months") if is_monthly else coder.clock(time), name=name)
     decay = part.options.get("decay", False)
     if decay is False:
         return season
     length = given.take(f"{name}_decay_lengthscale", None if decay is True else decay)
     if length is None:  # a season drifts over the whole record, and not from one cycle to the next
-        length = dist.LogNormal(np.log(np.ptp(coder.values(column))), 1.0)
+        length = dist.LogNormal(np.log(np.ptp(counted(coder.values(column)))), 1.0)
     return season * Decay(length, columns=column, name=f"{name}_decay")

@@ -14,19 +14,32 @@ from bayesgp.formulas import expansion, grouping
 from bayesgp.formulas.building import Builder
 from bayesgp.formulas.coding import Coder, cells_of
 from bayesgp.formulas.given import GivenPriors
+from bayesgp.formulas.missing import CHOICES, rows_left_out
 from bayesgp.formulas.parts import Autoregression, Predictor, Smooth, Variable, groups_in, numbers_in
 from bayesgp.kernels.base import Kernel, as_arrays
 from bayesgp.kernels.groups import edge_labels
+from bayesgp.priors.statistics import RowWeights, counting
 from bayesgp.program.model import Formula, Model
 from bayesgp.program.row_data import asked_for
-from bayesgp.tables.encoding import Inputs
+from bayesgp.tables.encoding import Inputs, check_lengths
 from bayesgp.tables.encoding.cells import as_frame, numbers
 from bayesgp.tables.encoding.design import Factor
 from bayesgp.tables.encoding.frames import to_pandas
+from bayesgp.tables.encoding.inputs import LeftOut
+from bayesgp.tables.encoding.targets import as_column
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import quoted
 
-COLUMN_OPTIONS = ("exposure", "trials_column", "error", "event", "censored", "upper")  # which may give a position
+COLUMN_OPTIONS = (
+    "exposure",
+    "trials_column",
+    "error",
+    "event",
+    "censored",
+    "upper",
+    "entry",
+    "weights",
+)  # or positions
 _NEVER_COLUMNS = ("kernel", "mean", "approx", "classes", "link")
 _BUILT_IN_DATA = (*COLUMN_OPTIONS, "trials", "limits", "level")  # options of the built-in programs that take no prior
 
@@ -37,6 +50,7 @@ def formula(
     *,
     priors: Mapping[str, Any] | None = None,
     graphs: Mapping[str, Any] | None = None,
+    missing: str = "error",
     **options: Any,
 ) -> Model:
     """A model whose t is a sum of named terms, in the notation of lme4 and brms.
@@ -50,6 +64,8 @@ def formula(
         program: a noise model, or your own program if it has the options `kernel` and `mean`.
         priors: by the row names of `Fit.summary` and `Fit.coefficients`, a NumPyro distribution or a fixed number.
         graphs: for each column under `car()`, the pairs of its levels that are neighbours.
+        missing: "drop" leaves out the rows with a gap in a column that the model uses, and "error" refuses them.
+            Rows without y are left out either way. The printed fit counts both.
         options: the program's own, such as `df=4.0`; and a second output's formula, such as `noise="~ gp(x)"`.
 
     Returns:
@@ -72,10 +88,13 @@ def formula(
     for name, mapping in (("priors", priors), ("graphs", graphs)):
         if mapping is not None and not (isinstance(mapping, Mapping) and all(isinstance(key, str) for key in mapping)):
             raise InputError(f"{name} must be a dict whose keys are names.")
+    if not isinstance(missing, str) or missing not in CHOICES:
+        raise InputError(f"missing must be 'error' or 'drop', and is {missing!r}.")
     checked = {name: _prior(name, prior) for name, prior in (priors or {}).items()}
     edges = tuple((column, edge_labels(pairs)) for column, pairs in (graphs or {}).items())
-    written = Formula(text, second, as_arrays(checked), edges)
+    written = Formula(text, second, as_arrays(checked), edges, missing=missing)
     _check_graphs(written)
+    _check_ends(model, _read(written)[0])
     return model.with_formula(written)
 
 
@@ -92,6 +111,16 @@ def _second_formula(model: Model, options: Mapping[str, Any]) -> tuple[str, str]
             return None
         raise InputError(f"{output} of {model.name} is a formula, such as '~ gp(x)' or '~ 1'.")
     return output, options[output]
+
+
+def _check_ends(model: Model, left: Variable) -> None:
+    """The other end of an interval would be compared with a y that has been transformed."""
+    for name in ("upper", "entry"):
+        if left.function and model.options.get(name) is not None:
+            raise left.place.error(
+                f"{name}= is on the scale of {quoted(left.column)}, and the model would be on that of {left.name}. Use "
+                "models.lognormal, or transform both columns in the table."
+            )
 
 
 def _check_program(model: Model) -> None:
@@ -166,8 +195,9 @@ def response(model: Callable[..., Any], table: Any, y: Any = None) -> Any:
     cells = cells_of(_as_table(table), left)
     if not left.function:
         return cells
-    transform = Factor(left.column, left.function)  # type: ignore[arg-type]
-    values = numbers(cells)
+    transform = Factor(left.column, left.function)
+    values = np.full(len(cells), np.nan)  # a row without y is left out later
+    values[cells.notna().to_numpy()] = numbers(cells.dropna())
     transform.check(cells, values)
     return pd.Series(transform.apply(values), cells.index, name=left.name)
 
@@ -209,6 +239,29 @@ def _default_second(first: Predictor, coder: Coder) -> Predictor:
     return Predictor(True, parts, first.place)
 
 
+def _asked(model: Model, frame: pd.DataFrame) -> dict[str, str]:
+    """The columns that the program reads beside its GP, each with its role or ""."""
+    bare = {name: value for name, value in model.options.items() if name not in ("kernel", "mean")}
+    return asked_for(Model(model.program, **bare), list(frame.columns), len(frame))
+
+
+def complete_rows(model: Model, table: Any, y: Any) -> tuple[Any, Any, LeftOut]:
+    """The table and y without the rows that the model's formula leaves out for their gaps, and which those are."""
+    if model.formula is None:
+        return table, y, LeftOut()
+    frame, cells = _as_table(table), None if y is None else as_column(y)
+    if not frame.isna().any(axis=None) and (cells is None or not cells.hasnans):
+        return table, y, LeftOut()
+    if cells is not None:
+        check_lengths(frame, cells)
+    asked = _asked(model, frame)
+    used = {cells_of(frame, variable).name: "" for variable in _variables(_read(model.formula)[1])}
+    used |= dict.fromkeys(_option_columns(model, frame, asked).values(), "") | asked
+    left_out = rows_left_out(frame, cells, used, model.formula.missing)
+    kept = left_out.kept(len(frame) - sum(map(len, left_out)))
+    return frame.iloc[kept], None if cells is None else cells.iloc[kept].infer_objects(), left_out
+
+
 def settle_again(model: Model, inputs: Inputs, X: np.ndarray) -> Model:
     """A formula's model on the encoded training rows of a saved fit."""
     table = pd.DataFrame(index=range(len(X)))
@@ -229,8 +282,7 @@ def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
         return grouping.learn_inputs(model, table)
     frame = _as_table(table)
     left, predictors = _read(written)
-    bare = {name: value for name, value in model.options.items() if name not in ("kernel", "mean")}
-    asked = asked_for(Model(model.program, **bare), list(frame.columns), len(frame))
+    asked = _asked(model, frame)
     if asked.get(left.column):
         raise InputError(f"{quoted(left.column)} is the response, so it cannot also be {asked[left.column]}=.")
     columns = _option_columns(model, frame, asked)
@@ -239,13 +291,16 @@ def settle(model: Model, table: Any) -> tuple[Model, Inputs]:
     given = GivenPriors(written.priors)
     parameters = list(inspect.signature(model.program).parameters)[2:]
 
-    built = [Builder(coder, given, graphs, pinned="cuts" in parameters).build(predictors[0])]
+    pinned = getattr(model.program, "cuts_carry_level", "cuts" in parameters)
     output = getattr(model.program, "second_output", None)
     if written.second is None and getattr(model.program, "second_is_optional", False):
         output = None
-    if output:
-        second = predictors[1] if written.second else _default_second(predictors[0], coder)
-        built.append(Builder(coder, given, graphs, f"{output}: ").build(second))
+    with counting(None if coder.weights is None else RowWeights(coder.weights)):
+        built = [Builder(coder, given, graphs, pinned=pinned).build(predictors[0])]
+        if output:
+            second = predictors[1] if written.second else _default_second(predictors[0], coder)
+            built.append(Builder(coder, given, graphs, f"{output}: ").build(second))
+
     kernels = [each.kernel for each in built]
     options = model.options | columns
     options |= {"kernel": kernels, "mean": [0.0, 0.0]} if output else {"kernel": kernels[0], "mean": 0.0}

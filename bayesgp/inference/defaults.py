@@ -33,8 +33,9 @@ DEFAULTS = {
         "holds survival times", (models.weibull, models.loglogistic, models.lognormal), models.gaussian
     ),
 }
-_KIND_BY_OPTION = {"trials": "successes", "trials_column": "successes", "event": "survival", "exposure": "count"}
-_KIND_BY_OPTION |= dict.fromkeys(("error", "censored", "limits"), "real")
+_KIND_BY_OPTION = {"trials": "successes", "trials_column": "successes", "exposure": "count"}
+_KIND_BY_OPTION |= dict.fromkeys(("event", "entry"), "survival")
+_KIND_BY_OPTION |= dict.fromkeys(("error", "censored", "upper", "limits"), "real")
 
 
 def kind_of(y: Any, options: Mapping[str, Any]) -> str:
@@ -54,7 +55,7 @@ def noise_models(y: Any, options: Mapping[str, Any]) -> tuple[Callable[..., Any]
     if kind != "real" or options.get("error") is not None:
         return found
     values = try_numbers(as_column(y))
-    if options.get("censored") is None and options.get("limits") is None:
+    if all(options.get(name) is None for name in ("censored", "upper", "limits")):
         found += (models.heteroscedastic,)
     if 0 < WIDE * values.min() < values.max():
         found += (models.lognormal, models.gamma)

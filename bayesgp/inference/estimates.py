@@ -98,15 +98,15 @@ def _unsure_of_theta(state: FitState) -> list[Doubt]:
     if state.outcome.curvature is None:
         return []
     limit = ORDINAL_WIDENING if state.target.kind == "ordinal" else WIDENING
-    for names, query in effects.coefficient_rows(state, Terms(state.mixture)):
-        change = effects.from_theta(state, query)
+    for rows in effects.coefficient_rows(state, Terms(state.mixture)):
+        change = effects.from_theta(state, rows)
         first_order = change.own + change.of_means
         variance = first_order + np.maximum(change.of_variances, 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):
             shifts = np.nan_to_num(np.abs(change.shift) / np.sqrt(variance)).max(axis=1)
             widenings = np.nan_to_num(np.sqrt(variance / first_order)).max(axis=1)
         if shifts.max() > MEAN or widenings.max() > limit:
-            name = names[np.argmax(np.maximum(shifts / MEAN, (widenings - 1) / (limit - 1)))]
+            name = rows.index[np.argmax(np.maximum(shifts / MEAN, (widenings - 1) / (limit - 1)))]
             message = (
                 f"The data say too little about the hyperparameters for one estimate of them to give the mean and sd "
                 f"of {quoted(name)}. Use bg.NUTS(), or hyper='integrate'."

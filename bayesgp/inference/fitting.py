@@ -1,5 +1,6 @@
 """Data in, a method run, a `Fit` out."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -80,7 +81,9 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
 
     `whole` is False for a caller that never factorises the covariance of all rows.
     """
+    X, y, left_out = formulas.complete_rows(Model(model), X, y)
     model, inputs = formulas.settle(Model(model), X)
+    inputs = dataclasses.replace(inputs, left_out=left_out)
     encoded = inputs.encode(X)[:, 0] if inputs.flat else inputs.encode(X)
     model, target = learn_target(model, inputs, encoded, y)
     values = np.zeros(len(encoded), float if target.codes is None else target.codes.dtype)
@@ -89,7 +92,8 @@ def prepare(model: Callable[..., Any], X: Any, y: Any, whole: bool = True) -> tu
         check_lengths(encoded, values)
     with naming(y):
         program = bind(model, inputs, encoded, values, y is not None, whole)
-    if y is not None and target.kind == "real" and "y" in program.defaults and program.size and np.ptp(values) == 0:
+    is_constant = np.all(values == values[0]) and program.layout.column_of("upper") is None
+    if y is not None and target.kind == "real" and "y" in program.defaults and program.size and is_constant:
         cause = "there is only one row" if len(values) == 1 else "it is constant"
         raise InputError(f"The scale of {target.name!r} cannot be learnt: {cause}. Give every hyperparameter a value.")
     return program, with_needs(inputs, program), target

@@ -18,6 +18,7 @@ from bayesgp.priors import (
     column_indices,
     current_record,
     hyperparameter,
+    mean_of,
     settled,
     spread_of,
 )
@@ -158,7 +159,11 @@ class ColumnScales(NamedTuple):
 
     @classmethod
     def of(cls, X: Array, key: str) -> "ColumnScales":
-        centre, spread = settled(key, lambda: namespace(X).stack([X.mean(axis=0), spread_of(X)]))
+        def compute() -> Array:
+            moments = [mean_of(X), spread_of(X)]
+            return namespace(*moments).stack(moments)
+
+        centre, spread = settled(key, compute)
         xp = namespace(spread)
         return cls(centre, xp.where(spread > 0, spread, 1.0), xp.maximum(xp.sum(spread > 0), 1))
 
@@ -172,6 +177,7 @@ class Leaf(Kernel):
     name: str | None = eqx.field(default=None, static=True)
     _guard: TraceGuard | None = eqx.field(default=None, static=True)  # the fit's snapshot, if this holds a user's code
     groups_rows: ClassVar[bool] = False  # whether its columns hold levels, which other kernels then skip
+    amplitude_width: ClassVar[float] = 1.0  # the sd of the logarithm of the amplitude, under its default prior
     needs_jax: ClassVar[bool] = False  # whether a built-in kernel cannot run in NumPy, as a user's is never asked to
 
     @property
@@ -229,7 +235,7 @@ class Leaf(Kernel):
         else:
             default = None
             if kernel.amplitude is None and context.spread is not None:
-                default = around(context.spread / kernel.size(X, key))
+                default = around(context.spread / kernel.size(X, key), self.amplitude_width)
             amplitude = hyperparameter(prefix + "amplitude", kernel.amplitude, default, NONNEGATIVE)
         if jnp.ndim(amplitude):
             raise InputError(f"{prefix}amplitude must be one number, and has shape {jnp.shape(amplitude)}.")

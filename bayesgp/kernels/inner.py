@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 
 from bayesgp.kernels.base import ColumnScales, Leaf
 from bayesgp.kernels.stationary import draw_length
-from bayesgp.priors import NONNEGATIVE, Hyper, around, hyperparameter, settled
+from bayesgp.priors import NONNEGATIVE, Hyper, around, hyperparameter, mean_of, settled
 from bayesgp.utilities.arrays import Array, Scalar
 from bayesgp.utilities.errors import InputError
 
@@ -126,7 +126,7 @@ class Given(Inner):
     needs_jax = True
 
     def size(self, X: Array, key: str) -> Scalar:
-        return settled(key, lambda: jnp.sqrt(jnp.mean(self.own(jnp.asarray(X)))))
+        return settled(key, lambda: jnp.sqrt(mean_of(self.own(jnp.asarray(X)))))
 
 
 class Features(Given):

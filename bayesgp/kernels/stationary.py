@@ -67,8 +67,8 @@ def squared_distance(X: Array, Z: Array, lengthscale: Array) -> Array:
     return xp.where(squared > 8 * xp.finfo(squared.dtype).eps * norms, squared, 0.0)  # equal rows get exactly 0
 
 
-def _root(squared: Array) -> Array:
-    """√, with gradient 0 at 0."""
+def distance(squared: Array) -> Array:
+    """r from r², with gradient 0 at 0."""
     if on_host(squared):
         return np.sqrt(squared)
     return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1.0)), 0.0)
@@ -140,7 +140,7 @@ class Laplacian(Stationary):
     smoothness = 0.5
 
     def profile(self, squared: Array) -> Array:
-        return _decay(_root(squared))
+        return _decay(distance(squared))
 
 
 class Matern32(Stationary):
@@ -158,7 +158,7 @@ class Matern32(Stationary):
     smoothness = 1.5
 
     def profile(self, squared: Array) -> Array:
-        s = _root(3 * squared)
+        s = distance(3 * squared)
         return (1 + s) * _decay(s)
 
 
@@ -177,7 +177,7 @@ class Matern52(Stationary):
     smoothness = 2.5
 
     def profile(self, squared: Array) -> Array:
-        s = _root(5 * squared)
+        s = distance(5 * squared)
         return (1 + s + 5 / 3 * squared) * _decay(s)
 
 
@@ -218,7 +218,7 @@ class Spherical(Stationary):
     """
 
     def profile(self, squared: Array) -> Array:
-        r = namespace(squared).minimum(_root(squared), 1.0)
+        r = namespace(squared).minimum(distance(squared), 1.0)
         return 1 - 1.5 * r + 0.5 * r**3
 
     def draw(self, X: Array, key: str, prefix: str) -> Self:

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from bayesgp.likelihoods.censoring import Ranges, ends_of, is_inside
 from bayesgp.likelihoods.tails import log_tails
-from bayesgp.tables.encoding.rows import INTERVAL, LEFT, RIGHT, SEEN
+from bayesgp.tables.encoding.rows import LEFT, RIGHT, SEEN
 from bayesgp.utilities.arrays import Array
 
 HALVINGS = 56  # of a range of 100 in asinh of the unconstrained y, which leaves rounding
@@ -16,8 +16,7 @@ HALVINGS = 56  # of a range of 100 in asinh of the unconstrained y, which leaves
 
 def completed(fn: Any, ranges: Ranges, y: Array, key: Array) -> Array:
     """y where it was seen, and elsewhere a draw from `fn` within the row's range."""
-    (codes, y), to_support = ranges.at(y), dist.biject_to(fn.support)
-    end = y if ranges.upper is None else jnp.where(codes == INTERVAL, ranges.upper, y)
+    (codes, y, end), to_support = ranges.at(y), dist.biject_to(fn.support)
     start_tails = jnp.where(
         (codes == LEFT) | ~is_inside(fn, y), jnp.array([[-jnp.inf], [0.0]]), jnp.stack(log_tails(fn, y))
     )
@@ -37,3 +36,9 @@ def completed(fn: Any, ranges: Ranges, y: Array, key: Array) -> Array:
 
     reach = jnp.full(y.shape, 50.0 if ends_of(fn) == (-jnp.inf, jnp.inf) else 5.0)
     return jnp.where(codes == SEEN, y, value(jax.lax.fori_loop(0, HALVINGS, halve, (-reach, reach))[0]))
+
+
+def after_entry(fn: Any, ranges: Ranges, key: Array) -> Array:
+    """A draw of each row's y, given that it lasted until its entry."""
+    assert ranges.entry is not None
+    return completed(fn, Ranges(jnp.full(len(ranges.entry), RIGHT), None, None, None), ranges.entry, key)

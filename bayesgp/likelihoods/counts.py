@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 from bayesgp.likelihoods import cdfs
 from bayesgp.likelihoods.labels import log_sigmoid
 from bayesgp.likelihoods.tails import Tails, bounded_exp, log_gumbel_cdf, log_tails
-from bayesgp.priors import Units, settled
+from bayesgp.priors import Units, mean_of, settled, spread_of, total_of
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
 
@@ -45,11 +45,11 @@ def units_of_successes(y: Array | None, trials: Array, link: str) -> Units:
         if y is None:
             return jnp.array([0.0, 1.0])
         successes = jnp.clip(jnp.asarray(y, dtype=float), 0.0, trials)
-        overall = (successes.sum() + 0.5) / (trials.sum() + 1)
+        overall = (total_of(successes) + 0.5) / (total_of(trials) + 1)
         own = forward((successes + overall) / (trials + 1))
         error = jax.grad(forward)(overall) * overall * (1 - overall)  # of the link, for each unit of the logit
-        information = trials.mean() * overall * (1 - overall)
-        return jnp.stack([forward(overall), jnp.sqrt(jnp.var(own) + 2 * error**2 / (1 + information))])
+        information = mean_of(trials) * overall * (1 - overall)
+        return jnp.stack([forward(overall), jnp.sqrt(spread_of(own) ** 2 + 2 * error**2 / (1 + information))])
 
     return Units(*settled("y", compute))
 

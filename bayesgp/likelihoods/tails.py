@@ -23,8 +23,8 @@ LARGEST = 200.0  # exponent whose exponential can still be cubed, as a third der
 
 # The double-exponential rule on (0, ∞) for an integrand that decays exponentially. Takahasi & Mori (1974).
 _STEPS = np.arange(-3.2, 6.1, 0.2)
-_NODES = np.exp(_STEPS - np.exp(-_STEPS))
-_LOG_WEIGHTS = np.log(0.2 * _NODES * (1 + np.exp(-_STEPS)))
+NODES = np.exp(_STEPS - np.exp(-_STEPS))
+LOG_WEIGHTS = np.log(0.2 * NODES * (1 + np.exp(-_STEPS)))
 
 
 def bounded_exp(x: Array) -> Array:
@@ -60,12 +60,12 @@ def by_quadrature(log_density: Callable[[Array], Array], u: Array, slope: Array,
     is_upper = slope < 0
     width = jax.lax.stop_gradient(1 / (jnp.abs(slope) + jnp.sqrt(curvature) + 1e-300))
     along = (-1, *[1] * jnp.ndim(width))
-    steps = jnp.where(is_upper, width, -width) * _NODES.reshape(along)
+    steps = jnp.where(is_upper, width, -width) * NODES.reshape(along)
     height = log_density(u)
     counts = jax.lax.stop_gradient(log_density(u + steps) - height) > -50  # the others may overflow
     counts = jnp.asarray(counts).at[0].set(True)
     falls = jnp.where(counts, log_density(u + jnp.where(counts, steps, 0.0)) - height, -jnp.inf)
-    return from_one_tail(height + jnp.log(width) + logsumexp(falls + _LOG_WEIGHTS.reshape(along), axis=0), is_upper)
+    return from_one_tail(height + jnp.log(width) + logsumexp(falls + LOG_WEIGHTS.reshape(along), axis=0), is_upper)
 
 
 @singledispatch

@@ -41,6 +41,8 @@ def bound(model: Callable[..., Any], X: Any, y: Any, seed: int, **options: Any) 
     program, inputs, target = prepare(Model(model, **given), X, y, whole=False)
     if program.likelihood.noise_free:
         raise InputError("A kernel machine cannot interpolate: noise must be positive.")
+    if program.layout.column_of("weights") is not None:
+        raise UnsupportedError("A kernel machine takes no weights. Repeat the rows, or use bayesgp.fit.")
     if not program.representation.exact:
         raise InputError("A kernel machine takes no approx=. Leave it out, or use bayesgp.fit.")
     return program, inputs, target

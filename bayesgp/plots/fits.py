@@ -9,9 +9,9 @@ from bayesgp.plots.style import GREY, INK, MARKERS, Axes, colour, dots, name_row
 Points = tuple[np.ndarray, np.ndarray]
 
 
-def band(ax: Axes, x: np.ndarray, centre: np.ndarray, ends: np.ndarray, label: str) -> None:
-    """A curve, shape (m,), within its 90% band, shape (2, m)."""
-    ax.fill_between(x, *ends, color=colour(0), alpha=0.2, linewidth=0, label="90% interval")
+def band(ax: Axes, x: np.ndarray, centre: np.ndarray, ends: np.ndarray, label: str, level: float = 0.9) -> None:
+    """A curve, shape (m,), within its band, shape (2, m)."""
+    ax.fill_between(x, *ends, color=colour(0), alpha=0.2, linewidth=0, label=f"{100 * level:g}% interval")
     ax.plot(x, centre, color=colour(0), label=label)
     short_dates(ax.xaxis, x)
 
@@ -66,9 +66,11 @@ def _date_axes(ax: Axes, grid: Points) -> None:
     short_dates(ax.yaxis, grid[1])
 
 
-def by_prediction(ax: Axes, centre: np.ndarray, ends: np.ndarray) -> None:
-    """At each row's prediction, shape (n,), the 90% interval about it, shape (2, n)."""
-    ax.vlines(centre, *ends, color=colour(0), alpha=0.2, rasterized=len(centre) > 400, label="90% interval")
+def by_prediction(ax: Axes, centre: np.ndarray, ends: np.ndarray, level: float) -> None:
+    """At each row's prediction, shape (n,), the interval about it, shape (2, n)."""
+    ax.vlines(
+        centre, *ends, color=colour(0), alpha=0.2, rasterized=len(centre) > 400, label=f"{100 * level:g}% interval"
+    )
     ax.axline((centre[0], centre[0]), slope=1, color=GREY, linewidth=0.8)
 
 

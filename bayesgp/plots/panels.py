@@ -9,6 +9,7 @@ import numpy as np
 from bayesgp.kernels import Constant, Periodic, White
 from bayesgp.kernels.coefficients import Offset
 from bayesgp.kernels.factors import Multiplier
+from bayesgp.kernels.smooths import Autoregressive
 from bayesgp.plots import style
 from bayesgp.plots import terms as draw
 from bayesgp.posterior.query import Query
@@ -16,9 +17,10 @@ from bayesgp.prediction import effects
 from bayesgp.prediction.latent import Latent
 from bayesgp.prediction.pages import Part
 from bayesgp.prediction.state import FitState
-from bayesgp.prediction.summary import LEVELS
+from bayesgp.prediction.summary import LEVEL
 from bayesgp.prediction.terms import NamedTerm, Terms
 from bayesgp.tables.encoding.design import Design, Factor
+from bayesgp.utilities.arguments import central_interval
 from bayesgp.utilities.errors import InputError, UnsupportedError
 from bayesgp.utilities.runtime import some_rows
 
@@ -36,11 +38,11 @@ class Panel(NamedTuple):
     paint: Callable[[style.Axes], object]
 
 
-def figure(state: FitState, names: Sequence[str] | None) -> Any:
+def figure(state: FitState, names: Sequence[str] | None, level: float) -> Any:
     """All panels in one Matplotlib figure."""
     import matplotlib.pyplot as plt
 
-    found = panels(state, names)
+    found = panels(state, names, level)
     if not found:
         raise InputError("No term here varies with a column, so there is nothing to draw.")
     across = 2 if len(found) == 4 else min(len(found), 3)
@@ -53,7 +55,7 @@ def figure(state: FitState, names: Sequence[str] | None) -> Any:
     return page
 
 
-def panels(state: FitState, names: Sequence[str] | None = None) -> list[Panel]:
+def panels(state: FitState, names: Sequence[str] | None = None, level: float = LEVEL) -> list[Panel]:
     """Those of the named terms, or of all but intercepts and offsets."""
     terms = Terms(state.mixture)
     if reason := state.program.likelihood.no_new_t:
@@ -61,13 +63,14 @@ def panels(state: FitState, names: Sequence[str] | None = None) -> list[Panel]:
     terms.check_separable()
     chosen = terms.by_name.values() if names is None else [terms.named([name])[0] for name in names]
     light = state.thinned(COMPONENTS).affordable(FEWEST)
-    return [panel for term in chosen for panel in _View(light, terms, terms.on_users_columns(term)).panels()]
+    return [panel for term in chosen for panel in _View(light, terms, terms.on_users_columns(term), level).panels()]
 
 
 class _View:
     """Draws one term."""
 
-    def __init__(self, state: FitState, terms: Terms, term: NamedTerm) -> None:
+    def __init__(self, state: FitState, terms: Terms, term: NamedTerm, level: float) -> None:
+        self.ends = list(central_interval(level).values())[::2]
         self.state = state
         self.terms = terms
         self.term = term
@@ -113,7 +116,8 @@ class _View:
         rows[:, self.multipliers] = 1.0
         if np.any(self.state.program.outside(rows.reshape(len(rows), *self.state.program.X.shape[1:]))):
             raise UnsupportedError(f"The plot of {self.term.name} leaves the domain of the approximation.")
-        centred = not self.term.grouping and not self.multipliers and not self.term.is_level
+        is_series = any(isinstance(leaf, Autoregressive) for leaf in self.term.leaves)
+        centred = not is_series and not self.term.grouping and not self.multipliers and not self.term.is_level
         prediction = Query.at(rows.reshape(len(rows), *self.state.program.X.shape[1:]))
         query = self.terms.summands(prediction, self.term.name, centred)
         if centred:
@@ -123,8 +127,8 @@ class _View:
         return self._posterior(query)
 
     def _bands(self, latent: Latent) -> np.ndarray:
-        """The 5% point, the mean and the 95% point, shape (3, m, outputs)."""
-        low, high = latent.quantile([LEVELS[0], LEVELS[-1]])
+        """The lower end, the mean and the upper end, shape (3, m, outputs)."""
+        low, high = latent.quantile(self.ends)
         return np.stack([low, latent.mean, high]).reshape(3, len(low), -1)
 
     def _cases(self, most: int | None) -> tuple[list[str], np.ndarray, str]:
@@ -162,7 +166,7 @@ class _View:
 
     def _effects(self) -> Iterator[Panel]:
         """A forest for each effect, with the levels in the order of the first."""
-        index, query = effects.effect_rows(self.state, self.terms, [self.term])
+        index, query, _ = effects.effect_rows(self.state, self.terms, [self.term])
         kinds = list(index.unique("effect"))
         names = self._named(list(map(str, index.unique(0))))
         bands = self._bands(self._posterior(query))
@@ -180,7 +184,7 @@ class _View:
 
     def _is_along(self, leaf: Periodic, j: int) -> bool:
         """Whether a season is along column j alone, or along its clock."""
-        own = [Factor(self.inputs.owners[j], function) for function in ("", "clock")]
+        own = [Factor(self.inputs.owners[j], function) for function in ("", "clock", "months")]
         if not isinstance(self.inputs, Design) or len(leaf.columns) > 1:
             return leaf.columns == (j,)
         return all(factor in own for factor in self.inputs.sources(leaf.columns[0]))
@@ -196,6 +200,11 @@ class _View:
         """Values along column j, the training values to mark, and the period if the values are its last cycle."""
         seen = self.state.encoded[:, j]
         period = self._period(j)
+        if any(isinstance(leaf, Autoregressive) for leaf in self.term.leaves):  # it has values only at its steps
+            steps = np.unique(seen)[-(CURVE if self.categories else 4 * FINE) :]
+            return steps, seen[seen >= steps[0]], None
+        if period is not None and self._is_monthly():
+            return self._month(j)
         if period is not None and period <= np.ptp(seen):
             phase = A_MONDAY if self._is_date(j) and period == 7 else 0.0
             clock = next(column.clock for column in self.inputs.columns if column.name == self.inputs.owners[j])
@@ -208,6 +217,21 @@ class _View:
         own = [leaf for leaf in self.term.leaves if leaf.columns == (j,)]
         wiggly = any(np.min(getattr(leaf, "lengthscale", np.inf)) < np.ptp(seen) / 30 for leaf in own)
         return np.linspace(seen.min(), seen.max(), FINE if wiggly and not self.categories else CURVE), seen, None
+
+    def _is_monthly(self) -> bool:
+        seasons = [leaf.columns[0] for leaf in self.term.leaves if isinstance(leaf, Periodic)]
+        return isinstance(self.inputs, Design) and self.inputs.sources(seasons[0])[0].function == "months"
+
+    def _month(self, j: int) -> tuple[np.ndarray, np.ndarray, float]:
+        """As `_grid`, for the last month of 31 days."""
+        seen, name = self.state.encoded[:, j], self.inputs.owners[j]
+        clock = next(column.clock for column in self.inputs.columns if column.name == name)
+        months = Factor(name, "months").apply(seen, clock)
+        starts = (
+            (int(months.max()) - np.arange(3, -1, -1)).astype("datetime64[M]").astype("datetime64[D]").astype(float)
+        )
+        start = starts[:-1][np.diff(starts) == 31][-1] - (clock.shown(seen) - seen)[seen.argmax()]
+        return np.linspace(start, start + 30.99, CURVE), start + 31 * (months % 1), 31.0
 
     def _is_date(self, j: int) -> bool:
         return self.inputs.axis(j, [0.0]).dtype.kind == "M"
@@ -232,7 +256,7 @@ class _View:
 
     def _maps(self) -> Iterator[Panel]:
         """The mean and the sd over two columns."""
-        X = self.state.encoded
+        X = self.state.mapped
         sides = [np.linspace(X[:, j].min(), X[:, j].max(), SIDE) for j in self.numbers]
         names, cases, remark = self._cases(MOST_MAPS)
         rows = np.repeat(cases, SIDE**2, axis=0)
@@ -248,9 +272,11 @@ class _View:
     def _map(self, title: str, sides: list[np.ndarray], values: np.ndarray, signed: bool) -> Panel:
         def paint(ax: style.Axes) -> None:
             grid = [self.inputs.axis(j, side) for j, side in zip(self.numbers, sides)]
-            marked = self.state.encoded[some_rows(len(self.state.encoded), MOST_MARKS)]
+            marked = self.state.mapped[some_rows(len(self.state.encoded), MOST_MARKS)]
             seen = [self.inputs.axis(j, marked[:, j]) for j in self.numbers]
             draw.field(ax, grid, values, seen, signed)
+            if isinstance(self.inputs, Design) and self.numbers[0] in self.inputs.longitudes:
+                style.as_globe(ax, sides[1])
             style.finish(ax, self.inputs.names[self.numbers[0]], self.inputs.names[self.numbers[1]], legend=False)
 
         return Panel(title, paint)

@@ -9,7 +9,6 @@ from bayesgp.prediction import quantiles
 from bayesgp.prediction.state import FitState
 from bayesgp.program import censored
 from bayesgp.tables.encoding.rows import RIGHT, SEEN
-from bayesgp.utilities.runtime import some_rows
 
 MOST_ROWS = 512  # that are predicted one by one
 NODES = 128  # of the quadrature behind a distribution function
@@ -59,26 +58,34 @@ def _cdfs(state: FitState, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     return state.predict(state.encoded[rows]).pages.map(page, 1)
 
 
+def kaplan_meier(state: FitState, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The times and heights of its steps, shape (2, k), for the rows marked true. It honours weights and entries."""
+    layout, X = state.program.layout, state.encoded[rows]
+    weights, exits, is_event = layout.weights(X), y[rows], censored.sides(state.program)[rows] == SEEN
+    entries = np.full(len(X), -np.inf) if (j := layout.column_of("entry")) is None else X[:, j]
+    times, place = np.unique(exits, return_inverse=True)
+    entered = np.bincount(np.searchsorted(times, entries, side="right").clip(max=place), weights, len(times))
+    at_risk = np.cumsum(entered) - np.r_[0.0, np.cumsum(np.bincount(place, weights))[:-1]]
+    hazard = np.bincount(place, weights * is_event) / np.maximum(at_risk, 1e-300)
+    return np.c_[[min(0.0, times[0]), 1.0], [times, np.cumprod(1 - np.minimum(hazard, 1.0))]]
+
+
 def survival(state: FitState, ax: style.Axes) -> style.Axes:
     """The mean survival curve of each third of the rows, by their fitted t, over the Kaplan-Meier estimate."""
-    from scipy import stats  # slow to import
-
-    sides, y, _ = censored.ranges(state.program)
+    _, y, _ = censored.ranges(state.program)
     t = state.predict(state.encoded).latent.mean.reshape(len(y), -1)[:, 0]
     third = np.searchsorted(np.quantile(t, [1 / 3, 2 / 3]), t)
-    times, shown = np.quantile(y, 0.97) * np.linspace(0, 1, TIMES) ** 2, some_rows(len(y), MOST_ROWS)
+    times, shown = np.quantile(y, 0.97) * np.linspace(0, 1, TIMES) ** 2, state.program.typical_rows(MOST_ROWS)
     alive, present = 1 - _cdfs(state, shown, times), np.unique(third[shown])
-    curves, steps = np.array([alive[:, third[shown] == k].mean(axis=1) for k in present]), []
-    for k in present:
-        estimate = stats.ecdf(stats.CensoredData.right_censored(y[third == k], sides[third == k] == RIGHT)).sf
-        steps.append(np.c_[[0.0, 1.0], [estimate.quantiles, estimate.probabilities]])
+    curves = np.array([alive[:, third[shown] == k].mean(axis=1) for k in present])
+    steps = [kaplan_meier(state, y, third == k) for k in present]
     responses.survival(ax, times, curves, steps, [THIRDS[k] for k in present] if len(present) > 1 else ["model"])
     return style.finish(ax, state.target.name, "share that survives")
 
 
 def rootogram(state: FitState, ax: style.Axes) -> style.Axes:
     """How often each count is seen and expected. A bar that ends off the axis is a count that the model gets wrong."""
-    rows = some_rows(len(state.observed), MOST_ROWS)
+    rows = state.program.typical_rows(MOST_ROWS)
     y = state.observed[rows]
     low, high = y.min(), np.quantile(y, 0.99, method="higher") + 1
     width = np.ceil((high - low) / BINS)

@@ -1,5 +1,6 @@
 """What all figures share: colours, axes, and text that stays text."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,12 @@ def short_dates(axis: Any, values: Any) -> None:
 
         axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def as_globe(ax: Axes, latitudes: Any) -> None:
+    """For a map in degrees: longitudes are named from -180 to 180, and a km is as long across as it is up."""
+    ax.xaxis.set_major_formatter(lambda degrees, _: f"{180 - (180 - degrees) % 360:g}")
+    ax.set_aspect(1 / max(math.cos(math.radians(latitudes.mean())), 0.2))
 
 
 def dots(ax: Axes, x: Any, y: Any, **options: Any) -> Any:

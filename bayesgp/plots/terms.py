@@ -32,12 +32,15 @@ def rug(ax: Axes, seen: np.ndarray) -> None:
 
 
 def calendar(ax: Axes, days: float) -> None:
-    """Label the dates of one cycle of this length by month, weekday or hour, without their year."""
+    """Label the dates of one cycle of this length by month, day, weekday or hour, without their year."""
     from matplotlib import dates
 
     if abs(days - 365.25) < 1:
         ax.xaxis.set_major_locator(dates.MonthLocator(range(1, 13, 2)))
         ax.xaxis.set_major_formatter(dates.DateFormatter("%b"))
+    elif days == 31:
+        ax.xaxis.set_major_locator(dates.DayLocator([1, 8, 15, 22, 29]))
+        ax.xaxis.set_major_formatter(lambda day, _: f"day {dates.num2date(day).day}")
     elif days == 7:
         ax.xaxis.set_major_locator(dates.DayLocator())
         ax.xaxis.set_major_formatter(dates.DateFormatter("%a"))

@@ -8,8 +8,10 @@ from bayesgp.plots import fits, style
 from bayesgp.plots.response_views import MOST_ROWS, Observed, is_survival, rootogram, survival
 from bayesgp.prediction.prediction import Prediction, has_mean
 from bayesgp.prediction.state import FitState
+from bayesgp.prediction.summary import LEVEL
 from bayesgp.tables.encoding.design import Design
 from bayesgp.tables.encoding.rows import ROLES
+from bayesgp.utilities.arguments import central_interval
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
 from bayesgp.utilities.runtime import some_rows
@@ -19,15 +21,16 @@ CURVE, SIDE = 128, 39  # points along a curve, and along each side of a map
 NODES = 256  # of the quadrature behind a band
 
 
-def plot(state: FitState, ax: style.Axes | None, columns: Any) -> style.Axes:
+def plot(state: FitState, ax: style.Axes | None, columns: Any, level: float = LEVEL) -> style.Axes:
     """Draw along one or two columns, or else row by row."""
+    central_interval(level)
     along = default_columns(state) if columns is None else _named_columns(state, columns)
     state, ax = state.thinned(COMPONENTS), style.axes(ax)
     if columns is None and is_survival(state):
         return survival(state, ax)
     if columns is None and not along and state.program.likelihood.support == "counts":
         return rootogram(state, ax)
-    return (_by_row, _curve, _map)[len(along)](state, ax, *along)
+    return (_by_row, _curve, _map)[len(along)](state, ax, level, *along)
 
 
 def default_columns(state: FitState) -> list[int]:
@@ -55,16 +58,23 @@ def _named_columns(state: FitState, columns: Any) -> list[int]:
     return found
 
 
-def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
-    """Predict where some columns take `values`, other numbers their median, and categories their commonest level."""
-    X, inputs = state.encoded, state.inputs
-    typical = np.median(X, axis=0)
-    for column in (column for column in inputs.columns if column.kind == "category"):
+def typical_row(state: FitState) -> np.ndarray:
+    """An encoded row with each number at its median, and each category at its commonest level."""
+    X, inputs, weights = state.encoded, state.inputs, state.program.layout.weights(state.encoded)
+    typical = np.quantile(X, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    closed = dict(inputs.closed) if isinstance(inputs, Design) else {}
+    for column in (column for column in inputs.columns if column.kind == "category" or column.name in closed):
         block = np.array([owner == column.name for owner in inputs.owners])
-        levels, times = np.unique(X[:, block], axis=0, return_counts=True)
-        typical[block] = levels[times.argmax()]
+        levels, place = np.unique(X[:, block], axis=0, return_inverse=True)
+        typical[block] = levels[np.bincount(place.ravel(), weights).argmax()]
     for j, role in state.program.layout.row_data:
-        typical[j] = typical[j] if role == "exposure" else np.nan_to_num(ROLES[role].stand_in)
+        typical[j] = typical[j] if role == "exposure" else ROLES[role].stand_in
+    return inputs.complete(typical[None])[0] if isinstance(inputs, Design) else typical
+
+
+def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
+    """Predict where some columns take `values`, and the others are typical."""
+    inputs, typical = state.inputs, typical_row(state)
     grid = np.tile(typical, (next(iter(values.values())).size, 1))
     for j, column_values in values.items():
         grid[:, j] = column_values.ravel()
@@ -85,53 +95,62 @@ def centre(prediction: Prediction) -> tuple[np.ndarray, str]:
     return prediction.quantile(0.5), "median"
 
 
-def _ends(prediction: Prediction) -> np.ndarray:
-    """The 90% interval, shape (2, m), from fewer nodes than `Prediction.quantile` takes."""
-    return prediction.pages.quantiles([0.05, 0.95], NODES)
+def _ends(prediction: Prediction, level: float) -> np.ndarray:
+    """The central interval, shape (2, m), from fewer nodes than `Prediction.quantile` takes."""
+    return prediction.pages.quantiles([(1 - level) / 2, (1 + level) / 2], NODES)
 
 
-def _quantity(state: FitState) -> str:
+def quantity_name(state: FitState) -> str:
+    """That of y, or of its share of the trials."""
     j = state.program.layout.column_of("trials")
     return state.target.name if j is None else f"{state.target.name} / {state.inputs.owners[j]}"
 
 
-def _curve(state: FitState, ax: style.Axes, j: int) -> style.Axes:
+def _curve(state: FitState, ax: style.Axes, level: float, j: int) -> style.Axes:
     inputs, target, seen = state.inputs, state.target, state.encoded[:, j]
     x = _span(seen, CURVE)
     prediction, data = _slice(state, {j: x}), (inputs.axis(j, seen), state.observed)
     if (probs := prediction.probs) is None:
         (middle, name), observed = centre(prediction), Observed.of(state)
-        ends = _ends(prediction) if observed.trials is None else prediction.expected.quantile([0.05, 0.95])
-        fits.band(ax, inputs.axis(j, x), middle, ends, name)
+        ends = (
+            _ends(prediction, level)
+            if observed.trials is None
+            else prediction.expected.quantile([(1 - level) / 2, (1 + level) / 2])
+        )
+        fits.band(ax, inputs.axis(j, x), middle, ends, name, level)
         observed.paint(ax, data[0])
-        return style.finish(ax, inputs.names[j], _quantity(state))
+        return style.finish(ax, inputs.names[j], quantity_name(state))
     fits.class_curves(ax, inputs.axis(j, x), probs, data, target.labels)
     return style.finish(ax, inputs.names[j], f"probability of {target.labels[1] if probs.shape[1] == 2 else 'class'}")
 
 
-def _map(state: FitState, ax: style.Axes, i: int, j: int) -> style.Axes:
-    inputs, target, X, y = state.inputs, state.target, state.encoded, state.observed
+def _map(state: FitState, ax: style.Axes, _: float, i: int, j: int) -> style.Axes:
+    inputs, target, X, y = state.inputs, state.target, state.mapped, state.observed
     across, up = _span(X[:, i], SIDE), _span(X[:, j], SIDE)
     prediction = _slice(state, dict(zip((i, j), np.meshgrid(across, up))))
     grid, data = (inputs.axis(i, across), inputs.axis(j, up)), (inputs.axis(i, X[:, i]), inputs.axis(j, X[:, j]))
     if (probs := prediction.probs) is None:
         middle, name = centre(prediction)
-        fits.surface(ax, grid, middle.reshape(SIDE, SIDE), data, Observed.of(state).y, f"{name} of {_quantity(state)}")
+        fits.surface(
+            ax, grid, middle.reshape(SIDE, SIDE), data, Observed.of(state).y, f"{name} of {quantity_name(state)}"
+        )
     else:
         fits.class_map(ax, grid, probs.reshape(SIDE, SIDE, -1), data, y, target.labels)
+    if isinstance(inputs, Design) and i in inputs.longitudes:
+        style.as_globe(ax, up)
     return style.finish(ax, inputs.names[i], inputs.names[j])
 
 
-def _by_row(state: FitState, ax: style.Axes) -> style.Axes:
+def _by_row(state: FitState, ax: style.Axes, level: float) -> style.Axes:
     target, X = state.target, state.encoded
     shown = some_rows(len(X), MOST_ROWS)
     prediction, y = state.predict(X[shown]), state.observed[shown]
     if (probs := prediction.probs) is None:
         (middle, name), observed = centre(prediction), Observed.of(state)
         size = 1 if observed.trials is None else np.maximum(observed.trials[shown], 1)
-        fits.by_prediction(ax, middle / size, _ends(prediction) / size)
+        fits.by_prediction(ax, middle / size, _ends(prediction, level) / size, level)
         observed.paint(ax, middle / size, shown)
-        return style.finish(ax, f"fitted {name}", f"observed {_quantity(state)}")
+        return style.finish(ax, f"fitted {name}", f"observed {quantity_name(state)}")
     two = probs.shape[1] == 2
     fits.strips(ax, probs[:, 1] if two else probs[np.arange(len(y)), y], y, target.labels)
     event = target.labels[1] if two else "the observed class"

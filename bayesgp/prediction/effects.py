@@ -1,8 +1,10 @@
 """Coefficients and group effects. Each is a difference of a linear term between two rows made for the purpose."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +18,13 @@ from bayesgp.posterior.query import Query
 from bayesgp.prediction.latent import Latent
 from bayesgp.prediction.pages import Part
 from bayesgp.prediction.state import FitState
-from bayesgp.prediction.summary import LEVELS
+from bayesgp.prediction.summary import LEVEL, cut_points
 from bayesgp.prediction.terms import NamedTerm, Terms
+from bayesgp.tables.encoding.cells import text
+from bayesgp.utilities.arguments import central_interval
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import listed, nearest_names, quoted
 
-COLUMNS = ["mean", "sd", *(f"{level:.0%}" for level in LEVELS)]
 Weighted = Sequence[tuple[float, FitState]]  # fits, with weights that sum to 1
 
 
@@ -30,6 +33,10 @@ class NamedQuery(NamedTuple):
 
     index: pd.Index
     query: Query
+    offsets: Callable[[np.ndarray], Any] | None = None  # from θ, shape (S, d), to what it adds to each row, (S, m)
+
+    def part(self, mixture: Mixture, weight: float = 1.0) -> Part:
+        return Part(weight, mixture, self.query, offsets=None if self.offsets is None else self.offsets(mixture.theta))
 
 
 def output_names(state: FitState, terms: Terms) -> list[str]:
@@ -75,6 +82,23 @@ def coefficient_rows(state: FitState, terms: Terms) -> list[NamedQuery]:
             NamedQuery(pd.Index(names), dataclasses.replace(query, outputs=terms.outputs(c, is_softmax(state))))
         )
     return found
+
+
+def threshold_names(state: FitState) -> list[str]:
+    """For ordered classes with cut points, a name such as "Low|Medium" for each; otherwise none."""
+    if state.target.kind != "ordinal":
+        return []
+    cuts, names = cut_points(state.program, state.mixture.theta[:1]), list(map(text, state.target.labels))
+    return [] if cuts is None or cuts.size != len(names) - 1 else list(map("|".join, itertools.pairwise(names)))
+
+
+def threshold_rows(state: FitState, terms: Terms) -> list[NamedQuery]:
+    """The cut points less G(0), so that P(y ≤ k) = σ(threshold_k - βᵀx) with no intercept. Venables & Ripley (2002)."""
+    if not (names := threshold_names(state)):
+        return []
+    origin = np.repeat(terms.origin(0), len(names), axis=0)
+    query = terms.query([origin], [(term, (-1.0,)) for term in terms.coefficient_terms(0)])
+    return [NamedQuery(pd.Index(names), query, functools.partial(cut_points, state.program))]
 
 
 def grouping_name(state: FitState, term: NamedTerm) -> str:
@@ -151,14 +175,9 @@ def group_rows(state: FitState, terms: Terms, grouping: str) -> list[NamedQuery]
         raise InputError(f"The model has no group effects of {quoted(grouping)}. {advice}")
     found = []
     for chosen in known[grouping]:
-        index, query = effect_rows(state, terms, chosen)
+        index, query, _ = effect_rows(state, terms, chosen)
         found.append(NamedQuery(prefixed(index, terms.prefix(chosen[0].kernel)), query))
     return found
-
-
-def summarise(latent: Latent) -> np.ndarray:
-    """The values of `COLUMNS` along a last axis."""
-    return np.stack([latent.mean, latent.sd, *latent.quantile(LEVELS)], axis=-1)
 
 
 class FromTheta(NamedTuple):
@@ -170,29 +189,31 @@ class FromTheta(NamedTuple):
     of_variances: np.ndarray  # their mean over θ, less `own`
 
 
-def from_theta(state: FitState, query: Query) -> FromTheta:
+def from_theta(state: FitState, rows: NamedQuery) -> FromTheta:
     """For a fit that has a `curvature`."""
     assert state.outcome.curvature is not None
     curvature = state.outcome.curvature.value
     assert curvature.latent is not None
     near = Mixture(state.program, curvature.theta, curvature.weights, curvature.latent)
-    latents = (Latent.of([Part(1.0, each, query)]) for each in (state.mixture, *map(near.alone, range(len(near)))))
-    moments = np.reshape([(each.mean, each.sd**2) for each in latents], (1 + len(near), 2, len(query), -1))
+    latents = (Latent.of([rows.part(each)]) for each in (state.mixture, *map(near.alone, range(len(near)))))
+    moments = np.reshape([(each.mean, each.sd**2) for each in latents], (1 + len(near), 2, len(rows.query), -1))
     shift, of_variances = curvature.mean_change(moments[1:] - moments[0])
     return FromTheta(moments[0, 1], shift, curvature.sd(moments[1:, 0], moments[0, 0]) ** 2, of_variances)
 
 
-def _added_variance(state: FitState, query: Query) -> np.ndarray | None:
+def _added_variance(state: FitState, rows: NamedQuery) -> np.ndarray | None:
     """What the error of an estimated θ adds to a table. Under normal noise that is J Σ Jᵀ alone, which keeps lme4's."""
     if state.outcome.curvature is None or not state.program.layout.has_effects:
         return None
-    change = from_theta(state, query)
+    change = from_theta(state, rows)
     return change.of_means + (0.0 if state.program.likelihood.conjugate else np.maximum(change.of_variances, 0.0))
 
 
-def table(states: Weighted, rows: Sequence[Sequence[NamedQuery]], outputs: Sequence[str]) -> pd.DataFrame:
+def table(
+    states: Weighted, rows: Sequence[Sequence[NamedQuery]], outputs: Sequence[str], level: float, exp: bool
+) -> pd.DataFrame:
     """The posterior of the rows that all fits have. `rows` holds each fit's, kernel by kernel."""
-    frames = []
+    frames, lighter = [], [state.summarising.affordable() for _, state in states]
     for each in zip(*rows):
         shared = each[0].index
         for other in each[1:]:
@@ -200,16 +221,19 @@ def table(states: Weighted, rows: Sequence[Sequence[NamedQuery]], outputs: Seque
         if not len(shared):
             continue
         parts = []
-        for (weight, state), (index, query) in zip(states, each):
-            own = query if len(each) == 1 else query.take(index.get_indexer(shared))
-            own = dataclasses.replace(own, outputs=query.outputs)
-            parts.append(Part(weight, state.summarising.affordable().mixture, own, added=_added_variance(state, own)))
-        values = summarise(Latent.of(parts))
+        for (weight, state), light, own in zip(states, lighter, each):
+            if not own.index.equals(shared):
+                query = own.query.take(own.index.get_indexer(shared))
+                own = NamedQuery(shared, dataclasses.replace(query, outputs=own.query.outputs))
+            parts.append(own.part(light.mixture, weight)._replace(added=_added_variance(state, own)))
+        columns = Latent.of(parts)._columns(level, exp, [light.outcome.chains for light in lighter])
         if not outputs:
-            frames.append(pd.DataFrame(values, shared, COLUMNS))
+            frames.append(pd.DataFrame(columns, shared))
         for c, name in enumerate(outputs):
-            frames.append(pd.DataFrame(values[:, c], prefixed(shared, f"{name}: "), COLUMNS))
-    return pd.concat(frames) if frames else pd.DataFrame(columns=COLUMNS, dtype=float)
+            frames.append(
+                pd.DataFrame({key: each[:, c] for key, each in columns.items()}, prefixed(shared, f"{name}: "))
+            )
+    return pd.concat(frames) if frames else pd.DataFrame(columns=["mean", "sd", *central_interval(level)], dtype=float)
 
 
 def prefixed(index: pd.Index, prefix: str) -> pd.Index:
@@ -219,18 +243,38 @@ def prefixed(index: pd.Index, prefix: str) -> pd.Index:
     return prefix + index
 
 
-def coefficients(states: Weighted) -> pd.DataFrame:
+def _against_class(state: FitState, baseline: Any) -> tuple[np.ndarray, list[str]]:
+    """The matrix that takes one class's output from each of the others, and the names of those."""
+    if not is_softmax(state):
+        raise InputError("baseline is for a model with an output for each class, such as models.softmax.")
+    labels = list(map(text, state.target.labels))
+    if text(baseline) not in labels:
+        raise InputError(f"baseline must be one of the classes {listed(labels)}, and is {quoted(baseline)}.")
+    is_other = np.array(labels) != text(baseline)
+    names = list(itertools.compress(map(str, state.target.labels), is_other))
+    return (np.eye(len(labels)) - 1.0 * ~is_other[:, None])[:, is_other], names
+
+
+def coefficients(
+    states: Weighted, level: float = LEVEL, exp: bool = False, baseline: Any = None, thresholds: bool = False
+) -> pd.DataFrame:
     """The table of `Fit.coefficients`."""
     terms = [Terms(state.mixture) for _, state in states]
     rows = [coefficient_rows(state, own) for (_, state), own in zip(states, terms)]
-    return table(states, rows, output_names(states[0][1], terms[0]))
+    outputs = output_names(states[0][1], terms[0])
+    if baseline is not None:
+        matrix, outputs = _against_class(states[0][1], baseline)
+        rows = [[each._replace(query=dataclasses.replace(each.query, outputs=matrix)) for each in own] for own in rows]
+    if thresholds and all(rows):
+        rows = [found + threshold_rows(state, own) for found, (_, state), own in zip(rows, states, terms)]
+    return table(states, rows, outputs, level, exp)
 
 
-def group_effects(states: Weighted, grouping: str) -> pd.DataFrame:
+def group_effects(states: Weighted, grouping: str, level: float = LEVEL, exp: bool = False) -> pd.DataFrame:
     """The table of `Fit.group_effects`."""
     terms = [Terms(state.mixture) for _, state in states]
     rows = [group_rows(state, own, grouping) for (_, state), own in zip(states, terms)]
-    found = table(states, rows, output_names(states[0][1], terms[0]))
+    found = table(states, rows, output_names(states[0][1], terms[0]), level, exp)
     if not len(found):
         raise InputError(f"These models have no effect of {quoted(grouping)} in common.")
     return found.droplevel("effect") if set(found.index.get_level_values("effect")) == {"Intercept"} else found

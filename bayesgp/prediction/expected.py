@@ -26,7 +26,7 @@ PROBES, REACH = 2048, 8.0  # values of t at which that function is tabulated, an
 Classes = tuple[Array, Array] | None  # the codes of the classes, and the matrix from their probabilities to the mean
 
 
-def _given(program: Program, X: Array, classes: Classes, theta: Array, f: Array) -> Array:
+def mean_given(program: Program, X: Array, classes: Classes, theta: Array, f: Array) -> Array:
     """E[y | t], shape (m, columns)."""
     noise = program.trace(theta, f, X).observation
     if classes is None:
@@ -41,11 +41,11 @@ def _moments(
     program: Program, X: Array, classes: Classes, theta: Array, mean: Array, covariance: Array, rule: Any
 ) -> tuple[Array, Array]:
     root = small_root(covariance)
-    centre = _given(program, X, classes, theta, mean)
+    centre = mean_given(program, X, classes, theta, mean)
     centre = jnp.where(jnp.isinf(centre), 0.0, centre)  # so that an infinite mean stays so
 
     def term(scores: Array, weights: Array) -> Array:
-        shifts = jax.vmap(lambda f: _given(program, X, classes, theta, f))(place(mean, root, scores)) - centre
+        shifts = jax.vmap(lambda f: mean_given(program, X, classes, theta, f))(place(mean, root, scores)) - centre
         return jnp.stack([jnp.tensordot(weights, shifts, 1), jnp.tensordot(weights, shifts**2, 1)])
 
     first, second = fold(term, jnp.add, jnp.zeros((2, *centre.shape)), rule)
@@ -54,7 +54,7 @@ def _moments(
 
 @staged
 def _at_draws(program: Program, X: Array, classes: Classes, batch: tuple[Array, Array]) -> Array:
-    return jax.vmap(lambda theta, f: _given(program, X, classes, theta, f))(*batch)
+    return jax.vmap(lambda theta, f: mean_given(program, X, classes, theta, f))(*batch)
 
 
 def _shifts(covariance: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -12,7 +12,9 @@ from scipy.special import ndtri
 from bayesgp.prediction import draws, quantiles
 from bayesgp.prediction.marginals import Page, normal_log_density
 from bayesgp.prediction.pages import Pages, Part
+from bayesgp.prediction.summary import LEVEL, sampling_errors
 from bayesgp.tables.encoding import Target
+from bayesgp.utilities.arguments import central_interval
 from bayesgp.utilities.errors import InputError, UnsupportedError
 
 
@@ -41,29 +43,41 @@ class Marginals:
 
     mean: Any
     sd: Any
+    quantile: Any
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, level: float = LEVEL) -> pd.DataFrame:
         """The prediction as a table.
 
+        Args:
+            level: the probability of the central interval.
+
         Returns:
-            The mean and sd, one row for each new row.
+            One row for each new row, with the mean, the sd, the ends of that interval and the median.
+
+        Raises:
+            InputError: `level` is not between 0 and 1.
 
         Example:
             >>> import bayesgp as bg
             >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
             >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
-            >>> list(fit.predict([1.5, 4.5]).latent.to_frame().columns)
-            ['mean', 'sd']
+            >>> list(fit.predict([1.5, 4.5]).latent.to_frame(level=0.95).columns)
+            ['mean', 'sd', '2.5%', '50%', '97.5%']
         """
-        if self.mean.ndim == 1:
-            return pd.DataFrame({"mean": self.mean, "sd": self.sd})
-        return pd.concat({"mean": pd.DataFrame(self.mean), "sd": pd.DataFrame(self.sd)}, axis=1)
+        interval = central_interval(level)
+        return self._frame(dict(zip(interval, self.quantile([*interval.values()]))))
+
+    def _frame(self, quantiles: dict[str, np.ndarray]) -> pd.DataFrame:
+        columns = {"mean": self.mean, "sd": self.sd} | quantiles
+        if columns["mean"].ndim == 1:
+            return pd.DataFrame(columns)
+        return pd.concat({name: pd.DataFrame(values) for name, values in columns.items()}, axis=1)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}\n{self.to_frame().to_string(max_rows=10)}"
+        return f"{type(self).__name__}\n{self._frame({}).to_string(max_rows=10)}"
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=10)
+        return self._frame({}).to_html(max_rows=10)
 
 
 def _row_shape(part: Part) -> tuple[int, ...]:
@@ -104,10 +118,39 @@ class Latent(Marginals):
         matrices = [_combination(part) for part in self.pages.parts]
         means = [page.t @ A for page, A in zip(pages, matrices)]
         variances = [np.sum(page.covariance @ A * A, axis=2) for page, A in zip(pages, matrices)]
-        for part, page, variance in zip(self.pages.parts, pages, variances):
+        for part, page, mean, variance in zip(self.pages.parts, pages, means, variances):
+            if part.offsets is not None:
+                mean += page.pad(part.offsets.T[rows]).T[:, :, None]
             if part.added is not None:
                 variance += page.pad(part.added[rows])
         return np.concatenate(means), np.maximum(np.concatenate(variances), 0.0)
+
+    def _quantiles(self, levels: list[float], means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        mean, sd = self.pages.moments(means, variances)
+        if len(self.pages.weights) == 1:
+            return np.stack([mean + sd * ndtri(level) for level in levels])
+        cdf = quantiles.normal_cdf(self.pages.weights, means, variances)
+        return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
+
+    def _columns(self, level: float, exp: bool, chains: Sequence[int]) -> dict[str, np.ndarray]:
+        """Those of a table of coefficients, of these values or of their exponentials. Each part has its `chains`."""
+        interval, parts, names = central_interval(level), self.pages.parts, list[str]()
+
+        def page(pages: list[Page], rows: slice) -> np.ndarray:
+            means, variances = (each[:, : pages[0].rows] for each in self._components(pages, rows))
+            ends = self._quantiles([*interval.values()], means, variances)
+            with np.errstate(over="ignore", invalid="ignore"):
+                if exp:  # each component is then log-normal
+                    ends, means = np.exp(ends), np.exp(means + variances / 2)
+                    variances = means**2 * np.expm1(variances)
+                found = dict(zip(["mean", "sd", *interval], [*self.pages.moments(means, variances), *ends]))
+                by_part = np.split(means, np.cumsum([len(part.mixture) for part in parts])[:-1])
+                found |= sampling_errors(by_part, [part.weight for part in parts], chains)
+            names[:] = found
+            return np.stack(list(found.values()))
+
+        values = self.pages.map(page, 1).reshape(-1, *self._shape)
+        return dict(zip(names, values))
 
     @cached_property
     def _moments(self) -> np.ndarray:
@@ -145,12 +188,7 @@ class Latent(Marginals):
         """
 
         def page(levels: list[float], pages: list[Page], rows: slice) -> np.ndarray:
-            components = self._components(pages, rows)
-            mean, sd = self.pages.moments(*components)
-            if len(self.pages.weights) == 1:
-                return np.stack([mean + sd * ndtri(level) for level in levels])
-            cdf = quantiles.normal_cdf(self.pages.weights, *components)
-            return np.where(sd > 0, quantiles.solve(cdf, levels, mean, sd, whole=False), mean)
+            return self._quantiles(levels, *self._components(pages, rows))
 
         return at_levels(q, lambda levels: self.pages.map(partial(page, levels), 1).reshape(-1, *self._shape))
 

@@ -178,7 +178,8 @@ class Page:
     @property
     def is_normal(self) -> bool:
         """Whether y is normal under each component."""
-        return self.mixture.program.likelihood.conjugate
+        likelihood = self.mixture.program.likelihood
+        return likelihood.conjugate and not likelihood.undoes
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from bayesgp.posterior.mixture import Mixture
 from bayesgp.posterior.query import Query
 from bayesgp.prediction import quantiles
 from bayesgp.prediction.marginals import Page, page_slices
+from bayesgp.program.censored import known_values
 from bayesgp.tables.encoding import Target
 from bayesgp.utilities.arguments import check_count
 from bayesgp.utilities.errors import InputError
@@ -26,6 +27,7 @@ class Part(NamedTuple):
     whole: Mixture | None = None  # if `mixture` is a subset that stands for it in summaries
     added: np.ndarray | None = None  # to the variance of each row of a table, (m, outputs)
     stream: np.random.Generator | None = None  # the fit's, for draws without a seed
+    offsets: np.ndarray | None = None  # to the mean of each row of a table under each component, (S, m)
 
     @property
     def X(self) -> np.ndarray:
@@ -85,14 +87,16 @@ class Pages:
 
     def quantiles(self, levels: Sequence[quantiles.Level], resolution: int = quantiles.NODES) -> np.ndarray:
         """Those of y, shape (len(levels), m). The search starts from its moments, or those of the training y."""
-        y = self.parts[0].mixture.program.y
+        y = known_values(self.parts[0].mixture.program)
         rough = np.array([[np.median(y)], [np.std(y) or 1.0]])
+        atoms = {atom for part in self.parts for atom in part.mixture.program.likelihood.atoms}
 
         def page(pages: list[Page], rows: slice) -> np.ndarray:
             own = [level if isinstance(level, float) else pages[0].pad(level[rows]) for level in levels]
             moments = self.moments(*np.hstack([page.moments for page in pages]))
             centre, width = np.where(moments[1] < HEAVY * rough[1], moments, rough)
-            return quantiles.solve(self._cdf(pages, resolution), own, centre, width, self.whole)
+            cdf = self._cdf(pages, resolution)
+            return quantiles.on_atoms(cdf, own, atoms, quantiles.solve(cdf, own, centre, width, self.whole))
 
         return self.map(page, 1)
 

@@ -14,9 +14,11 @@ from bayesgp.prediction.expected import Expected, check_mean
 from bayesgp.prediction.latent import Latent, Marginals, at_levels
 from bayesgp.prediction.marginals import Page, rests_on_tail
 from bayesgp.prediction.pages import Pages, Part
+from bayesgp.prediction.summary import LEVEL
 from bayesgp.prediction.terms import Terms
 from bayesgp.tables.encoding import Column, Target, check_lengths
 from bayesgp.tables.encoding.rows import ROLES
+from bayesgp.utilities.arguments import central_interval
 from bayesgp.utilities.errors import ConvergenceWarning, InputError, UnsupportedError
 from bayesgp.utilities.messages import quoted
 
@@ -363,20 +365,31 @@ class Prediction(Marginals):
             raise InputError(f"A cost matrix must be finite with shape {(size, size)}, and has shape {costs.shape}.")
         return self.classes[np.argmin(np.exp(self._log_probs) @ costs, axis=1)]
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, level: float = LEVEL) -> pd.DataFrame:
         """The prediction as a table.
 
+        Args:
+            level: the probability of the central interval.
+
         Returns:
-            The class probabilities, or the mean and sd, one row for each new row.
+            One row for each new row, with the mean, the sd, the ends of that interval and the median. A classifier
+            gives its probabilities, whose intervals are in `expected.to_frame`.
+
+        Raises:
+            InputError: `level` is not between 0 and 1.
 
         Example:
             >>> import bayesgp as bg
             >>> x, y = [0, 1, 2, 3, 4, 5], [0.1, 0.8, 1.0, 0.1, -0.7, -1.0]
             >>> fit = bg.fit(bg.models.gaussian, x, y, bg.Exact())
             >>> list(fit.predict([1.5, 4.5]).to_frame().columns)
-            ['mean', 'sd']
+            ['mean', 'sd', '5%', '50%', '95%']
         """
-        return super().to_frame() if self.classes is None else pd.DataFrame(self.probs, columns=self.classes)
+        central_interval(level)
+        return super().to_frame(level) if self.classes is None else self._frame({})
+
+    def _frame(self, quantiles: dict[str, np.ndarray]) -> pd.DataFrame:
+        return super()._frame(quantiles) if self.classes is None else pd.DataFrame(self.probs, columns=self.classes)
 
 
 def require(prediction: Prediction, moment: str) -> None:

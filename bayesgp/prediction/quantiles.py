@@ -107,6 +107,14 @@ def solve(cdf: Cdf, levels: Iterable[Level], centre: np.ndarray, width: np.ndarr
     return np.stack(found)
 
 
+def on_atoms(cdf: Cdf, levels: Iterable[Level], atoms: Iterable[float], found: np.ndarray) -> np.ndarray:
+    """The quantiles that were `found`, with each that falls within the jump at an atom exactly on it."""
+    for atom in atoms:
+        below, up_to = (cdf(np.full(found.shape[1:], x)) for x in (atom - 1e-15, atom))
+        found = np.where([(below < level) & (level <= up_to) for level in levels], atom, found)
+    return found
+
+
 def _beyond(cdf: Cdf, level: Level, start: np.ndarray, step: np.ndarray, whole: bool) -> np.ndarray:
     """A point past the quantile, in the direction of `step`."""
     for _ in range(500):

@@ -93,19 +93,26 @@ def _moving(
     return kept, rate
 
 
-def query(state: FitState, X: np.ndarray, column: str | int, names: Sequence[str] | None) -> Query:
-    """dt/d(column) at encoded rows, through all terms or those named."""
-    terms = Terms(state.mixture)
+def steps(
+    state: FitState, terms: Terms, chosen: Sequence[NamedTerm], X: np.ndarray, column: str | int
+) -> tuple[list[NamedTerm], np.ndarray, np.ndarray]:
+    """The chosen terms that change with a column, each row's step in it, and how that moves the encoded row."""
     j = _position(state.inputs, column)
     name = state.inputs.owners[j]
-    chosen = list(terms.by_name.values()) if names is None else terms.named(names)
     direction = _direction(state.inputs, X, j)
     spread = terms.X[:, j].std() or 1.0
     seen = direction if terms.sees_X else terms.carried(X, direction, STEP * spread)
     kept, rate = _moving(terms, chosen, seen, name)
     step = STEP / np.maximum(rate, 1 / spread if any(term.has_mean for term in kept) else 0.01 / spread)
     step = 2.0 ** np.round(np.log2(step))  # so that x + step is exact
-    shift = step[:, None] * np.nan_to_num(direction, posinf=0.0, neginf=0.0)
+    return kept, step, step[:, None] * np.nan_to_num(direction, posinf=0.0, neginf=0.0)
+
+
+def query(state: FitState, X: np.ndarray, column: str | int, names: Sequence[str] | None) -> Query:
+    """dt/d(column) at encoded rows, through all terms or those named."""
+    terms = Terms(state.mixture)
+    chosen = list(terms.by_name.values()) if names is None else terms.named(names)
+    kept, step, shift = steps(state, terms, chosen, X, column)
     kept = kept if state.mixture.separates_terms else chosen
     ends = (0.5 / step, -0.5 / step)
     if names is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesgp.formulas import expansion
 from bayesgp.kernels import Constant, White
 from bayesgp.kernels.coefficients import Weights
 from bayesgp.posterior.mixture import Mixture
@@ -46,6 +47,11 @@ class FitState:
         return np.reshape(self.program.X, (len(self.program.X), -1))
 
     @property
+    def mapped(self) -> np.ndarray:
+        """The same as a map shows them, with longitudes that run on across 180°."""
+        return self.inputs.unwrapped(self.encoded) if isinstance(self.inputs, Design) else self.encoded
+
+    @property
     def observed(self) -> np.ndarray:
         """The training y: numbers, or each label's position in the classes."""
         y, codes = np.asarray(self.program.y), self.target.codes
@@ -61,6 +67,26 @@ class FitState:
             return True
         kernels = program.gp(self.mixture.theta[0]).kernels
         return any(leaf.groups_rows or isinstance(leaf, Weights) for kernel in kernels for leaf in kernel.leaves)
+
+    @property
+    def response(self) -> tuple[str, str]:
+        """The user's column behind y, and "log" or "sqrt" if the formula models that of it."""
+        if self.program.model.formula is None:
+            return self.target.name, ""
+        left, _ = expansion.read(self.program.model.formula.text)
+        return left.column, left.function
+
+    def undone(self) -> "FitState":
+        """The state whose moments at new rows are those of the user's column, before its `log` or `sqrt`."""
+        program, mixture, (name, function) = self.program, self.mixture, self.response
+        if not function:
+            return self
+        if not program.likelihood.continuous:
+            raise UnsupportedError(f"back_transform needs a continuous noise model, and {program.model.name} is not.")
+        likelihood = dataclasses.replace(program.likelihood, undoes=function, support="positive", has_moments=True)
+        mixture = Mixture(program.replace(likelihood=likelihood), mixture.theta, mixture.weights, mixture.latent)
+        outcome = dataclasses.replace(self.outcome, mixture=mixture)
+        return dataclasses.replace(self, outcome=outcome, target=Target("real", name))
 
     def decode(self, matrix: np.ndarray) -> pd.DataFrame | np.ndarray:
         """An X that encodes as `matrix`, shape (m, d)."""

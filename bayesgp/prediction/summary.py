@@ -1,5 +1,6 @@
 """The hyperparameters in the user's units: their posterior, and the priors that the fit settled on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import pandas as pd
 from bayesgp.posterior.results import Outcome
 from bayesgp.program import Program
 from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.arguments import central_interval
 from bayesgp.utilities.arrays import Array
 
+LEVEL = 0.9  # of an interval, unless the user gives another
 LEVELS = (0.05, 0.5, 0.95)
 
 
@@ -50,6 +53,14 @@ def _settled(program: Program) -> dict[str, Any]:
     return found
 
 
+def cut_points(program: Program, theta: np.ndarray) -> np.ndarray | None:
+    """The site or the fixed value `cuts`, if the program has one, with a first axis over the rows of θ."""
+    if "cuts" in program.layout.shown:
+        return site_values(program, theta)["cuts"]
+    fixed = _settled(program)["fixed"].get("cuts")
+    return None if fixed is None else np.tile(fixed, (len(theta), 1))
+
+
 def relative_lengths(program: Program) -> dict[str, Array]:
     """By site, the columns' sds that a shared length-scale is a multiple of."""
     return _settled(program)["relative"]
@@ -77,25 +88,42 @@ def priors(program: Program) -> dict[str, str]:
     return words
 
 
-def statistics(draws: np.ndarray, weights: np.ndarray, chains: int) -> dict[str, np.ndarray]:
+def statistics(draws: np.ndarray, weights: np.ndarray, chains: int, level: float = LEVEL) -> dict[str, np.ndarray]:
     """The columns of a summary, from weighted draws of shape (S, k)."""
-    columns = {"estimate": draws[0]}
+    columns, interval = {"estimate": draws[0]}, central_interval(level)
     if len(draws) > 1:
         mean = weights @ draws
-        ends = np.reshape([weighted_quantiles(column, weights, LEVELS) for column in draws.T], (-1, len(LEVELS)))
+        ends = np.reshape([weighted_quantiles(column, weights, [*interval.values()]) for column in draws.T], (-1, 3))
         columns = {"mean": mean, "sd": np.sqrt(weights @ (draws - mean) ** 2)}
-        columns |= {f"{level:.0%}": end for level, end in zip(LEVELS, ends.T)}
+        columns |= dict(zip(interval, ends.T))
     if chains and draws.size:
         rhat, bulk, tail = arviz_adapter.mixing(draws.reshape(chains, -1, draws.shape[1]))
-        columns |= {"ess_bulk": bulk.round(), "ess_tail": tail.round(), "r_hat": rhat}
+        error = draws.std(axis=0) / np.sqrt(arviz_adapter.ess(draws.reshape(chains, -1, draws.shape[1]), "mean"))
+        columns |= {"mcse_mean": error, "ess_bulk": bulk.round(), "ess_tail": tail.round(), "r_hat": rhat}
     return columns
 
 
-def table(outcome: Outcome) -> pd.DataFrame:
+def sampling_errors(
+    values: Sequence[np.ndarray], shares: Sequence[float], chains: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """The Monte Carlo error of a mean over some fits, and its effective sample size. Without chains there are none.
+
+    Each fit has its share, its number of chains, and a value for each draw along a first axis.
+    """
+    if not all(chains):
+        return {}
+    sizes = [arviz_adapter.ess(each.reshape(count, -1, *each.shape[1:])) for each, count in zip(values, chains)]
+    sizes = [np.where(np.isfinite(size), size, len(each)) for size, each in zip(sizes, values)]
+    variances = [share**2 * each.var(axis=0) / size for each, share, size in zip(values, shares, sizes)]
+    effective = 1 / np.sum([share**2 / size for share, size in zip(shares, sizes)], axis=0)
+    return {"mcse_mean": np.sqrt(np.sum(variances, axis=0)), "ess_bulk": effective.round()}
+
+
+def table(outcome: Outcome, level: float = LEVEL) -> pd.DataFrame:
     """The table of `Fit.summary`."""
     mixture = outcome.mixture
     values = flat_values(mixture.program, mixture.theta)
-    columns = statistics(values.to_numpy(dtype=float), mixture.weights, outcome.chains)
+    columns = statistics(values.to_numpy(dtype=float), mixture.weights, outcome.chains, level)
     if outcome.curvature is not None:
         near = flat_values(mixture.program, outcome.curvature.value.theta)
         columns["sd"] = outcome.curvature.value.sd(near.to_numpy(dtype=float), columns["estimate"])

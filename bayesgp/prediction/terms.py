@@ -228,7 +228,7 @@ class Terms:
     def means(self, c: int) -> np.ndarray:
         """The same with the means of those columns."""
         row, columns = self.X[:1].copy(), self._own_columns(self.coefficient_terms(c))
-        row[:, columns] = self.X[:, columns].mean(axis=0)
+        row[:, columns] = np.average(self.X[:, columns], 0, self.program.layout.weights(self.X))
         return row
 
     def steps(self, columns: Sequence[int]) -> np.ndarray:
@@ -282,11 +282,15 @@ class Terms:
     @property
     def reference(self) -> np.ndarray:
         """The training rows over which terms are centred."""
-        return np.asarray(self.program.X)[some_rows(len(self.X), REFERENCE_ROWS)]
+        return np.asarray(self.program.X)[self._reference_rows]
+
+    @property
+    def _reference_rows(self) -> np.ndarray:
+        return self.program.typical_rows(REFERENCE_ROWS)
 
     def few_reference_rows(self, term: NamedTerm) -> np.ndarray:
         """Fewer rows, over which this term has nearly the same mean. Chen, Welling & Smola (2010), kernel herding."""
-        rows = some_rows(len(self.X), REFERENCE_ROWS)
+        rows = self._reference_rows
         if len(rows) <= FEW_REFERENCE_ROWS:
             return self.reference
         K = sum(summand.entries(self.inputs, rows, rows) for summand in term.summands.values())

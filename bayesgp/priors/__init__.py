@@ -6,6 +6,7 @@ from bayesgp.priors.defaults import (
     Units,
     around,
     concentration_for,
+    correlation_prior,
     count_classes,
     cut_points,
     degrees_of_freedom,
@@ -15,7 +16,8 @@ from bayesgp.priors.defaults import (
     gamma_shape,
     length_prior,
     period_prior,
-    spread_of,
+    share_cuts,
+    variance_power,
     zero_share,
 )
 from bayesgp.priors.hyperparameters import (
@@ -39,6 +41,7 @@ from bayesgp.priors.record import (
     settled,
     units_key,
 )
+from bayesgp.priors.statistics import among, counted, mean_of, quantiles_of, spread_of, total_of, weights_key
 
 __all__ = [
     "LOGIT",
@@ -50,11 +53,14 @@ __all__ = [
     "Range",
     "Record",
     "Units",
+    "among",
     "around",
     "as_matrix",
     "column_indices",
     "concentration_for",
+    "correlation_prior",
     "count_classes",
+    "counted",
     "current_record",
     "cut_points",
     "degrees_of_freedom",
@@ -65,13 +71,19 @@ __all__ = [
     "hyperparameter",
     "is_known",
     "length_prior",
+    "mean_of",
     "next_process",
     "period_prior",
     "positions",
     "quantile_level",
+    "quantiles_of",
     "recording",
     "settled",
+    "share_cuts",
     "spread_of",
+    "total_of",
     "units_key",
+    "variance_power",
+    "weights_key",
     "zero_share",
 ]

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
 from bayesgp.priors.record import settled
+from bayesgp.priors.statistics import counted, mean_of, spread_of, total_of, weights_for
 from bayesgp.utilities.arrays import Array, Scalar, namespace
 from bayesgp.utilities.errors import InputError
 
@@ -21,11 +22,6 @@ LEAST_STRETCH, MOST_STRETCH = 3.0, 1e4  # the plain prior reaches the first, and
 def around(typical: Scalar, width: Scalar = 1.0) -> dist.Distribution:
     """The log-normal prior with median `typical`. At width 1 it holds 95% within a factor of 7."""
     return dist.LogNormal(namespace(typical).log(typical), width)
-
-
-def spread_of(values: Array) -> Array:
-    """The standard deviation of each column, exactly 0 for a constant one."""
-    return (values - values[0]).std(axis=0)
 
 
 class Units(NamedTuple):
@@ -66,10 +62,10 @@ class Units(NamedTuple):
         def compute() -> Array:
             if y is None:
                 return jnp.array([0.0, 1.0])
-            xp = namespace(y)
-            values = xp.asarray(y, dtype=float)
+            values = namespace(y).asarray(y, dtype=float).ravel()
             spread = spread_of(values)
-            return xp.stack([values.mean(), xp.where(spread > 0, spread, 1.0)])
+            xp = namespace(spread)
+            return xp.stack([mean_of(values), xp.where(spread > 0, spread, 1.0)])
 
         return cls(*settled("y", compute))
 
@@ -95,10 +91,10 @@ class Units(NamedTuple):
         def compute() -> Array:
             if y is None:
                 return jnp.array([0.0, 1.0])
-            xp = namespace(y, exposure)
+            xp = namespace(y, exposure, weights_for(y))
             counts = xp.asarray(y, dtype=float)
-            variance = xp.var(xp.log((counts + 0.5) / exposure)) + 1 / (1 + counts.mean())
-            return xp.stack([xp.log((counts.sum() + 0.5) / exposure.sum()), xp.sqrt(variance)])
+            variance = spread_of(xp.log((counts + 0.5) / exposure)) ** 2 + 1 / (1 + mean_of(counts))
+            return xp.stack([xp.log((total_of(counts) + 0.5) / total_of(exposure)), xp.sqrt(variance)])
 
         return cls(*settled("y", compute))
 
@@ -125,11 +121,14 @@ def empty_space(X: Array, key: str) -> Array:
     def compute() -> Array:
         if len(X) < 3:
             return np.zeros(X.shape[1])
-        xp = namespace(X)
-        gaps = xp.diff(xp.sort(X, axis=0), axis=0)
+        values = counted(X)
+        xp = namespace(values)
+        gaps = xp.diff(xp.sort(values, axis=0), axis=0)
         middle = len(gaps) - 1 - xp.sum(gaps > 0, axis=0, keepdims=True) // 2
         usual = xp.take_along_axis(xp.sort(gaps, axis=0), middle, axis=0)
         closed = xp.cumsum(xp.concatenate([0 * usual, xp.minimum(gaps, WIDE_GAP * usual)]), axis=0)
+        if weights_for(X) is not None:  # each row must meet its own weight
+            closed = xp.take_along_axis(closed, xp.argsort(xp.argsort(values, axis=0), axis=0), axis=0)
         stretch = spread_of(X) / spread_of(closed)
         return xp.where(stretch > LEAST_STRETCH, xp.log(xp.minimum(stretch, MOST_STRETCH)), 0.0)
 
@@ -145,8 +144,8 @@ def period_prior(x: Array, typical: Scalar, key: str) -> dist.Distribution:
     """`around(typical)`, cut off below twice the least gap between values of x. On a grid, those are aliases."""
 
     def compute() -> Array:
-        xp = namespace(x, typical)
-        gaps = xp.diff(xp.sort(x), append=np.inf)
+        xp = namespace(x, typical, weights_for(x))
+        gaps = xp.diff(xp.sort(counted(x)), append=np.inf)
         return xp.maximum(2 * xp.min(xp.where(gaps > 0, gaps, np.inf)), 1e-9 * typical)
 
     shortest = jnp.minimum(settled(f"{key} period", compute), typical)
@@ -186,6 +185,26 @@ def count_classes(y: Array | None, classes: int | None) -> int:
 def zero_share() -> dist.Distribution:
     """sigmoid(Normal(-1, 1.5)): 95% between 0.02 and 0.87."""
     return dist.TransformedDistribution(dist.Normal(-1.0, 1.5), transforms.SigmoidTransform())
+
+
+def share_cuts(units: Units) -> dist.Distribution:
+    """For the ordered beta. At their medians, about 8% of typical rows are 0, and as many are 1."""
+    loc = jnp.stack([units.centre - 2.5, jnp.log(5.0)])
+    return dist.TransformedDistribution(
+        dist.Normal(loc, np.array([2.5, 1.0])).to_event(1), transforms.OrderedTransform()
+    )
+
+
+def correlation_prior(least: float) -> dist.Distribution:
+    """Between `least` and 1, with sigmoid(Normal(1, 2)) as the share of the way. From -1, its median is 0.46."""
+    stretch = transforms.AffineTransform(least, 1 - least, domain=dist.constraints.unit_interval)
+    return dist.TransformedDistribution(dist.Normal(1.0, 2.0), [transforms.SigmoidTransform(), stretch])
+
+
+def variance_power() -> dist.Distribution:
+    """For the Tweedie: 1 + sigmoid(Normal(0, 1)), which has 95% between 1.12 and 1.88."""
+    shift = transforms.AffineTransform(1.0, 1.0, domain=dist.constraints.unit_interval)
+    return dist.TransformedDistribution(dist.Normal(0.0, 1.0), [transforms.SigmoidTransform(), shift])
 
 
 def failure_shape(units: Units) -> dist.Distribution:

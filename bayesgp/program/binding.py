@@ -27,6 +27,7 @@ from bayesgp.tables.encoding.targets import as_column
 from bayesgp.terms import Dense, Representation
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import quoted
 from bayesgp.utilities.runtime import evaluated_once, float64, seldom_called, signature
 
 P = ParamSpec("P")
@@ -75,7 +76,7 @@ def learn_target(model: Model, inputs: Inputs, X: np.ndarray, y: Any) -> tuple[M
     kind, count = _target_kind(Model(model, classes=2) if asks else model, X, Record(inputs.names, inputs.owners))
     if y is None:
         return model, Target(kind, "y", {"binary": (0, 1), "signs": (-1, 1)}.get(kind, tuple(range(count or 0))))
-    target = Target.learn(y, kind, None if asks else count)
+    target = Target.learn(y, kind, None if asks else count, any(each.role == "upper" for each in inputs.columns))
     return Model(model, classes=len(target.labels)) if asks else model, target
 
 
@@ -104,6 +105,8 @@ def _surveyed(
     defaults = evaluated_once(lambda: survey(X, y)) if is_built_in else evaluated_once(survey, X, y)
     (layout,), size = layouts, layouts[0].size
     layout.check_exposures(X)
+    if (j := layout.column_of("weights")) is not None and not layout.weights(X).any():
+        raise InputError(f"Column {quoted(layout.owners[j])} holds the weights, and is 0 in every row.")
     defaults |= {units_key(number): np.array(Units()) for number in layout.unit_scale}
     return Program(
         snapshot, snapshot.model, X, y, np.ones(len(y)), defaults, np.zeros(size), np.ones(size), np.array(1.0), layout

@@ -14,8 +14,8 @@ from bayesgp.utilities.runtime import seldom_called
 def _ranges(program: Program, X: Array | None, y: Array) -> Any:
     ranges = program.trace(jnp.zeros(program.size), None, X, y).observation.censoring
     assert ranges is not None
-    codes, start = ranges.at(y)
-    return codes.astype(int), start, start if ranges.upper is None else ranges.upper
+    codes, start, end = ranges.at(y)
+    return codes.astype(int), start, end
 
 
 def ranges(program: Program, X: Array | None = None, y: Array | None = None) -> tuple[np.ndarray, ...]:
@@ -32,3 +32,11 @@ def ranges(program: Program, X: Array | None = None, y: Array | None = None) -> 
 def sides(program: Program, X: Array | None = None, y: Array | None = None) -> np.ndarray:
     """The codes alone: 0 where y was seen, -1 left, 1 right and 2 an interval."""
     return ranges(program, X, y)[0]
+
+
+def known_values(program: Program) -> np.ndarray:
+    """The training y, with a finite value in place of the open lower end of an interval."""
+    if np.isfinite(program.y).all():
+        return np.asarray(program.y)
+    values = ranges(program)[1]
+    return np.where(np.isfinite(values), values, np.median(values[np.isfinite(values)]))

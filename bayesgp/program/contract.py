@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental import checkify
 
 from bayesgp.kernels import Kernel
+from bayesgp.priors.statistics import RowWeights, counting, mean_of
 from bayesgp.program.likelihood import Likelihood
 from bayesgp.program.outline import some_rows
 from bayesgp.program.reader import Program
@@ -90,6 +91,10 @@ def _check_data(program: Program, found: dict[str, Any], informed: bool, noise_f
         check_response(program, found["allowed"].any(axis=0), np.isfinite(found["log_lik"]).any(axis=0), censoring)
     if informed and np.any(bad := ~found["allowed"].any(axis=0)):
         raise InputError(f"y is outside the support of site {layout.observed!r} in {row_numbers(bad)}.")
+    if noise_free and program.likelihood.weighted:
+        raise InputError(
+            "Without noise a row that is repeated has no density. Leave out weights, or let noise be free."
+        )
     if informed and not noise_free and np.any(bad := ~np.isfinite(found["log_lik"]).any(axis=0)):
         raise InputError(
             f"The density of site {layout.observed!r} is 0, infinite or NaN in {row_numbers(bad)}, whatever t is. "
@@ -132,7 +137,8 @@ def examine(program: Program, informed: bool) -> Findings:
     if likelihood.location and layout.unit_scale and len(kernels) == C:
         is_free = layout.integrates_mean or program.model.formula is not None or np.ptp(offset.mean(axis=1)) > 0
         centre = program.host.checks(np.zeros(program.size), np.zeros(program.shape))
-        units = _units(program.y - centre["loc"], bool(is_free))
+        with counting(RowWeights(centre["weight"] * np.isfinite(program.y))):
+            units = _units(np.nan_to_num(program.y - centre["loc"], neginf=0.0), bool(is_free))
     if program.snapshot.has_code and likelihood.factorises:
         likelihood = dataclasses.replace(likelihood, effects=_effects(program, thetas, latents))
     return Findings(likelihood, kernels, inputs, approx, units)
@@ -140,8 +146,8 @@ def examine(program: Program, informed: bool) -> Findings:
 
 def _units(residuals: np.ndarray, level_is_free: bool) -> np.ndarray | None:
     """What is left for the GP to explain. That includes the level of y, unless the program learns that."""
-    centre = residuals.mean() if level_is_free else 0.0
-    spread = np.sqrt(np.mean((residuals - centre) ** 2))
+    centre = mean_of(residuals) if level_is_free else 0.0
+    spread = np.sqrt(mean_of((residuals - centre) ** 2))
     return np.array([centre, spread]) if spread > 0 else None
 
 
@@ -209,7 +215,7 @@ def audit(program: Program, thetas: np.ndarray, latents: np.ndarray) -> None:
     if likelihood.conjugate and not likelihood.noise_free:
         at_mean = _evaluate(program, thetas, 0 * latents)
         scores = (program.y - (at_mean["loc"] + latents[..., 0])) / at_mean["scale"]
-        used = -0.5 * scores**2 - np.log(np.sqrt(2 * np.pi) * at_mean["scale"])
+        used = at_mean["weight"] * (-0.5 * scores**2 - np.log(np.sqrt(2 * np.pi) * at_mean["scale"]))
     used = used.reshape(len(thetas), -1).sum(axis=1) + found["log_prior"]
     if not likelihood.noise_free and not _same(used, found["as_written"], 1e-4):
         program.snapshot.check()

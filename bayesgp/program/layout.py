@@ -118,6 +118,11 @@ class Layout:
             cells = pd.Series(X.reshape(len(X), -1)[:, j], name=self.owners[j])
             refuse(cells, cells <= 0, "is the exposure, and is not a positive number")
 
+    def weights(self, X: np.ndarray) -> np.ndarray:
+        """How many times each of some encoded rows counts, shape (m,)."""
+        j = self.column_of("weights")
+        return np.ones(len(X)) if j is None else np.asarray(X).reshape(len(X), -1)[:, j]
+
     @property
     def outputs(self) -> int:
         return math.prod(self.latent_shape)

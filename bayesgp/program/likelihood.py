@@ -32,7 +32,8 @@ class Likelihood:
     piecewise_linear: bool = False  # the log density is linear on each side of the location, at a scale free of t
     shared_scale: bool = False  # all rows of y have one scale
     censored: bool = False  # some rows of y may only be known to lie in a range
-    support: str = "real"  # of the uncensored y: or "positive", "share", "counts", "successes" or "other"
+    support: str = "real"  # of the uncensored y: or "positive", "amounts", "share", "counts", "successes" or "other"
+    atoms: tuple[float, ...] = ()  # the values that have a probability of their own, though y is otherwise continuous
     has_cdf: bool = True
     has_moments: bool = True
     no_new_t: str = ""  # why the GP cannot be built on other rows, if so
@@ -42,6 +43,7 @@ class Likelihood:
     only_sampled: str = ""  # why no Gaussian approximation serves the program, if so
     effects: tuple[str, ...] = ()  # the vectors in θ that are latent, and which no method may maximise over
     serves_subsets: bool = True  # whether the program, with the same θ, is the model of any part of its rows
+    undoes: str = ""  # "log" or "sqrt", if the moments at new rows are to be those of y before that was taken
 
     def without_location(self) -> "Likelihood":
         """This likelihood without the shortcuts that rest on its location."""
@@ -70,11 +72,15 @@ class Observation(NamedTuple):
     def log_lik(self, y: Array) -> Array:
         """Each training row's term of the log likelihood."""
         if self.censoring is not None:
-            return Censored(self.distribution, self.censoring).mask(self.mask).log_prob(y) * self.weight
-        terms = self.distribution.mask(self.mask).log_prob(y) * self.weight
+            return self._times_weight(Censored(self.distribution, self.censoring).mask(self.mask).log_prob(y))
+        terms = self._times_weight(self.distribution.mask(self.mask).log_prob(y))
         if dist.constraints.is_dependent(type(self.distribution).support):  # the ends may move with t
             return jnp.where(self.allows(y), terms, -jnp.inf)
         return terms
+
+    def _times_weight(self, terms: Array) -> Array:
+        """A row of weight 0 adds nothing, though its density may underflow."""
+        return jnp.where(self.weight > 0, terms * self.weight, 0.0) if jnp.ndim(self.weight) else terms * self.weight
 
     def allows(self, y: Array) -> Array:
         """Whether each y is in the support, or does not count."""
@@ -95,7 +101,7 @@ class Observation(NamedTuple):
         if isinstance(fn, Binomial | dist.BinomialProbs | dist.BinomialLogits | dist.BetaBinomial):
             return "successes"
         known = {"real": kinds.real, "positive": kinds.positive, "share": kinds.unit_interval}
-        known["counts"] = kinds.nonnegative_integer
+        known |= {"counts": kinds.nonnegative_integer, "amounts": kinds.nonnegative}
         return next((name for name, kind in known.items() if type(fn.support) is type(kind)), "other")
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
@@ -117,7 +123,7 @@ class Observation(NamedTuple):
         """P(y ≤ x), also for x outside the support. Needs `has_cdf`."""
         support = self.distribution.support
         low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
-        below = x < low if support.is_discrete else x <= low
+        below = x < low if support.is_discrete or low in getattr(self.distribution, "atoms", ()) else x <= low
         return jnp.where(below, 0.0, jnp.where(x >= high, 1.0, cdfs.cdf(self.distribution, x)))
 
 

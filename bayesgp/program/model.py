@@ -9,6 +9,7 @@ import equinox as eqx
 
 from bayesgp.kernels.base import as_arrays
 from bayesgp.kernels.networks import Edges
+from bayesgp.likelihoods import weighted
 from bayesgp.utilities.arrays import Array, Module
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import nearest_names
@@ -23,6 +24,7 @@ class Formula(Module):
     graphs: tuple[tuple[str, Edges], ...] = eqx.field(static=True)  # each column's edges
     terms: tuple[tuple[str, ...], ...] = eqx.field(default=(), static=True)  # the term of each kernel's summands
     dropped: tuple[str, ...] = eqx.field(default=(), static=True)  # coefficients that other columns made redundant
+    missing: str = eqx.field(default="error", static=True)  # or "drop", for the rows that have a gap
 
     def __str__(self) -> str:
         return self.text if self.second is None else f"{self.text}, {self.second[0]} {self.second[1]}"
@@ -33,7 +35,7 @@ class Model(Module):
 
     Args:
         program: one of `bayesgp.models`, your own, or a `Model`, whose options are then kept or replaced.
-        options: keyword arguments of the program.
+        options: keyword arguments of the program. Any program takes `weights`, as `models.gaussian` does.
 
     Raises:
         InputError: `program` cannot be called, or has no option of that name.
@@ -60,14 +62,22 @@ class Model(Module):
         self.program, self.options = program, as_arrays(options)
         parameters = list(inspect.signature(program).parameters.values())
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            known = [parameter.name for parameter in parameters[2:]]
+            known = [*(parameter.name for parameter in parameters[2:]), "weights"]
             for name in options.keys() - set(known):
                 raise InputError(f"{self.name} has no option {name!r}. {nearest_names(name, known)}")
 
     def __call__(self, X: Array, y: Array | None = None) -> Any:
         if self.formula is not None and not self.formula.terms:
             raise InputError("A formula becomes a program when it meets its table. Use bg.fit(model, table).")
-        return self.program(X, y, **self.options)
+        return (weighted(self.program) if self.adds_weights else self.program)(X, y, **self.options)
+
+    @property
+    def adds_weights(self) -> bool:
+        """Whether it is given `weights`, and the program has no place for them itself."""
+        if "weights" not in self.options:
+            return False
+        parameters = inspect.signature(self.program).parameters
+        return "weights" not in parameters and all(each.kind is not each.VAR_KEYWORD for each in parameters.values())
 
     def with_formula(self, formula: Formula | None) -> "Model":
         """The same program and options, under another formula or none."""

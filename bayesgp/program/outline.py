@@ -114,7 +114,9 @@ def _as_written(program: "Program", trace: "Trace", record: Record) -> Array:
             sites = numpyro.handlers.trace(numpyro.handlers.substitute(model, values)).get_trace(program.X, program.y)
         return jnp.asarray(sum(log_density(sites[name]) for name in (*trace.log_priors, layout.observed)))
     site = sites[layout.observed]
-    return sum(trace.log_priors.values(), jnp.sum(jnp.where(program.keep > 0, site["fn"].log_prob(site["value"]), 0.0)))
+    counts = program.keep * (1.0 if site["scale"] is None else site["scale"])
+    terms = jnp.where(counts > 0, counts * site["fn"].log_prob(site["value"]), 0.0)
+    return sum(trace.log_priors.values(), jnp.sum(terms))
 
 
 def _of_users_code(
@@ -144,7 +146,7 @@ def _outline(program: "Program", theta: Theta, f: Latents, facts: dict[str, Any]
     """Trees of arrays by name. What is not an array goes into `facts`."""
     record, layout = program.record(), program.layout
     trace = program.trace(theta, f, record=record)
-    gp, observation, noise = trace.gp, trace.observation, trace.location_and_scale
+    gp, observation, noise = trace.gp, trace.observation, trace.noise
     checks, rest, quantiles = dict[str, Any](noise), dict[str, Any](), dict[str, Any]()
     if failure := _attempt(checks, "log_lik", lambda: observation.log_lik(program.y)):
         raise InputError(
@@ -175,9 +177,11 @@ def _outline(program: "Program", theta: Theta, f: Latents, facts: dict[str, Any]
     }
     fn = observation.distribution
     facts |= {"class": type(fn), "continuous": not fn.support.is_discrete, "support": observation.support}
+    facts["atoms"] = getattr(fn, "atoms", ())
     facts["plain"] = observation.mask is True and trace.sites[layout.observed]["scale"] is None
+    facts["has_weights"] = observation.mask is True and layout.column_of("weights") is not None
     facts["censored"] = observation.censoring is not None
-    facts["shared_scale"] = bool(noise) and math.prod(jnp.shape(fn.scale)) == 1
+    facts["shared_scale"] = bool(noise) and math.prod(jnp.shape(fn.scale)) == 1 and facts["plain"]
     facts["site_columns"] = _site_columns(program, trace)
     facts["no_cdf"] = _attempt(rest, "cdf", lambda: observation.cdf(program.y.astype(float)))
     facts["no_moments"] = _attempt(rest, "moments", lambda: (fn.mean, fn.variance))

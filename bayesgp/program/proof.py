@@ -57,7 +57,8 @@ def prove(program: Program) -> Likelihood:
         return failure and f"it fails on other rows with y=None ({failure}); take each row's own values from X"
 
     location = depends.get("loc") == Dependence.AFFINE
-    normal = location and facts["plain"] and not facts["censored"] and facts["class"].log_prob is dist.Normal.log_prob
+    is_plain = facts["plain"] or (location and facts["has_weights"] and depends["weight"] <= Dependence.FREE)
+    normal = location and is_plain and not facts["censored"] and facts["class"].log_prob is dist.Normal.log_prob
     fixed_scale = location and depends["scale"] <= Dependence.FREE and program.layout.outputs == 1
     found = Likelihood(
         continuous=facts["continuous"] and facts["class"] is not SignedNormal,
@@ -70,6 +71,7 @@ def prove(program: Program) -> Likelihood:
         censored=facts["censored"],
         weighted=not facts["plain"],
         support=facts["support"],
+        atoms=facts["atoms"],
         has_cdf=not facts["no_cdf"],
         has_moments=not facts["no_moments"],
         no_new_t=reason(facts["no_new_t"]),

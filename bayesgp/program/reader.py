@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesgp.likelihoods.undoing import Undone
 from bayesgp.linalg import ExactPosterior, ExactSites, Factored, Sites, Tape
 from bayesgp.priors import Record
 from bayesgp.process import GaussianProcess
@@ -24,15 +25,14 @@ from bayesgp.program.likelihood import Likelihood, Observation
 from bayesgp.program.model import Model
 from bayesgp.program.outline import Outline, outline_of
 from bayesgp.program.rewriting import NewRows, Rewritten
-from bayesgp.program.rows import RowDensity, Rows
+from bayesgp.program.rows import RowDensity, Rows, site_variance, weights_constant
 from bayesgp.program.snapshot import Snapshot
 from bayesgp.terms import Dense, Representation
 from bayesgp.terms.base import ENTRY, Prior
-from bayesgp.utilities.arrays import Array, ByRow, Latents, Scalar, Theta, Tree, is_tracing, namespace, static
+from bayesgp.utilities.arrays import Array, ByRow, Latents, Scalar, Theta, Tree, is_tracing, static
 from bayesgp.utilities.errors import UnsupportedError
-from bayesgp.utilities.runtime import padded_rows, seldom_called, staged
+from bayesgp.utilities.runtime import padded_rows, seldom_called, some_rows, staged
 
-LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
 _TRACED = {"snapshot", "model", "X", "y", "defaults", "centre", "scale", "widen", "layout"}  # what a `Host` has read
 
 
@@ -46,14 +46,15 @@ class Trace(NamedTuple):
     log_jacobian: Scalar  # of the map from θ to the hyperparameters
 
     @property
-    def location_and_scale(self) -> dict[str, Array]:
-        """The `loc` and `scale` of y by row, if it has both."""
+    def noise(self) -> dict[str, Array]:
+        """The `loc` and `scale` of y by row, if it has both, and then each row's `weight`."""
         noise, rows = self.observation.distribution, self.gp.loc.shape[:1]
         if not (hasattr(noise, "loc") and hasattr(noise, "scale")) or noise.shape() != rows:
             return {}
         if isinstance(noise, dist.TransformedDistribution):  # those of a log-normal are not on the scale of y
             return {}
-        return {name: jnp.broadcast_to(getattr(noise, name), rows) for name in ("loc", "scale")}
+        parts = {"loc": noise.loc, "scale": noise.scale, "weight": self.observation.weight}
+        return {name: jnp.broadcast_to(part, rows) for name, part in parts.items()}
 
 
 class _Reached(Exception):
@@ -194,6 +195,15 @@ class Program(Tree):
         """The program with the full matrix."""
         return self.replace(approx=(Dense(),) * len(self.approx), rank=len(self.X), chooses_approx=False, starts=None)
 
+    def typical_rows(self, most: int) -> np.ndarray:
+        """On the host: at most so many rows that stand for all. One with a weight comes about that many times."""
+        if self.layout.column_of("weights") is None:
+            return some_rows(len(self.X), most)
+        weights = self.layout.weights(np.asarray(self.X))
+        ends = np.cumsum(weights)
+        count = int(np.clip(round(ends[-1]), min(len(ends), most) if np.any(weights % 1) else 1, most))
+        return np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])
+
     def record(self) -> Record:
         layout = self.layout
         return Record(layout.names, layout.owners, layout.numbered, dict(self.defaults), self.widen, self.snapshot)
@@ -247,6 +257,8 @@ class Program(Tree):
         sites = {site["name"]: site for site in run(model, rows, seen, record or self.record(), choose)}
         log_priors = {name: log_density(sites[name]) for name in (*layout.slices, *layout.factors) if name in sites}
         observation = Observation.of(sites[layout.observed])
+        if X is not None and self.likelihood.undoes:
+            observation = observation._replace(distribution=Undone(observation.distribution, self.likelihood.undoes))
         return Trace(sites[layout.latent]["fn"], observation, sites, log_priors, sum(jacobians))
 
     def _run_to_gp(self, theta: Theta, X: Array | None) -> Prior:
@@ -287,7 +299,7 @@ class Program(Tree):
 
     def _results(self, theta: Theta, f: Latents) -> list[Array]:
         trace = self.trace(theta, f)
-        return [trace.observation.log_lik(self.y), *trace.location_and_scale.values()]
+        return [trace.observation.log_lik(self.y), *trace.noise.values()]
 
     def rows(self, theta: Theta) -> Rows:
         """The likelihood at θ."""
@@ -301,7 +313,7 @@ class Program(Tree):
         return self.rows(theta).log_lik(f)
 
     def row_weights(self, theta: Theta) -> Any:
-        """The factor that NumPyro's `scale` and `mask` handlers put on each row's log density."""
+        """The factor on each row's log density, from `weights` and from NumPyro's `scale` and `mask` handlers."""
         return _row_weights(self.as_unproved(), theta) if self.likelihood.weighted else np.ones(self.shape[0])
 
     def covariance(self, theta: Theta, truncated: bool = False) -> Factored:
@@ -311,6 +323,10 @@ class Program(Tree):
     def exact_sites(self, theta: Theta) -> ExactSites:
         """For a conjugate likelihood: y less its prior mean, and the noise variances."""
         return _exact_sites(self, self.rows(theta))
+
+    def exact_constant(self, theta: Theta) -> Scalar:
+        """For a conjugate likelihood: its logarithm less that of its sites, which is 0 unless the rows have weights."""
+        return self.rows(theta).call(weights_constant, np.zeros(self.shape)) if self.likelihood.weighted else 0.0
 
     def exact_posterior(self, theta: Theta) -> ExactPosterior:
         """For a conjugate likelihood: the posterior of f."""
@@ -332,8 +348,8 @@ class Program(Tree):
 
 
 def _exact_sites(program: Program, rows: Rows) -> ExactSites:
-    loc, scale = rows.location_and_scale(np.zeros(program.shape))
-    return ExactSites(program.y - loc, namespace(scale, program.keep).where(program.keep > 0, scale**2, LEFT_OUT))
+    loc, scale, weight = rows.noise(np.zeros(program.shape))
+    return ExactSites(program.y - loc, site_variance(scale, program.keep * weight))
 
 
 class ModelAt:

@@ -13,8 +13,10 @@ import numpy as np
 from bayesgp.likelihoods import quadrature
 from bayesgp.linalg import Tape
 from bayesgp.program.stages import Piece
-from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, Scalar, Tree, static
+from bayesgp.utilities.arrays import Array, ByRow, Latents, RowMatrices, Scalar, Tree, namespace, static
 from bayesgp.utilities.runtime import staged
+
+LEFT_OUT = 1e60  # the noise variance of a row left out under normal noise
 
 
 class LastStage(Tree):
@@ -30,7 +32,7 @@ class LastStage(Tree):
 class RowDensity(Tree):
     """The function from f to each row's log likelihood, as JAX traces it."""
 
-    results: Any  # from f to the log likelihoods, and then y's location and scale if it has both
+    results: Any  # from f to the log likelihoods, and then y's location, scale and weight if it has those
     counts: ByRow | None  # how many times each row counts; None if the likelihood does not factorise
 
     def __call__(self, f: Latents) -> ByRow:
@@ -55,6 +57,20 @@ _derivatives = staged(RowDensity.derivatives)
 @staged
 def _noise(density: RowDensity, f: Latents) -> list[Array]:
     return density.results(f)[1:]
+
+
+def site_variance(scale: ByRow, count: ByRow) -> ByRow:
+    """That of the site of a row with normal noise which counts so many times."""
+    xp = namespace(scale, count)
+    return xp.where(count > 0, scale**2 / xp.where(count > 0, count, 1.0), LEFT_OUT)
+
+
+@staged
+def weights_constant(density: RowDensity, f: Latents) -> Array:
+    """log Π_i N(y_i; t_i, σ_i²)^w_i less log Π_i N(y_i; t_i, σ_i² / w_i), which is the same at every t."""
+    _, _, scale, weight = density.results(f)
+    terms = jnp.log(2 * np.pi * site_variance(scale, weight)) - weight * jnp.log(2 * np.pi * scale**2)
+    return 0.5 * jnp.sum(density.counts * terms)
 
 
 @staged
@@ -101,8 +117,8 @@ class Rows:
         """log p(y | f + length · step, θ) for each length."""
         return _along(self.density, self.padded(f), self.padded(step), lengths)
 
-    def location_and_scale(self, f: Latents) -> list[Array]:
-        """Those of y by row, if it has them."""
+    def noise(self, f: Latents) -> list[Array]:
+        """The location and scale of y by row, if it has them, and each row's weight."""
         return self.call(_noise, f)
 
     def tilted(self, mean: ByRow, sd: ByRow, tolerance: Scalar) -> quadrature.Tilted:

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from bayesgp import kernels
-from bayesgp.kernels import coefficients, effects, factors, stationary
+from bayesgp.kernels import coefficients, effects, factors, smooths, stationary
 from bayesgp.kernels.base import Product, Sum
 from bayesgp.kernels.networks import Edges
 from bayesgp.program.model import Formula
@@ -33,10 +33,14 @@ _OURS: dict[Any, str] = {
     (kernels.Graph,): _LEAF + "edges rho by_degree codes",
     (coefficients.Regression,): _LEAF + "priors labels mixing spreads through_origin centred level shift",
     (effects.Effects,): _LEAF + "labels intercept correlated priors mixing spreads moved",
+    (smooths.Bends,): _LEAF,
+    (smooths.Line,): _LEAF + "powers is_learnt",
+    (smooths.Centred,): _LEAF + "lengthscale ard family nodes masses",
+    (smooths.Autoregressive,): _LEAF + "lengthscale rho on_grid",
     (stationary.ByColumn,): "labels given",
     (Sum, Product): "left right",
     (factors.Varying,): "left right size",
-    (Formula,): "text second priors graphs terms dropped",
+    (Formula,): "text second priors graphs terms dropped missing",
     (Dense,): "",
     (Nystrom,): "rank select seed",
     (Hilbert,): "size boundary",

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesgp.kernels import Constant, Kernel, Laplacian, Matern32, Matern52, White
+from bayesgp.kernels.smooths import Autoregressive
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.linalg import AxisSites, ExactPosterior, ExactSites, LatentPoint, SitePosterior, Sites, algebra
 from bayesgp.linalg.compiled import Recursive
@@ -28,6 +29,7 @@ from bayesgp.utilities.arrays import Array, Latents, RowMatrices, Tree, static
 
 # k = e⁻ˢ Σ_j c_j sʲ / j!, with s = √(2ν) |x - x'| / lengthscale
 COEFFICIENTS: dict[type, tuple[float, ...]] = {Laplacian: (1.0,), Matern32: (1.0, 1.0), Matern52: (1.0, 1.0, 2 / 3)}
+COEFFICIENTS[Autoregressive] = (1.0,)  # with its own profile in place of e⁻ˢ
 
 
 def markov_columns(kernel: Kernel) -> set[int]:
@@ -66,7 +68,8 @@ class MarkovTerm(Tree):
             s = math.sqrt(2 * len(c) - 1) * gaps / jnp.reshape(self.matern.lengthscale, ())
         place = np.tile(np.arange(len(c)), self.features.shape[1])
         repeated = jnp.repeat(self.features, len(c), axis=1)
-        bands = [(jnp.exp(-s) * s**k / math.factorial(k))[:, None] * (place >= k) for k in range(count)]
+        decay = self.matern.profile(s**2) if isinstance(self.matern, Autoregressive) else jnp.exp(-s)
+        bands = [(decay * s**k / math.factorial(k))[:, None] * (place >= k) for k in range(count)]
         return repeated * c[place], repeated * (place == 0), jnp.stack(bands, axis=1)
 
     def cross(self, new: Array, X: Array) -> Array:

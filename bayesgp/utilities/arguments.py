@@ -24,3 +24,11 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse anything but a whole number of at least `least`."""
     if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, and is {value!r}.")
+
+
+def central_interval(level: Any) -> dict[str, float]:
+    """The ends of the central interval of probability `level`, with the median between, by names such as "5%"."""
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise InputError(f"level must be a number strictly between 0 and 1, such as 0.95, and is {level!r}.")
+    tail = round((1 - float(level)) / 2, 15)
+    return {f"{100 * share:.10g}%": share for share in (tail, 0.5, 1 - tail)}

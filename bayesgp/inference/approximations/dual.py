@@ -16,7 +16,7 @@ GAP = 1e-4  # in nats; the mode is then within √(2 GAP) prior standard deviati
 def dual_mode(program: Program, theta: np.ndarray) -> tuple[Sites, bool]:
     """Sites of precision 0 and shift α, whose posterior mean is the mode, and whether the duality gap closed."""
     rows, covariance = program.rows(theta), program.covariance(theta, truncated=True)
-    loc, scale = rows.location_and_scale(np.zeros(program.shape))
+    loc, scale, _ = rows.noise(np.zeros(program.shape))
     residual = program.y - loc
     low, high = (rows.derivatives((residual + side * scale)[:, None])[1][:, 0] for side in (1, -1))
     unit = np.max(high - low)

@@ -55,7 +55,9 @@ class WhitenedPosterior(Module):
         log_prior = self.program.log_prior(theta)
         if not self.fields:
             exact = self.program.exact_posterior(theta)
-            return Factorisation(theta, log_prior + exact.log_normaliser + exact.trace_term)
+            return Factorisation(
+                theta, log_prior + self.program.exact_constant(theta) + exact.log_normaliser + exact.trace_term
+            )
         covariance, sites = self.program.covariance(theta).without_terms(), nearest_sites(self.fields, theta)
         posterior = covariance.condition(self._swept(theta, covariance, sites) if self.sweeps else sites)
         return Factorisation(theta, log_prior - posterior.half_log_det - 0.5 * self.size * LOG_2PI, posterior)
@@ -80,7 +82,7 @@ class WhitenedPosterior(Module):
         trace = self.program.trace(at.theta, jnp.asarray(f).at[:, 0].set(0.0))
         noise, sites = trace.observation.distribution, nearest_sites(self.fields, at.theta)
         rounding = 1e-13 * jnp.sum(trace.gp.variance[:, 0])  # the least variance that a factorisation survives
-        precision = self.program.keep / (noise.scale**2 + rounding)
+        precision = self.program.keep * trace.observation.weight / (noise.scale**2 + rounding)
         shift = precision * (self.program.y - noise.loc)
         sites = sites._replace(precisions=(precision, *sites.precisions[1:]), shifts=(shift, *sites.shifts[1:]))
         posterior = at.posterior.covariance.condition(sites)

@@ -72,8 +72,8 @@ def slopes_and_curvatures(program: Program, theta: Theta, f: Latents) -> tuple[n
 def standard_residuals(program: Program, theta: Theta, f: Latents) -> np.ndarray:
     """Pearson's residuals over their root mean square, shape (n, C), or (n, 1) if y has a location."""
     if program.likelihood.location and not program.likelihood.censored:  # robust noise hides its outliers' slopes
-        loc, scale = program.rows(theta).location_and_scale(f)
-        found = ((program.y - loc) / scale)[:, None]
+        loc, scale, weight = program.rows(theta).noise(f)
+        found = ((program.y - loc) / scale * (weight > 0))[:, None]
     else:
         slopes, curvatures = slopes_and_curvatures(program, theta, f)
         found = slopes / np.sqrt(np.maximum(curvatures, np.median(np.abs(curvatures), axis=0)) + 1e-300)

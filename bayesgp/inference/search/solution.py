@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from bayesgp.linalg import Sites, Tape
 from bayesgp.program.reader import ModelAt
-from bayesgp.program.rows import RowDensity
+from bayesgp.program.rows import RowDensity, site_variance, weights_constant
 from bayesgp.utilities.arrays import Array, ByRow, Flag, Latents, Scalar
 
 
@@ -28,8 +29,8 @@ Solver = Callable[[ModelAt, Sites, Tape | None], Solution]
 
 
 def _through_noise(density: RowDensity, in_residual: ByRow, in_variance: ByRow) -> Array:
-    _, loc, scale = density.results(jnp.zeros((len(in_residual), 1)))
-    return jnp.sum(density.counts * (in_variance * scale**2 - in_residual * loc))
+    _, loc, scale, weight = density.results(jnp.zeros((len(in_residual), 1)))
+    return jnp.sum(density.counts * (in_variance * site_variance(scale, weight) - in_residual * loc))
 
 
 def exact(model: ModelAt, start: Sites, tape: Tape | None) -> Solution:
@@ -37,7 +38,10 @@ def exact(model: ModelAt, start: Sites, tape: Tape | None) -> Solution:
 
     θ alone determines the posterior, so neither sites nor a mean are kept. Rasmussen & Williams (2006), equation 2.30.
     """
-    posterior = model.exact_posterior()
+    posterior, program = model.exact_posterior(), model.program
     if tape is not None:
-        model.rows.pull_back(tape, _through_noise, *posterior.pull_back(tape, model.program.likelihood.shared_scale))
-    return Solution(posterior.log_normaliser, start, start.shift, True, posterior.trace_term)
+        model.rows.pull_back(tape, _through_noise, *posterior.pull_back(tape, program.likelihood.shared_scale))
+        if program.likelihood.weighted:
+            model.rows.pull_back(tape, weights_constant, np.zeros(program.shape))
+    log_evidence = posterior.log_normaliser + program.exact_constant(model.values.theta)
+    return Solution(log_evidence, start, start.shift, True, posterior.trace_term)

@@ -10,6 +10,7 @@ import numpy as np
 from bayesgp.inference.search.coordinates import Coordinate
 from bayesgp.inference.search.objective import Evaluation, Objective
 from bayesgp.linalg import algebra
+from bayesgp.program.censored import known_values
 
 UPDATES = 5  # of the variances; the ranking settles sooner than they do
 PRIOR_COUNT = 0.5  # degrees of freedom that pull each variance to its prior's centre
@@ -29,9 +30,9 @@ class Surrogate(NamedTuple):
         """From y itself if it has a location, and else from the sites under a prior that takes no side on the shape."""
         program, centre = objective.program, np.zeros(objective.program.size)
         if program.likelihood.location:
-            loc, scale = program.rows(centre).location_and_scale(np.zeros(program.shape))
-            residual = np.asarray(program.y - loc)
-            variances = np.maximum(scale**2, 1e-8 * np.var(residual) + 1e-300)
+            loc, scale, weight = program.rows(centre).noise(np.zeros(program.shape))
+            residual = np.asarray(known_values(program) - loc)
+            variances = np.maximum(scale**2 / np.maximum(weight, 1e-6), 1e-8 * np.var(residual) + 1e-300)
             return None if kernel else cls(objective, 0, residual[:, None], variances, rows)
         for coordinate in objective.roles[0]:
             if coordinate.role in ("lengthscale", "width"):

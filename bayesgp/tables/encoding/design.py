@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ from bayesgp.tables.encoding.inputs import MAX_CATEGORIES, Column, Inputs
 from bayesgp.tables.encoding.levels import warn_of_misspellings
 from bayesgp.tables.encoding.matching import Levels
 from bayesgp.utilities.messages import bad_rows, listed, quoted, refuse, warn
+
+EARTH = 6371.0  # the mean radius, in km
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,43 @@ def _unseen_code(label: str) -> float:
     return -1.0 - int.from_bytes(digest)
 
 
+def _in_months(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The number of each day's calendar month, the days since that began, and its length."""
+    month = np.floor(days).astype("datetime64[D]").astype("datetime64[M]")
+    start, end = ((month + ahead).astype("datetime64[D]").astype(float) for ahead in (0, 1))
+    return month.astype(float), days - start, end - start
+
+
+# The functions of degrees behind a place on a sphere, each with its derivative in radians.
+_OF_ANGLES: dict[str, tuple[Any, Any]] = {
+    "east": (np.sin, np.cos),
+    "front": (np.cos, lambda angle: -np.sin(angle)),
+    "north": (lambda angle: EARTH * np.sin(angle), lambda angle: EARTH * np.cos(angle)),
+    "parallel": (lambda angle: EARTH * np.cos(angle), lambda angle: -EARTH * np.sin(angle)),
+}
+
+
 class Factor(NamedTuple):
-    """One of the user's columns as it is (""), its "log" or "sqrt", whether it "equals" an encoded value, or what
-    its "clock" shows."""
+    """A function of one of the user's columns.
+
+    It is the column as it is (""), its "log" or "sqrt", or whether it "equals" an encoded value. Of a date it may be
+    what its "clock" shows, the number of its "month", or "months", which adds the share of that month that has passed.
+    A longitude has its sine ("east") and its cosine ("front"). A latitude has its height above the equator ("north")
+    and the radius of its "parallel", in km.
+    """
 
     column: str
-    function: Literal["", "log", "sqrt", "equals", "clock"] = ""
+    function: str = ""
     value: float = 0.0
 
     def apply(self, values: np.ndarray, clock: Clock | None = None) -> np.ndarray:
         if self.function == "clock" and clock is not None:
             return clock.shown(values)
+        if self.function in ("month", "months") and clock is not None:
+            month, passed, length = _in_months(clock.shown(values))
+            return month + (self.function == "months") * passed / length
+        if self.function in _OF_ANGLES:
+            return _OF_ANGLES[self.function][0](np.radians(values))
         if self.function == "equals":
             return (values == self.value).astype(np.float64)
         if self.function == "log":
@@ -86,7 +114,11 @@ class Factor(NamedTuple):
         with np.errstate(divide="ignore"):
             if self.function in ("log", "sqrt"):
                 return 1 / values if self.function == "log" else 0.5 / np.sqrt(values)
-        return np.full(len(values), np.nan if self.function == "equals" else 1.0)
+        if self.function in _OF_ANGLES:
+            return np.radians(_OF_ANGLES[self.function][1](np.radians(values)))
+        if self.function == "months":
+            return 1 / _in_months(values)[2]
+        return np.full(len(values), np.nan if self.function in ("equals", "month") else 1.0)
 
     def check(self, cells: pd.Series, values: np.ndarray) -> None:
         """Refuse values outside the function's domain."""
@@ -94,6 +126,11 @@ class Factor(NamedTuple):
             refuse(cells, values <= 0, "is under log(), and is not positive")
         if self.function == "sqrt":
             refuse(cells, values < 0, "is under sqrt(), and is negative")
+        if self.function == "north":
+            advice = "Write gp(longitude, latitude, scale='sphere'), with both in degrees."
+            refuse(cells, np.abs(values) > 90, "is the latitude, and is not between -90 and 90", advice)
+        if self.function == "east":
+            refuse(cells, np.abs(values) > 360, "is the longitude, and is not between -360 and 360 degrees")
 
 
 class Derived(NamedTuple):
@@ -140,6 +177,22 @@ class Design(Inputs):
     def encode(self, X: Any) -> np.ndarray:
         frame = self._select(X)
         own = np.hstack([np.empty((len(frame), 0)), *(column.encode(frame[column.name]) for column in self.columns)])
+        self._check(frame, own)
+        whole = self.complete(own)
+        for j, (_, factors) in enumerate(self.derived, self._width):
+            if factors and factors[0].function == "clock":  # a row's own offset may say more than the clock knows
+                whole[:, j] = self._clock(factors[0]).read(frame[factors[0].column])[1]
+        return whole
+
+    def changed(self, matrix: np.ndarray, cells: pd.Series, block: np.ndarray) -> np.ndarray:
+        own = super().changed(matrix, cells, block)
+        frame = pd.DataFrame({name: own[:, j] for j, name in enumerate(self.owners[: self._width])})
+        frame[cells.name] = cells.to_numpy()
+        self._check(frame, own)
+        return self.complete(own)
+
+    def _check(self, frame: pd.DataFrame, own: np.ndarray) -> None:
+        """Refuse a level that has no coefficient, and a value outside the domain of its function."""
         for name, levels in self.closed:
             j = self.owners.index(name)
             if (unseen := ~np.isin(own[:, j], levels)).any():
@@ -149,11 +202,6 @@ class Design(Inputs):
             factor.check(frame[factor.column], own[:, self.owners.index(factor.column)])
         for names, seen in self.cells:
             self._warn_of_empty_cells(frame, own, names, set(seen))
-        whole = self.complete(own)
-        for j, (_, factors) in enumerate(self.derived, self._width):
-            if factors and factors[0].function == "clock":  # a row's own offset may say more than the clock knows
-                whole[:, j] = self._clock(factors[0]).read(frame[factors[0].column])[1]
-        return whole
 
     def _warn_of_empty_cells(self, frame: pd.DataFrame, own: np.ndarray, names: tuple[str, ...], seen: set) -> None:
         combinations = own[:, [self.owners.index(name) for name in names]].tolist()
@@ -190,6 +238,22 @@ class Design(Inputs):
                     found[:, k] += np.prod([factor.derivative(matrix[:, j]), *values[:i], *values[i + 1 :]], axis=0)
         return found
 
+    def unwrapped(self, matrix: np.ndarray) -> np.ndarray:
+        """For a map: encoded rows whose longitudes run on across 180°, from the end of the widest gap between them."""
+        found = np.array(matrix)
+        for j in self.longitudes:
+            around = np.unique(matrix[:, j] % 360)
+            start = around[np.argmax(np.diff(around, prepend=around[-1] - 360))]
+            found[:, j] = (start + 180) % 360 - 180 + (matrix[:, j] - start + 1e-9) % 360 - 1e-9
+        return found
+
+    @property
+    def longitudes(self) -> set[int]:
+        """The positions of the columns that hold longitudes."""
+        return {
+            self.owners.index(own.column) for each in self.derived for own in each.factors if own.function == "east"
+        }
+
     def sources(self, j: int) -> tuple[Factor, ...]:
         """What encoded column j is the product of."""
         return (Factor(self.owners[j]),) if j < self._width else self.derived[j - self._width].factors
@@ -214,7 +278,17 @@ class Design(Inputs):
         derived = tuple(Derived(name, tuple(Factor(*each) for each in factors)) for name, factors in saved["derived"])
         closed = tuple((name, tuple(levels)) for name, levels in saved["closed"])
         cells = tuple((tuple(names), tuple(map(tuple, seen))) for names, seen in saved.get("cells", ()))
-        return cls(columns, plain.flat, plain.named, plain.decimal, plain.dates, derived, closed, cells)
+        return cls(
+            columns,
+            plain.flat,
+            plain.named,
+            plain.decimal,
+            plain.dates,
+            derived,
+            closed,
+            cells,
+            left_out=plain.left_out,
+        )
 
 
 def labels(column: Column, values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -104,6 +104,18 @@ class Column:
         return replace(self, fractions=tuple(values[values % 1 != 0].tolist()))
 
 
+class LeftOut(NamedTuple):
+    """The positions of the rows of the training table that the fit did not use."""
+
+    without_y: tuple[int, ...] = ()
+    with_gaps: tuple[int, ...] = ()  # in another column of the model
+
+    def kept(self, n: int) -> np.ndarray:
+        """The positions of the n other rows."""
+        gone = np.array([*self.without_y, *self.with_gaps], dtype=int)
+        return np.setdiff1d(np.arange(n + len(gone)), gone)
+
+
 @dataclass(frozen=True)
 class Inputs:
     """How X becomes a float64 matrix. Nothing is centred or scaled.
@@ -118,6 +130,7 @@ class Inputs:
     named: bool = False
     decimal: str | None = None
     dates: str | None = None
+    left_out: LeftOut = field(default=LeftOut(), kw_only=True)
 
     @classmethod
     def learn(cls, X: Any, roles: Mapping[str, str] | None = None) -> Inputs:
@@ -153,6 +166,12 @@ class Inputs:
                 return matrix
         return np.hstack([column.encode(frame[column.name]) for column in self.columns])
 
+    def changed(self, matrix: np.ndarray, cells: pd.Series, block: np.ndarray) -> np.ndarray:
+        """Encoded rows with other values in the column that `cells` is named after. `block` holds their encoding."""
+        found = np.array(matrix)
+        found[:, [owner == cells.name for owner in self.owners]] = block
+        return found
+
     def axis(self, j: int, values: ArrayLike) -> np.ndarray:
         """Encoded values of column j as a plot should show them: dates on their clock, and others as they are."""
         values = np.asarray(values, dtype=np.float64)
@@ -179,6 +198,7 @@ class Inputs:
             "named": self.named,
             "decimal": self.decimal,
             "dates": self.dates,
+            "left_out": self.left_out,
         }
 
     @classmethod
@@ -201,7 +221,8 @@ class Inputs:
             )
 
         columns = tuple(map(column, saved["columns"]))
-        return cls(columns, saved["flat"], saved["named"], saved.get("decimal"), saved.get("dates"))
+        left_out = LeftOut(*map(tuple, saved.get("left_out", ())))
+        return cls(columns, saved["flat"], saved["named"], saved.get("decimal"), saved.get("dates"), left_out=left_out)
 
     @property
     def _all_numbers(self) -> bool:

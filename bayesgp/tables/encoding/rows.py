@@ -1,4 +1,4 @@
-"""Columns that belong to the observation and not to the GP: trials, exposure, error bars and censoring."""
+"""Columns that belong to the observation and not to the GP: trials, exposure, error bars, weights, censoring."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.tables.encoding.cells import check_present, numbers, text, try_numbers
-from bayesgp.utilities.messages import quoted, refuse
+from bayesgp.utilities.messages import refuse
 
 SEEN, LEFT, RIGHT, INTERVAL = 0, -1, 1, 2  # the codes of brms
 SIDES = {"none": SEEN, "left": LEFT, "right": RIGHT, "interval": INTERVAL}
+OPEN = 1e100  # stands for an infinite end in X, whose columns must be finite; its negative, for no interval at all
 _TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
@@ -53,10 +54,24 @@ def _censored(cells: pd.Series) -> np.ndarray:
 
 
 def _upper(cells: pd.Series) -> np.ndarray:
-    """NaN where the cell is empty or infinite, which `closed_intervals` then judges."""
+    advice = "An interval needs its end. Write inf where it is open, or repeat y where the value is exact."
+    refuse(cells, cells.isna(), "ends the intervals, and is empty", advice, values=False)
     values = try_numbers(cells)
-    refuse(cells, np.isnan(values) & cells.notna(), "should hold numbers but has something else")
-    return np.where(np.isfinite(values), values, np.nan)
+    refuse(cells, np.isnan(values), "should hold numbers but has something else")
+    refuse(cells, values == -np.inf, "ends the intervals, and is below their start")
+    return np.minimum(values, OPEN)
+
+
+def _entry(cells: pd.Series) -> np.ndarray:
+    values = numbers(cells)
+    refuse(cells, values < 0, "holds the times of entry, and is negative", "Write 0 for a row seen from the start.")
+    return values
+
+
+def _weights(cells: pd.Series) -> np.ndarray:
+    values = numbers(cells)
+    refuse(cells, values < 0, "holds the weights, and is negative", "A weight is how many times its row counts.")
+    return values
 
 
 class Role(NamedTuple):
@@ -73,9 +88,17 @@ ROLES = {
     "error": Role(_error, 0.0, ("sd",)),
     "event": Role(_event, 1.0),
     "censored": Role(_censored, SEEN),
-    "upper": Role(_upper, np.nan),
+    "upper": Role(_upper, -OPEN),
+    "entry": Role(_entry, 0.0),
+    "weights": Role(_weights, 1.0),
 }
-CENSORING = ("event", "censored", "upper")  # these are part of the outcome, so residuals depend on them
+CENSORING = (
+    "event",
+    "censored",
+    "upper",
+    "entry",
+    "weights",
+)  # these are part of the outcome, so residuals depend on them
 
 
 def closed_intervals(frame: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
@@ -88,9 +111,8 @@ def closed_intervals(frame: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFr
         refuse(codes, intervals, "marks an interval", "Name the column where intervals end, by upper=.")
         return frame
     cells = frame[names["upper"]]
-    ends = _upper(cells)
-    advice = f"An interval needs its end. Where there is none, write 'right' in {quoted(codes.name)}."
-    refuse(cells, intervals & np.isnan(ends), "is empty or infinite", advice, values=False)
+    ends = _upper(cells.astype(object).where(intervals, 0.0))
+    refuse(cells, ends == -OPEN, "is needed for the intervals, and is lacking", values=False)
     frame = frame.copy()
-    frame[names["upper"]] = np.where(intervals, ends, 0.0)
+    frame[names["upper"]] = ends
     return frame

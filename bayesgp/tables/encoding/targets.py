@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.tables.encoding.cells import as_frame, check_present, has_names, numbers, text
+from bayesgp.tables.encoding.cells import as_frame, check_present, has_names, numbers, text, try_numbers
 from bayesgp.tables.encoding.frames import to_pandas
 from bayesgp.tables.encoding.levels import warn_of_misspellings
 from bayesgp.tables.encoding.matching import Levels
@@ -28,9 +28,10 @@ class Target:
     kind: str
     name: str = "y"
     labels: tuple[Label, ...] = ()
+    may_be_open: bool = False  # whether y is where an interval starts, and so may be minus infinity
 
     @classmethod
-    def learn(cls, y: Any, kind: str, count: int | None = None) -> Target:
+    def learn(cls, y: Any, kind: str, count: int | None = None, may_be_open: bool = False) -> Target:
         """Check y against one of `KINDS` and find its classes.
 
         `count` is the number of classes that the model has. With it, labels from 0 to count - 1 need not all occur.
@@ -38,7 +39,8 @@ class Target:
         if kind not in KINDS:
             raise InputError(f"There is no kind of target {kind!r}. {nearest_names(kind, KINDS)}")
         cells = as_column(y)
-        target = cls(kind, cells.name, () if kind in ("real", "count") else _classes(cells, kind, count))
+        labels = () if kind in ("real", "count") else _classes(cells, kind, count)
+        target = cls(kind, cells.name, labels, may_be_open)
         target.encode(cells)
         return target
 
@@ -59,6 +61,8 @@ class Target:
         if (codes := self.codes) is not None:
             return codes[self.index(y)]
         cells = as_column(y, self.name)
+        if self.may_be_open and (is_open := try_numbers(cells) == -np.inf).any():
+            return np.where(is_open, -np.inf, self.encode(cells.mask(is_open, 0.0)))
         values = numbers(cells, "Labels need a classifier, such as models.probit or models.softmax.")
         if self.kind == "count":
             refuse(cells, values < 0, "has negative counts")
@@ -79,12 +83,12 @@ class Target:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        return {"kind": self.kind, "name": self.name, "classes": list(self.labels)}
+        return {"kind": self.kind, "name": self.name, "classes": list(self.labels), "open": self.may_be_open}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Target:
         """The inverse of `to_dict`."""
-        return cls(saved["kind"], saved["name"], tuple(saved["classes"]))
+        return cls(saved["kind"], saved["name"], tuple(saved["classes"]), saved.get("open", False))
 
 
 def as_column(y: Any, name: str = "y") -> pd.Series:

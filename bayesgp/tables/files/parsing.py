@@ -68,7 +68,7 @@ def assumed_mark(cells: pd.Series, separator: str | None) -> str | None:
     return "."
 
 
-def read_numbers(cells: pd.Series, decimal: str) -> np.ndarray:
+def read_numbers(cells: pd.Series, decimal: str, may_be_infinite: bool = False) -> np.ndarray:
     """Float64 with NaN for missing cells."""
     items = cells.tolist()
     parsed = [number(cell, decimal) for cell in items]
@@ -80,7 +80,7 @@ def read_numbers(cells: pd.Series, decimal: str) -> np.ndarray:
     else:
         advice = correction(cells)
     refuse(cells, stray, "should hold numbers but has something else", advice)
-    refuse(cells, np.isinf(values), "has infinite values")
+    refuse(cells, np.isinf(values) & (not may_be_infinite), "has infinite values")
     _check_units(cells, values)
     return values
 

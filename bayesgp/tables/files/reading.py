@@ -69,7 +69,9 @@ def read_table(
         _check_distinct(cells)
         conventions = Conventions.find(cells, kinds, settings, separator)
         named = {find_column(name, names): role for role, name in (roles or {}).items()}
-        frame, lost = _parse(cells, kinds, {}, settings, conventions, roles=named)
+        frame, lost = _parse(
+            cells, kinds, {}, settings, conventions, roles=named, target=target, by_formula=only is not None
+        )
         for name, column in frame.drop(columns=list(named), errors="ignore").items():
             if name != target and name not in grouping:
                 _check_levels(column)
@@ -111,7 +113,7 @@ def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **
         kinds |= {name: find_kind(cells[name]) for name in kinds if roles.get(name) in ("event", "censored")}
         conventions = Conventions.find(cells, kinds, settings, separator, inputs)
         coded = {column.name for column in inputs.columns if isinstance(column, Codes)}
-        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded, roles)
+        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded, roles, target and target.name)
         if target is not None:
             target.encode(frame[target.name])
     frame.attrs = {"target": None if target is None else target.name, "dropped": lost}
@@ -165,9 +167,12 @@ def _parse(
     found: Conventions,
     open_ended: Container[str] = (),
     roles: Mapping[str, str] | None = None,
+    target: str | None = None,
+    by_formula: bool = False,
 ) -> tuple[pd.DataFrame, int]:
-    """The typed frame, and how many rows were dropped from it."""
+    """The typed frame, and how many rows were dropped from it. A formula always drops those without the target."""
     columns, roles = dict(cells.items()), roles or {}
+    ends = [name for name in columns if roles.get(name) == "upper"]
     parsed: dict[str, Any] = {}
     for name, column in columns.items():
         if kinds[name] == "category" and name in roles:
@@ -178,14 +183,20 @@ def _parse(
         elif kinds[name] == "date":
             parsed[name] = read_dates(column, found.orders.get(name))
         else:
-            parsed[name] = read_numbers(column, found.marks.get(name, "."))
-    needed = {name: values for name, values in parsed.items() if roles.get(name) != "upper"}  # only intervals need that
-    keep = _complete_rows(columns, needed, options.drop_missing)
+            parsed[name] = read_numbers(column, found.marks.get(name, "."), bool(ends) and name in (*ends, target))
+    without_y = np.zeros(len(cells), bool) if target is None else pd.isna(parsed[target])
+    if ends and target is not None:
+        advice = "For an open start write -inf, or 0 if y is positive."
+        refuse(
+            columns[target], without_y & ~pd.isna(parsed[ends[0]]), "starts the intervals, and is empty", advice, False
+        )
+    needed = {name: values for name, values in parsed.items() if name not in ends}  # only intervals need their end
+    keep = _complete_rows(columns, needed, options.drop_missing | (without_y & by_formula))
     typed = {name: _narrow(values[keep], kinds[name]) for name, values in parsed.items()}
     return pd.DataFrame(typed, cells.index[keep]), int((~keep).sum())
 
 
-def _complete_rows(columns: dict[str, pd.Series], parsed: dict[str, Any], drop: bool) -> np.ndarray:
+def _complete_rows(columns: dict[str, pd.Series], parsed: dict[str, Any], may_drop: np.ndarray) -> np.ndarray:
     gaps = {name: pd.isna(values) for name, values in parsed.items()}
     lost = np.any(list(gaps.values()), axis=0)
     if not lost.any():
@@ -195,13 +206,15 @@ def _complete_rows(columns: dict[str, pd.Series], parsed: dict[str, Any], drop: 
         raise InputError(f"Column {listed(empty)} has no values. Fill it, or leave it out of the fit with --drop.")
     if lost.all():
         raise InputError(f"Every row has a missing cell, in {listed(holed)}. Leave such columns out with --drop.")
+    refused = [name for name in holed if np.any(gaps[name] & ~may_drop)]
+    holed = refused or holed
     first, hint = columns[holed[0]], ""
     if isinstance(parsed[holed[0]], pd.Categorical) and (words := sorted(set(map(text, first[gaps[holed[0]]])) - {""})):
         hint = f" If {quoted(words[0])} is a category, give --not-missing {quoted(words[0])}."
-    if not drop:
+    if refused:
         others = f"So has {listed(holed[1:], 5)}. " if holed[1:] else ""
         advice = f"{others}Fill them, or give --drop-missing to leave out {lost.sum():,} of {len(lost):,} rows."
-        refuse(first, gaps[holed[0]], "has missing cells", advice + hint, values=False)
+        refuse(first, gaps[holed[0]] & ~may_drop, "has missing cells", advice + hint, values=False)
     message = f"Left out {lost.sum():,} of {len(lost):,} rows for missing cells in {listed(holed, 5)}"
     warn(f"{message}: {bad_rows(first, lost, values=False)}.{hint}")
     return ~lost
