@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
-from scipy import integrate, linalg, optimize, special, stats
+from scipy import integrate, interpolate, linalg, optimize, special, stats
 
 import bayesgp as bg
 from bayesgp import kernels, models
@@ -25,17 +25,23 @@ Y = {  # the last is the new row's
     **dict.fromkeys(["gamma", "lognormal", "weibull", "loglogistic"], (0.5, 0.4, 1.3, 3.1, 1.6, 2.0)),
     "beta": (0.3, 0.2, 0.55, 0.8, 0.6, 0.7),
     "quantile": REAL,
+    "cox": (0.5, 0.4, 1.3, 3.1, 1.6, 2.0),
+    **dict.fromkeys(["tweedie", "hurdle_gamma", "hurdle_lognormal"], (0.0, 0.4, 1.3, 3.1, 0.0, 2.0)),
+    "hurdle_negative_binomial": COUNTS,
+    "ordered_beta": (0.0, 0.2, 0.55, 1.0, 0.6, 0.7),
 }
 NAMES = tuple(Y)
 NOISY = ("gaussian", "laplacian", "huber", "student_t", "discriminant", "quantile")
 EXTRA = {  # the noise model's own hyperparameter, which is log-normal with this centre
-    **dict.fromkeys([*NOISY, "lognormal"], ("noise", -0.3)),
+    **dict.fromkeys([*NOISY, "lognormal", "hurdle_lognormal"], ("noise", -0.3)),
     **dict.fromkeys(["negative_binomial", "zero_inflated_negative_binomial"], ("dispersion", -1.0)),
-    **dict.fromkeys(["beta", "beta_binomial"], ("concentration", 1.8)),
-    **dict.fromkeys(["gamma", "weibull", "loglogistic"], ("shape", 0.6)),
+    **dict.fromkeys(["beta", "beta_binomial", "ordered_beta"], ("concentration", 1.8)),
+    **dict.fromkeys(["gamma", "weibull", "loglogistic", "hurdle_gamma"], ("shape", 0.6)),
+    **dict.fromkeys(["tweedie", "hurdle_negative_binomial"], ("dispersion", -0.5)),
 }
 UNIFORM = {"label_noise": "flip", "zero_inflated_poisson": "zero"}  # or uniform up to 0.4
-TRIALS, ZERO, LEVEL = 5, 0.2, 0.7
+TRIALS, ZERO, LEVEL, POWER = 5, 0.2, 0.7, 1.4
+STEPS = np.array([0.5, -0.3, 0.2, 0.6, -0.4, 0.1, 0.3])  # of the Cox model's baseline
 WIDTH, CUTS = 0.5, np.array([-0.5, 0.7])
 
 
@@ -73,6 +79,10 @@ def problem(name):
         "zero_inflated_poisson": {"zero": dist.Uniform(0.0, 0.4)},
         "zero_inflated_negative_binomial": {"zero": ZERO},
         "quantile": {"level": LEVEL},
+        "cox": {"baseline": STEPS},
+        "tweedie": {"power": POWER},
+        **{hurdle: {"zero": ZERO} for hurdle in NAMES if hurdle.startswith("hurdle")},
+        "ordered_beta": {"cuts": CUTS},
         "heteroscedastic": {"kernel": [options["kernel"], kernels.RBF(1.0, 0.4)], "mean": [0.0, -0.2]},
     }.get(name, {})
     y = np.array(Y[name])
@@ -82,6 +92,37 @@ def problem(name):
 def huber_density(y, t, noise, k=1.345):
     mass = 2 * sum(integrate.quad(lambda u: np.exp(-special.huber(k, u)), *ends)[0] for ends in ((0, k), (k, np.inf)))
     return np.exp(-special.huber(k, (y - t) / noise)) / (mass * noise)
+
+
+def cox_density(y, t):
+    """The knots are the least times that have 1/5, 2/5, ... of the five training times at or below them."""
+    times = np.r_[0.0, np.sort(Y["cox"][:-1])]
+    knots = 0.99 * times + 0.01 * np.linspace(0, times[-1], 6)
+    logs = np.r_[0.0, np.cumsum(STEPS)]
+    hazard = interpolate.BSpline(np.pad(knots, 3, "edge"), np.exp(logs - logs.mean()) / knots[-1], 3)
+    return np.exp(t) * hazard(y) * np.exp(-np.exp(t) * hazard.antiderivative()(y))
+
+
+def tweedie_density(y, mean, dispersion, power=POWER, most=40):
+    """As the mixture that it is: a Poisson number of gamma amounts."""
+    events, scale = mean ** (2 - power) / (dispersion * (2 - power)), dispersion * (power - 1) * mean ** (power - 1)
+    amounts, shape = np.where(y > 0, y, 1.0), (2 - power) / (power - 1)
+    base, each = -events - amounts / scale - np.log(amounts), np.log(events) + shape * np.log(amounts / scale)
+    total = sum(np.exp(base + k * each - special.gammaln(k + 1) - special.gammaln(k * shape)) for k in range(1, most))
+    return np.where(y > 0, total, np.exp(-events))
+
+
+def hurdle_density(name, y, t, extra):
+    positive = likelihood(name, np.where(y > 0, y, 1), t, extra)
+    if name == "negative_binomial":
+        positive = positive / (1 - likelihood(name, 0 * y, t, extra))
+    return np.where(y > 0, (1 - ZERO) * positive, ZERO)
+
+
+def ordered_beta_density(y, t, extra):
+    above = special.expit(t[..., :1] - CUTS)
+    inside = (above[..., 0] - above[..., 1]) * likelihood("beta", np.clip(y, 0.01, 0.99), t, extra)
+    return np.where(y == 0, 1 - above[..., 0], np.where(y == 1, above[..., 1], inside))
 
 
 def likelihood(name, y, t, extra):
@@ -109,6 +150,10 @@ def likelihood(name, y, t, extra):
         "weibull": lambda: stats.weibull_min.pdf(y, extra, scale=np.exp(f)),
         "loglogistic": lambda: stats.fisk.pdf(y, extra, scale=np.exp(f)),
         "quantile": lambda: LEVEL * (1 - LEVEL) / extra * np.exp(-(y - f) * (LEVEL - (y < f)) / extra),
+        "cox": lambda: cox_density(y, f),
+        "tweedie": lambda: tweedie_density(y, np.exp(f), extra),
+        "ordered_beta": lambda: ordered_beta_density(y, t, extra),
+        **{each: lambda: hurdle_density(name[7:], y, t, extra) for each in NAMES if each.startswith("hurdle")},
         "zero_inflated_poisson": lambda: extra * (y == 0) + (1 - extra) * likelihood("poisson", y, t, None),
         "zero_inflated_negative_binomial": lambda: (
             ZERO * (y == 0) + (1 - ZERO) * likelihood("negative_binomial", y, t, extra)

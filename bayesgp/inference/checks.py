@@ -7,6 +7,7 @@ import numpy as np
 from bayesgp.inference import residuals
 from bayesgp.inference.search.objective import latent_mean, slopes_and_curvatures
 from bayesgp.kernels.coefficients import Offset
+from bayesgp.kernels.smooths import Autoregressive
 from bayesgp.posterior import Outcome
 from bayesgp.program import Program
 from bayesgp.program.contract import audit
@@ -17,6 +18,7 @@ from bayesgp.utilities.messages import row_numbers
 from bayesgp.utilities.runtime import some_rows
 
 ROWS = 4000  # on which a low-rank prior is checked
+NOISELESS = 1e5  # the variance of t over that of the noise, from which a fit passes through its rows
 POINTS = 8  # of the posterior, at which the program is audited
 
 
@@ -30,25 +32,43 @@ def _check_interpolation(program: Program, theta: Theta, fitted: Latents) -> Non
         )
 
 
-def _covariates(program: Program) -> list[int]:
-    """The columns along which t may vary. Those of the noise model, and a formula's offsets, are not among them."""
-    columns = range(len(program.layout.names))
+def _covariates(program: Program, theta: Theta) -> list[int]:
+    """The columns along which t may vary. Those of the noise model, and a formula's offsets, are not among them.
+
+    Nor is the time of a series whose neighbours are opposed, since its residuals then rightly agree.
+    """
+    columns = list(range(len(program.layout.names)))
     if program.model.formula is None:
         return [j for j in columns if j not in dict(program.layout.row_data)]
-    leaves = [leaf for kernel in program.gp(np.zeros(program.size)).kernels for leaf in kernel.leaves]
+    leaves = [leaf for kernel in program.gp(theta).kernels for leaf in kernel.leaves]
+    opposed = {leaf.columns[0] for leaf in leaves if isinstance(leaf, Autoregressive) and leaf.rho < 0}
+    columns = [j for j in columns if j not in opposed]
     return [j for j in columns if any(j in leaf.columns and not isinstance(leaf, Offset) for leaf in leaves)]
 
 
-def _residual_doubts(program: Program, slopes: np.ndarray, curvatures: np.ndarray) -> list[Doubt]:
+def _residual_doubts(program: Program, theta: Theta, slopes: np.ndarray, curvatures: np.ndarray) -> list[Doubt]:
     approx = program.representation
     remedy = "Try another term, such as a second RBF() or a Periodic(), a rougher kernel, ard=True, or wider priors."
     if program.model.formula is not None:
         remedy = "Try another term, such as gp() or periodic() of that column, an interaction, or a rougher kernel."
     if approx.low_rank:
         remedy = f"Under {approx!r} the {approx.resolution} is too low, or the kernel too smooth."
-    columns = _covariates(program)
+    columns = _covariates(program, theta)
     X = np.reshape(program.X, (len(slopes), -1))[:, columns]
     return residuals.structure(X, [program.layout.names[j] for j in columns], slopes, curvatures, remedy)
+
+
+def _weight_doubts(program: Program, f: Latents, curvatures: np.ndarray) -> list[Doubt]:
+    """Copies of a measurement that agree exactly say that there is no noise, and a flexible term can believe that."""
+    weights = program.layout.weights(np.asarray(program.X))
+    if not (program.likelihood.continuous and weights.max() > 1):
+        return []
+    ratio = float(np.quantile(np.abs(curvatures[weights > 1, 0]), 0.75) * np.var(f[:, 0]))
+    message = (
+        "The fit passes through the rows, because a weight of w stands for w measurements that agree exactly. If y is "
+        "a mean of several, give its standard error as error= in place of weights."
+    )
+    return [Doubt("weights_leave_no_noise", message, signal_to_noise=ratio)] * (ratio > NOISELESS)
 
 
 def _rank_doubts(program: Program, theta: Theta, curvatures: np.ndarray) -> tuple[list[Doubt], float]:
@@ -94,5 +114,6 @@ def checked(outcome: Outcome, judges_rank: bool = True) -> Outcome:
             found, missed = _rank_doubts(program, thetas[0], curvatures)
             facts = facts | {"missed_variance": missed}
             doubts += found if judges_rank else []
-        doubts += _residual_doubts(program, slopes, curvatures)
+        doubts += _residual_doubts(program, thetas[0], slopes, curvatures)
+        doubts += _weight_doubts(program, latents[0], curvatures)
     return dataclasses.replace(outcome.doubting(doubts), facts=facts)

@@ -34,6 +34,8 @@ def doubts(method: Method, state: FitState) -> list[Doubt]:
     is_regular = method.factorises and program.likelihood.factorises and not program.likelihood.noise_free
     if not (program.layout.has_effects and is_regular and state.has_named_parts):
         return []
+    if any(doubt.kind == "weights_leave_no_noise" for doubt in state.outcome.diagnostics.doubts):
+        return []
     objective, gaussian = _typical_gaussian(method, state)
     moments = coefficient_priors.standardised(state, gaussian)
     found = _pulled_by_priors(objective, gaussian.theta[0], moments)

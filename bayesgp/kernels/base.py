@@ -178,6 +178,7 @@ class Leaf(Kernel):
     _guard: TraceGuard | None = eqx.field(default=None, static=True)  # the fit's snapshot, if this holds a user's code
     groups_rows: ClassVar[bool] = False  # whether its columns hold levels, which other kernels then skip
     amplitude_width: ClassVar[float] = 1.0  # the sd of the logarithm of the amplitude, under its default prior
+    error_weight: ClassVar[float] = 1.0  # by which the variance that inducing points leave out of it counts
     needs_jax: ClassVar[bool] = False  # whether a built-in kernel cannot run in NumPy, as a user's is never asked to
 
     @property

@@ -66,6 +66,9 @@ class Bends(Standardised):
     """
 
     amplitude_width = 2.0  # a smoothing parameter may be anywhere in a wide range
+    # What inducing points leave out of it is spread over many fast wiggles, each far below the noise. The posterior
+    # moves by the squares of their sizes, so the sum of those sizes overstates the harm, by more than this.
+    error_weight = 1 / 20
 
     @staticmethod
     def _between(u: Array, v: Array) -> Array:

@@ -13,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import expit, logit
 
+from bayesgp.posterior.curvature import NODE
 from bayesgp.prediction import summary
 from bayesgp.prediction.expected import Classes, mean_given
-from bayesgp.prediction.joint_draws import joint_draws
+from bayesgp.prediction.joint_draws import around_estimate, joint_draws
 from bayesgp.prediction.reduction import Combination, reduced
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.terms import NamedTerm, Terms
@@ -45,6 +47,12 @@ class Quantity(NamedTuple):
         if self.at is not None:
             return pd.Index(np.atleast_1d(self.at), name="at") if np.ndim(self.at) else None
         return pd.Index(target.labels, name=target.name) if len(target.labels) > 2 else None
+
+    def scale(self, program: Program, target: Target) -> str:
+        """Whether it is a "share", "positive" or "real"."""
+        if self.at is not None or target.labels or program.likelihood.support == "share":
+            return "share"
+        return "real" if program.likelihood.support in ("real", "other") else "positive"
 
     def arguments(self, state: FitState) -> tuple[Program, Classes, np.ndarray | None]:
         """Those of `_evaluated`."""
@@ -103,6 +111,19 @@ def _combinations(setting: Setting) -> list[Combination]:
     return found
 
 
+def _with_error_of_theta(draws: np.ndarray, at_nodes: np.ndarray, scores: np.ndarray, scale: str) -> np.ndarray:
+    """Draws given an estimate of θ, each moved by what an error in it would do, to first order. Kass & Steffey (1989).
+
+    The move is on a scale without ends, so that a probability stays one.
+    """
+    forward, back = {"share": (logit, expit), "positive": (np.log, np.exp), "real": (np.positive, np.positive)}[scale]
+    with np.errstate(all="ignore"):
+        behind, ahead = np.split(forward(at_nodes), 2)
+        slopes = np.nan_to_num((ahead - behind) / (2 * NODE), posinf=0.0, neginf=0.0)
+        moved = back(forward(draws) + np.tensordot(scores, slopes, 1))
+    return np.where(np.isnan(moved), draws, moved)
+
+
 @float64
 def averages(
     weight: float,
@@ -118,7 +139,8 @@ def averages(
         state.part(setting.X)  # which checks the rows
     parts = [each for setting in settings for each in _combinations(setting)]
     query, matrix = reduced(Terms(state.mixture), kept, parts)
-    theta, values, chains = joint_draws(state, query, int(np.clip(VALUES / (m * len(settings)), *DRAWS)))
+    draws = joint_draws(state, query, int(np.clip(VALUES / (m * len(settings)), *DRAWS)), state.program.size)
+    near = around_estimate(state, query)
 
     def batch(draws: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         theta, values = draws
@@ -140,8 +162,14 @@ def averages(
             found.append((shares @ by_row.swapaxes(0, 1).reshape(m, -1)).reshape(shares.shape[0], count, -1))
         return np.stack(found).transpose(2, 0, 1, 3)
 
+    theta, f = (np.concatenate(pair) for pair in zip(draws[:2], near))
     size = int(np.clip(BATCH / (m * np.size(quantity.at)), 1, len(theta)))
-    return Averages(weight, in_batches(batch, (theta, values), size), chains)
+    found, at_nodes = np.split(in_batches(batch, (theta, f), size), [len(draws.theta)])
+    if len(at_nodes):
+        for k, setting in enumerate(settings):
+            scale = "real" if setting.step is not None else quantity.scale(arguments[0], state.target)
+            found[:, k] = _with_error_of_theta(found[:, k], at_nodes[:, k], draws.spare, scale)
+    return Averages(weight, found, draws.chains)
 
 
 def statistics(found: Sequence[Averages], level: float) -> dict[str, np.ndarray]:

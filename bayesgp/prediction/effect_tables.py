@@ -36,6 +36,18 @@ def predictions(fits: Sequence[Rows], by: Sequence[str], data: Any, quantity: Qu
     return pd.DataFrame({name: each.ravel() for name, each in statistics(found, level).items()}, _index(axes))
 
 
+def _without_common_terms(rows: Rows, columns: set[str], quantity: Quantity) -> Rows:
+    """Where the mean of y is t, a term that no setting changes drops out of every difference."""
+    state = rows.state
+    is_linear = state.program.likelihood.location and not state.target.labels and quantity.at is None
+    if (
+        not (is_linear and state.program.layout.is_built_in and state.mixture.separates_terms)
+        or quantity.back_transform
+    ):
+        return rows
+    return rows._replace(kept=[term for term in rows.kept if state.columns_of(term) & columns] or rows.kept)
+
+
 def contrasts(
     fits: Sequence[Rows],
     wanted: Sequence[Contrasts],
@@ -63,6 +75,7 @@ def contrasts(
 
     found = []
     for k, (rows, own) in enumerate(zip(fits, shares)):
+        rows = rows if is_ratio else _without_common_terms(rows, {each.column for each in wanted}, quantity)
         drawn = averages(*rows[:3], [setting for each in wanted for setting in each.settings[k]], own, quantity)
         found.append(drawn._replace(values=np.stack([contrast(drawn.values, *pair) for pair in pairs], axis=1)))
     names = [(each.column, name) for each in wanted for name in each.pairs]

@@ -1,6 +1,5 @@
 """Draws of θ and of a query's f that stand for a whole posterior, for summaries of what is not linear in them."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,22 +8,21 @@ import numpy as np
 from bayesgp.linalg import Conditional, algebra
 from bayesgp.linalg.functional import Remainder
 from bayesgp.posterior.components import runner
-from bayesgp.posterior.curvature import NODE, Curvature
 from bayesgp.posterior.mixture import LatentDraw, LatentPosterior, Mixture, conditional
 from bayesgp.posterior.query import Query
 from bayesgp.prediction.state import FitState
 from bayesgp.program import Program
 from bayesgp.terms.base import ENTRY
 from bayesgp.utilities.arrays import Array
-from bayesgp.utilities.errors import ConvergenceWarning
+from bayesgp.utilities.errors import UnsupportedError
 from bayesgp.utilities.parallel import blas_for
 
 BUDGET = 2e11  # multiplications for going through the components
 COMPONENTS = (200, 1000)  # the least and the most that are gone through
 PILOT = 8  # components, from which the size of each value's posterior is taken
 NEGLIGIBLE = 1e-4  # of a value's posterior variance. What is left below this is drawn independently
-WHOLE_ROWS = 6000  # up to which a remainder's covariance is factorised at once
-FACTOR = 30_000_000  # and the most numbers in its factor beyond that
+WHOLE_ROWS = 6000  # up to which a remainder's covariance is factorised. Beyond, it must be the smaller part
+MOST_FEATURES = 2.5e8  # values times weights, which are held at once
 
 
 class JointDraws(NamedTuple):
@@ -33,6 +31,7 @@ class JointDraws(NamedTuple):
     theta: np.ndarray  # (S, d)
     f: np.ndarray  # (S, m, C)
     chains: int
+    spare: np.ndarray  # further standard normal numbers, which are independent of those behind f, (S, k)
 
 
 def _conditional(
@@ -49,21 +48,17 @@ def _columns(remainder: Remainder, rows: Array) -> Any:
 def _root(run: Callable[..., Any], remainder: Remainder, variance: np.ndarray, floor: np.ndarray) -> np.ndarray:
     """R, shape (m, k), such that RRᵀ is the remainder's covariance but for variances below the `floor`."""
     m, scale = len(variance), np.sqrt(floor)
-    if np.all(variance <= floor):
+    if np.all(variance <= floor) or m > WHOLE_ROWS:
         return np.zeros((m, 0))
-    if m <= WHOLE_ROWS:
-        covariance = np.asarray(run(_columns, remainder, np.arange(m))) / scale / scale[:, None]
-        return scale[:, None] * algebra.truncated_root(covariance)[0]
-    factor, _, left = algebra.pivoted_cholesky(
-        lambda rows: run(_columns, remainder, rows) / scale[rows] / scale[:, None],
-        variance / floor,
-        FACTOR // m,
-        is_enough=lambda _, left: bool(left.max() <= 1),
+    covariance = np.asarray(run(_columns, remainder, np.arange(m))) / scale / scale[:, None]
+    return scale[:, None] * algebra.truncated_root(covariance)[0]
+
+
+def _too_large(m: int) -> UnsupportedError:
+    return UnsupportedError(
+        f"This average needs the joint posterior of {m:,} values of a rough term, which is too large to hold. Average "
+        "over fewer rows, as with data=table.sample(2000)."
     )
-    if NEGLIGIBLE * left.mean() > 0.1:
-        message = f"These {m:,} values treat over a tenth of their variance as independent. Give fewer rows as data=."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return scale[:, None] * factor.T
 
 
 def _scores(rng: np.random.Generator, count: int, size: int, in_pairs: bool) -> np.ndarray:
@@ -76,18 +71,14 @@ def _scores(rng: np.random.Generator, count: int, size: int, in_pairs: bool) -> 
     return np.r_[half, -half]
 
 
-def _error_of_theta(state: FitState, query: Query) -> tuple[np.ndarray, np.ndarray]:
-    """For an estimate of θ: a root of its covariance, and how the mean of f moves along each axis of that root."""
-    (_, C), d = state.program.shape, state.program.size
+def around_estimate(state: FitState, query: Query) -> tuple[np.ndarray, np.ndarray]:
+    """θ and the mean of f at the 2d points of a fit's `Curvature`. There are none unless its tables allow for that."""
     if state.outcome.curvature is None or not state.program.layout.has_effects:
-        return np.zeros((d, 0)), np.zeros((len(query), C, 0))
-    curvature: Curvature = state.outcome.curvature.value
-    assert curvature.latent is not None
-    near = Mixture(state.program, curvature.theta, curvature.weights, curvature.latent)
-    run = runner(state.program, (near.latent,), len(near))
-    means = [run(_conditional, state.program, *near.take(s), query)[0].mean for s in range(len(near))]
-    behind, ahead = np.split(np.stack(means, axis=2), 2, axis=2)
-    return curvature.root, (ahead - behind) / (2 * NODE)
+        return np.zeros((0, state.program.size)), np.zeros((0, len(query), state.program.shape[1]))
+    theta, weights, latent = state.outcome.curvature.value
+    assert latent is not None
+    near, run = Mixture(state.program, theta, weights, latent), runner(state.program, (latent,), len(theta))
+    return theta, np.stack([run(_conditional, state.program, *near.take(s), query)[0].mean for s in range(len(near))])
 
 
 def _posterior_variance(run: Callable[..., Any], mixture: Mixture, query: Query) -> tuple[np.ndarray, np.ndarray]:
@@ -99,14 +90,19 @@ def _posterior_variance(run: Callable[..., Any], mixture: Mixture, query: Query)
     return total + left, left
 
 
-def joint_draws(state: FitState, query: Query, count: int) -> JointDraws:
-    """About `count` draws, or one for each component that is itself a draw. An estimate of θ adds its own error."""
+def joint_draws(state: FitState, query: Query, count: int, spare: int) -> JointDraws:
+    """About `count` draws, or one for each component that is itself a draw."""
     program, m, rng = state.program, len(query), np.random.default_rng(0)
+    is_dense = program.representation.accepts_sites and not program.representation.stays_on_host
+    if m * (program.rank if is_dense else program.width) > MOST_FEATURES:
+        raise _too_large(m)
     run = runner(program, (state.mixture.latent,), len(state.mixture))
     total, left = _posterior_variance(run, state.mixture, query)
     floor = NEGLIGIBLE * np.maximum(total, 1e-12 * total.max() + 1e-100)
+    if m > WHOLE_ROWS and NEGLIGIBLE * np.mean(left / floor) > 0.5:
+        raise _too_large(m)
     work = program.work + program.shape[1] * m * program.rank * (program.width + ENTRY)
-    work += np.any(left > floor, axis=0).sum() * m**2 * (m / 3 + program.rank + ENTRY)
+    work += (m <= WHOLE_ROWS) * np.any(left > floor, axis=0).sum() * m**2 * (m / 3 + program.rank + ENTRY)
     state = state.thinned(int(np.clip(BUDGET / work, *COMPONENTS)))
     mixture, chains = state.mixture, state.outcome.chains
 
@@ -120,15 +116,14 @@ def joint_draws(state: FitState, query: Query, count: int) -> JointDraws:
         is_point = is_fixed or (isinstance(mixture.latent, LatentDraw) and np.all(left <= floor))
         sizes = np.full(len(mixture), 1 if is_point else max(1, count // len(mixture)))
 
-    axes, moves = _error_of_theta(state, query)
-    thetas, draws = [], []
+    draws, spares = [], []
     with blas_for(work):
         for s in np.flatnonzero(sizes):
             f, variances = run(_conditional, program, *mixture.take(s), query)
-            loadings = moves if f.loadings is None else np.concatenate([moves, f.loadings], axis=2)
+            loadings = np.zeros((*f.mean.shape, 0)) if f.loadings is None else f.loadings
             roots = [_root(run, *each) for each in zip(f.remainders, variances, floor.T)]
-            widths = np.cumsum([loadings.shape[2], *(root.shape[1] for root in roots)])
-            shared, *own = np.split(_scores(rng, sizes[s], widths[-1], in_pairs), widths[:-1], axis=1)
+            widths = np.cumsum([spare, loadings.shape[2], *(root.shape[1] for root in roots)])
+            others, shared, *own = np.split(_scores(rng, sizes[s], widths[-1], in_pairs), widths[:-1], axis=1)
             values = f.mean + (shared @ loadings.reshape(f.mean.size, -1).T).reshape(-1, *f.mean.shape)
             for c, (root, scores) in enumerate(zip(roots, own)):
                 rest = np.sqrt(np.maximum(variances[c] - np.sum(root**2, axis=1), 0.0))
@@ -136,6 +131,6 @@ def joint_draws(state: FitState, query: Query, count: int) -> JointDraws:
                 values[:, :, c] += scores @ root.T + rest * (
                     np.r_[independent, -independent] if in_pairs else independent
                 )
-            thetas.append(mixture.theta[s] + shared[:, : axes.shape[1]] @ axes.T)
+            spares.append(others)
             draws.append(values)
-    return JointDraws(np.concatenate(thetas), np.concatenate(draws), chains)
+    return JointDraws(np.repeat(mixture.theta, sizes, axis=0), np.concatenate(draws), chains, np.concatenate(spares))

@@ -21,7 +21,7 @@ from bayesgp.linalg.sites import each_output
 from bayesgp.linalg.term import DesignMatrix, Term
 from bayesgp.linalg.weight_space import KernelTerms, WeightSpace
 from bayesgp.terms.base import ENTRY, Prior, Representation
-from bayesgp.terms.structure import is_finite, sum_of
+from bayesgp.terms.structure import error_weight, is_finite, sum_of
 from bayesgp.utilities.arrays import Array, Latents, Tree, namespace, on_host, static
 
 JITTER = 1e-12  # at the inducing points. A spreads it over all rows, so it must be less than a dense matrix's
@@ -136,7 +136,7 @@ def interpolation_errors(
     own = sum_of(kernel, points.summands)
     cross = own.entries(X, rows, points.rows)
     S = jittered_matrix(own, X[points.rows], JITTER)
-    return np.abs(own.diagonal(X[rows]) + np.sum(A * (A @ S - 2 * cross), axis=1))
+    return error_weight(own) * np.abs(own.diagonal(X[rows]) + np.sum(A * (A @ S - 2 * cross), axis=1))
 
 
 class InducingPoints(Representation):

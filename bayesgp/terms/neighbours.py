@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayesgp.kernels import Kernel
+from bayesgp.kernels import Group, Kernel
 from bayesgp.kernels.base import with_diagonal
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.linalg import algebra
@@ -16,6 +16,8 @@ from bayesgp.utilities.arrays import Array, Tree, in_turn, namespace
 from bayesgp.utilities.callbacks import call_on_host
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.runtime import compiled
+
+APART = 1e6  # length-scales between two levels of a grouping, whose rows say nothing of each other
 
 
 def distance_scale(kernel: Kernel, width: int) -> np.ndarray:
@@ -27,6 +29,9 @@ def distance_scale(kernel: Kernel, width: int) -> np.ndarray:
             scale[columns] = np.maximum(scale[columns], 1 / np.asarray(getattr(leaf, "period", leaf.lengthscale)))
     if not scale.any():
         raise InputError("Vecchia needs a kernel with a length-scale. For this one use approx=Nystrom(rank).")
+    for leaf in kernel.leaves:
+        if isinstance(leaf, Group):
+            scale[list(leaf.columns)] = APART
     return scale
 
 

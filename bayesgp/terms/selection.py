@@ -23,7 +23,7 @@ from bayesgp.kernels import Constant, Kernel
 from bayesgp.linalg import algebra
 from bayesgp.linalg.term import DesignMatrix
 from bayesgp.terms.inducing import Grouping, InducingPoints, InducingSet
-from bayesgp.terms.structure import distinct_for, distinct_rows, grouping, has_white, is_finite, sum_of
+from bayesgp.terms.structure import distinct_for, distinct_rows, error_weight, grouping, has_white, is_finite, sum_of
 
 RESOLUTION = 1e-13  # the share of the largest variance below which what is left is rounding
 FEWEST_LEVELS = 10  # of a grouping that is worth its own blocks
@@ -72,7 +72,7 @@ def interpolation(
 ) -> tuple[np.ndarray, DesignMatrix] | None:
     """Inducing rows and their design for one kernel at several θ, or None if the allowance does not suffice."""
     first, place = distinct_for(kernels[:1], X)
-    points, precision = X[first], np.bincount(place, precision)
+    points, precision = X[first], np.bincount(place, precision) * error_weight(kernels[0])
     is_exact = all(map(is_finite, kernels[0].terms))
     parts = kernels[0].terms if is_exact else _extremes(kernels)
     diagonals = [np.asarray(part.diagonal(points)) for part in parts]

@@ -15,7 +15,8 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from bayesgp.kernels import Graph, Kernel, White
+from bayesgp.kernels import Graph, Group, Kernel, White
+from bayesgp.kernels.smooths import Autoregressive
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.linalg import Factored
 from bayesgp.linalg.sites import each_output
@@ -33,6 +34,7 @@ from bayesgp.utilities.arrays import Array, Latents
 from bayesgp.utilities.errors import UnsupportedError
 
 DENSE_WORK = 5e7  # rows times levels squared, up to which levels are quicker in a dense border than as a sparse term
+LONG = 100  # times, beyond which a series in each group is quicker by its neighbours than as a block
 MOST_BORDER = 1000  # inducing points beside a user's Vecchia
 
 
@@ -185,6 +187,16 @@ def _graphs(kernel: Kernel) -> dict[int, Graph]:
     return {j: summand for j, summand in enumerate(kernel.terms) if isinstance(summand, Graph)}
 
 
+def long_series(kernel: Kernel, X: np.ndarray) -> list[int]:
+    """The summands that are an autoregression within each level of a grouping, at many times."""
+    return [
+        j
+        for j, summand in enumerate(kernel.terms)
+        for leaf in summand.leaves
+        if isinstance(leaf, Autoregressive) and grouping(summand, X.shape[1]) and len(np.unique(leaf.select(X))) > LONG
+    ]
+
+
 def has_levels(kernels: Sequence[Kernel], X: np.ndarray) -> bool:
     """Whether some summand is a graph, or has a grouping of many levels."""
     return any(_graphs(kernel) or _groupings(kernel, X) for kernel in kernels)
@@ -192,6 +204,8 @@ def has_levels(kernels: Sequence[Kernel], X: np.ndarray) -> bool:
 
 def needs_sparse(kernels: Sequence[Kernel], X: np.ndarray) -> bool:
     """Whether too many levels are left beside the one grouping that `InducingPoints` gives blocks."""
+    if any(long_series(kernel, X) for kernel in kernels):
+        return True
     counts = {each.columns: len(each.levels) for kernel in kernels for each, _ in _groupings(kernel, X)}
     nodes = sum(len(graph.network.nodes) for kernel in kernels for graph in _graphs(kernel).values())
     others = sum(sorted(counts.values())[:-1]) + nodes
@@ -209,7 +223,8 @@ def _by_columns(kernel: Kernel, rough: Sequence[int], width: int) -> list[tuple[
 
 def is_markov(kernel: Kernel, width: int) -> bool:
     """Whether it is one Matérn kernel in one column, for which a few earlier points tell all that the past can."""
-    return len(kernel.leaves) == 1 and markov_columns(kernel) == used_columns([kernel], width) != set()
+    leaves = [leaf for leaf in kernel.leaves if not isinstance(leaf, Group)]  # which only part one series from another
+    return len(leaves) == 1 and markov_columns(kernel) == used_columns(leaves, width) != set()
 
 
 def sparse_sum(
@@ -220,6 +235,8 @@ def sparse_sum(
     allowance = allowance.shared_by(reference.kernels[0])
     for k, kernel in enumerate(reference.kernels[0]):
         sets = _by_columns(kernel, rough[k] if rough else (), X.shape[1])
+        if not set(long_series(kernel, X)) <= {j for summands in sets for j in summands}:
+            return None
         terms: list[Any] = [Neighbours.of(summands, kernel, X, neighbours) for summands in sets]
         terms += [Nodes.of(j, graph, X) for j, graph in _graphs(kernel).items()]
         for levels, summands in _groupings(kernel, X, [j for term in terms for j in term.summands]):

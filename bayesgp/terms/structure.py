@@ -43,6 +43,12 @@ def is_finite(summand: Kernel) -> bool:
     return sum(isinstance(leaf, Constant | Inner) or leaf.groups_rows for leaf in plain) == len(summand.leaves)
 
 
+def error_weight(kernel: Kernel) -> float:
+    """By how much the variance that inducing points leave out of a kernel counts."""
+    rough = [summand for summand in kernel.terms if not is_finite(summand)]
+    return max((min(leaf.error_weight for leaf in summand.leaves) for summand in rough), default=1.0)
+
+
 def grouping(summand: Kernel, width: int) -> tuple[int, ...]:
     """The columns by whose levels a summand is block diagonal, with the same kernel in every block."""
     columns = used_columns([each for each in factors(summand) if isinstance(each, Group)], width)

@@ -12,7 +12,7 @@ from bayesgp.program import Program
 from bayesgp.terms import Representation, StateSpace, Vecchia
 from bayesgp.terms.markov import is_white, markov_columns, markov_split
 from bayesgp.terms.selection import Allowance, Reference, inducing_rows
-from bayesgp.terms.sparse_sum import has_levels, is_markov, sparse_sum
+from bayesgp.terms.sparse_sum import has_levels, is_markov, long_series, sparse_sum
 from bayesgp.terms.structure import used_columns
 from bayesgp.utilities.runtime import some_rows
 
@@ -50,13 +50,16 @@ def in_state_space(program: Program, region: Region) -> Program | None:
 
 def _rough(reference: Reference, k: int) -> tuple[int, ...]:
     """The summands of kernel k without levels that are Matérn series, or else have no small basis."""
-    trial, found = reference.on_rows(some_rows(len(reference.X), LIMITS.trial_rows)), []
+    trial, found = (
+        reference.on_rows(some_rows(len(reference.X), LIMITS.trial_rows)),
+        long_series(reference.kernels[0][k], reference.X),
+    )
     for j, summand in enumerate(reference.kernels[0][k].terms):
         if not any(leaf.groups_rows for leaf in summand.leaves):
             kernels = [each[k].terms[j] for each in reference.kernels]
             is_series = is_markov(summand, trial.X.shape[1])
             found += [j] * (is_series or _inducing_rows(trial, kernels, LIMITS.border_points, k) is None)
-    return tuple(found)
+    return tuple(sorted(found))
 
 
 def nearest_neighbours(program: Program, region: Region) -> Sequence[Representation] | None:
@@ -73,7 +76,7 @@ def nearest_neighbours(program: Program, region: Region) -> Sequence[Representat
         return None
     is_one_field = all(used_columns([each], width) in (columns, set()) for each in summands)
     has_no_more = columns == used_columns(kernels, width) and not has_levels(kernels, reference.X)
-    if program.likelihood.conjugate and is_one_field and has_no_more:
+    if program.likelihood.conjugate and is_one_field and has_no_more and not program.kept(is_sparse):
         return [Vecchia(LIMITS.neighbours).settle(kernels[0], reference.X)]
     allowance = Allowance(len(kernels[0].terms) * LIMITS.border_points, error=LIMITS.design_error)
     return sparse_sum(reference, allowance, rough, LIMITS.neighbours)
