@@ -41,6 +41,7 @@ nav:
       - large-data.md
       - machines.md
   - Judge:
+      - effects.md
       - reports.md
       - contrast.md
       - evidence.md

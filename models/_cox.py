@@ -39,7 +39,8 @@ def cox(
     """The hazard at time y is exp(t) h₀(y), so a term that adds δ to t multiplies it by exp(δ). Cox (1972).
 
     The hazard is the rate of events among the rows that have lasted until y. The baseline h₀ is a smooth curve, made
-    of eight M-splines whose knots follow the times of the events. After the last time it stays constant.
+    of eight M-splines whose knots follow the times of the events. After the last time it stays constant. Before the
+    first `entry` no row was seen, and it is 0 there.
 
     Args:
         baseline: sets the splines' weights, by seven log ratios of the hazard's height at each spline to that at the

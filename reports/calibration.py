@@ -21,17 +21,19 @@ from bayesgp import kernels, models
 from bayesgp.assess.calibration import LEVEL, Calibration
 
 FOLDER = Path(__file__).with_suffix("")
-SIMULATIONS, FEWER, DRAWS = 200, 50, 100  # the last eight models get fewer
+SIMULATIONS, FEWER, DRAWS = 200, 50, 100  # the models after the first 15 get fewer
 X = np.linspace(0, 1, 10)
 NAMES = (
     *("gaussian", "probit", "poisson", "student_t", "logistic", "laplacian", "huber", "label_noise", "discriminant"),
     *("negative_binomial", "ordinal", "softmax", "heteroscedastic", "binomial", "beta_binomial", "beta", "gamma"),
     *("lognormal", "weibull", "loglogistic", "zero_inflated_poisson", "zero_inflated_negative_binomial", "quantile"),
+    *("cox", "tweedie", "hurdle_gamma", "hurdle_lognormal", "hurdle_negative_binomial", "ordered_beta"),
 )
 OPTIONS = {name: {"classes": 3} for name in ("ordinal", "softmax")} | {"quantile": {"level": 0.8}}
 OPTIONS |= {name: {"trials": 10} for name in ("binomial", "beta_binomial")}
 OPTIONS["beta"] = {"kernel": kernels.RBF(amplitude=dist.HalfNormal(1.0)), "concentration": dist.LogNormal(3.0, 0.5)}
 OPTIONS["beta"] |= {"mean": 0.0}
+OPTIONS["ordered_beta"] = OPTIONS["beta"]
 PAGE = """# Calibration
 
 Each simulation draws the hyperparameters, t and y from the prior at {n} evenly spaced inputs, fits y under that same
@@ -51,7 +53,8 @@ deviation, and not much less. A run of 50 has twice that error, and sees only tw
 {rows}
 
 The default scheme, `auto`, is the blocked one for all these models. Each result links to its rank ECDF plot.
-The discriminant is simulated as the normal model that it is, with real y. Beta has narrower priors than its defaults.
+The discriminant is simulated as the normal model that it is, with real y. The two beta models have narrower priors
+than their defaults.
 
 ## The test can fail
 

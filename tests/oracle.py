@@ -99,7 +99,9 @@ def cox_density(y, t):
     times = np.r_[0.0, np.sort(Y["cox"][:-1])]
     knots = 0.99 * times + 0.01 * np.linspace(0, times[-1], 6)
     logs = np.r_[0.0, np.cumsum(STEPS)]
-    hazard = interpolate.BSpline(np.pad(knots, 3, "edge"), np.exp(logs - logs.mean()) / knots[-1], 3)
+    hazard = interpolate.BSpline(
+        np.pad(knots, 3, "edge"), np.exp(logs - np.average(logs, weights=[1, 2, 3, 4, 4, 3, 2, 1])) / knots[-1], 3
+    )
     return np.exp(t) * hazard(y) * np.exp(-np.exp(t) * hazard.antiderivative()(y))
 
 

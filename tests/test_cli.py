@@ -208,3 +208,25 @@ def test_help_is_light_and_the_cache_is_optional(folder):
     assert after_help(XDG_CACHE_HOME=str(folder)) == [[], str(folder / "bayesgp" / "jax")]
     assert after_help(XDG_CACHE_HOME=str(folder), JAX_COMPILATION_CACHE_DIR="mine") == [[], "mine"]
     assert after_help(XDG_CACHE_HOME=str(folder / "data.csv")) == [[], None]
+
+
+def test_row_data_and_gaps_have_their_flags(run):
+    start = np.where(DOSE > 3, 0.5, 0.0)
+    table = pd.DataFrame(
+        {"dose": DOSE, "lo": start + np.floor(np.exp(SIGNAL)), "start": start, "w": 1 + (SITE == "north")}
+    )
+    table["hi"] = np.where(table["lo"] > 2, np.inf, table["lo"] + 1)
+    table.to_csv("rows.csv", index=False)
+    run("fit rows.csv --formula lo~dose --upper hi --entry start --weights w --method laplace --out fit.nc")
+    model = bg.formula("lo ~ dose", models.weibull, upper="hi", entry="start", weights="w")
+    assert bg.load("fit.nc").coefficients().to_numpy() == pytest.approx(
+        bg.fit(model, table, bg.Laplace()).coefficients().to_numpy()
+    )
+
+    bg.datasets.load("airquality").to_csv("air.csv", index=False)
+    line = "fit air.csv --method exact --out fit.nc --formula log(Ozone)~Wind"
+    assert "--drop-missing" in run(line + "+Solar.R", status=2).err
+    assert "37 of the rows of air.csv had missing cells" in run(line).out
+    run("predict fit.nc air.csv --back-transform --out new.csv")
+    expected = np.exp(bg.load("fit.nc").predict(bg.datasets.load("airquality")).mean)
+    assert pd.read_csv("new.csv")["median"].to_numpy() == pytest.approx(expected)

@@ -14,6 +14,7 @@ from bayesgp.formulas.parts import Autoregression, Interaction, Predictor, Varia
 from bayesgp.tables.encoding import Column
 from bayesgp.tables.encoding.cells import are_dates, check_present, text, try_numbers
 from bayesgp.tables.encoding.design import Codes, Derived, Design, Factor, labels
+from bayesgp.tables.encoding.rows import check_some_count
 from bayesgp.utilities.errors import InputError
 from bayesgp.utilities.messages import listed, nearest_names, quoted
 
@@ -88,7 +89,10 @@ class Coder:
         for name in by_level | {each.column for each in variables if each.function == "factor"}:
             self.columns[name] = self.columns[name].grouping(cells[name])
         self.encoded = {name: column.encode(cells[name])[:, 0] for name, column in self.columns.items()}
-        self.weights = next((self.encoded[name] for name, role in extra.items() if role == "weights"), None)
+        self.weights = None
+        for name in (name for name, role in extra.items() if role == "weights"):
+            check_some_count(name, self.encoded[name])
+            self.weights = self.encoded[name]
         self.derived: dict[str, Derived] = {}
         self.closed: dict[str, tuple[float, ...]] = {}
         self.cells: dict[tuple[str, ...], tuple[tuple[float, ...], ...]] = {}

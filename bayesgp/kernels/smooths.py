@@ -1,6 +1,7 @@
 """The kernels of a formula's `s()`, `ti()` and `ar1()`."""
 
 import dataclasses
+import functools
 from typing import Self
 
 import equinox as eqx
@@ -11,9 +12,9 @@ from bayesgp.kernels.coefficients import SPREADS
 from bayesgp.kernels.inner import DATA, Inner
 from bayesgp.kernels.stationary import RBF, Laplacian, Matern32, Matern52, Stationary, distance, squared_distance
 from bayesgp.priors import Hyper, Range, correlation_prior, current_record, hyperparameter
-from bayesgp.utilities.arrays import Array, Scalar, namespace
+from bayesgp.utilities.arrays import Array, Scalar, namespace, on_host
 
-PROFILES = {cls.__name__: cls.profile for cls in (RBF, Matern52, Matern32, Laplacian)}
+PROFILES = {cls.__name__: cls().profile for cls in (RBF, Matern52, Matern32, Laplacian)}
 
 
 class Standardised(Leaf):
@@ -88,6 +89,19 @@ class Bends(Standardised):
         return (size - 1) ** 2 * namespace(size).where(size < 1, (size + 1) ** 2 / 6, (size + 1) / 3)
 
 
+def _along(family: str, x: Array, z: Array, length: Array) -> Array:
+    return PROFILES[family](squared_distance(x[:, None], z[:, None], length))
+
+
+def _mean_over(family: str, x: Array, length: Array, nodes: Array, masses: Array) -> Array:
+    return _along(family, x, nodes, length) @ masses - masses @ _along(family, nodes, nodes, length) @ masses / 2
+
+
+@functools.lru_cache(maxsize=64)
+def _kept_mean(family: str, *arrays: bytes) -> Array:
+    return _mean_over(family, *map(np.frombuffer, arrays))
+
+
 class Centred(Stationary):
     """k = a² Π_j [k_j(x, x') - m_j(x) - m_j(x') + mean m_j], where m_j is the mean of k_j over the training rows.
 
@@ -100,19 +114,20 @@ class Centred(Stationary):
     nodes: Array = eqx.field(metadata=DATA)  # (columns, nodes)
     masses: Array = eqx.field(metadata=DATA)
 
-    def _along(self, j: int, x: Array, z: Array) -> Array:
-        length = (self.lengthscale * np.ones(len(self.nodes)))[j]
-        return PROFILES[self.family](self, squared_distance(x[:, None], z[:, None], length))
+    def _length(self, j: int) -> Array:
+        return (self.lengthscale * np.ones(len(self.nodes)))[j]
 
     def _mean(self, j: int, x: Array) -> Array:
         """m_j, less half of its own mean."""
-        nodes, masses = self.nodes[j], self.masses[j]
-        return self._along(j, x, nodes) @ masses - masses @ self._along(j, nodes, nodes) @ masses / 2
+        if on_host(x, self.lengthscale):  # where inducing points are chosen, the same rows come again and again
+            arrays = (x, self._length(j), self.nodes[j], self.masses[j])
+            return _kept_mean(self.family, *(np.asarray(each, dtype=float).tobytes() for each in arrays))
+        return _mean_over(self.family, x, self._length(j), self.nodes[j], self.masses[j])
 
     def formula(self, X: Array, Z: Array) -> Array:
         found: Array = np.ones(())
         for j, (x, z) in enumerate(zip(X.T, Z.T)):
-            found = found * (self._along(j, x, z) - self._mean(j, x)[:, None] - self._mean(j, z))
+            found = found * (_along(self.family, x, z, self._length(j)) - self._mean(j, x)[:, None] - self._mean(j, z))
         return found
 
     def own(self, X: Array) -> Array:

@@ -190,7 +190,7 @@ class Censoring:
 
     @property
     def _entries(self) -> Array:
-        return jnp.zeros(1) if self._ranges.entry is None else self._ranges.entry
+        return jnp.zeros((1,)) if self._ranges.entry is None else self._ranges.entry
 
     @property
     def _is_idle(self) -> bool:

@@ -1,7 +1,7 @@
 """Proportional hazards on a smooth baseline: h(y | t) = exp(t) Σ_k w_k M_k(y), for positive weights w.
 
-The M-splines M_k are cubic B-splines that are scaled to integrate to 1 (Ramsay, 1988). Beyond the last knot the hazard
-stays as it is there. Brilleman, Elci, Novik & Wolfe (2020).
+The M-splines M_k are cubic B-splines that are scaled to integrate to 1 (Ramsay, 1988). Before the first knot the hazard
+is 0, and beyond the last it stays as it is there. Brilleman, Elci, Novik & Wolfe (2020).
 """
 
 from typing import Any, ClassVar
@@ -50,16 +50,16 @@ def _widths(knots: Array) -> Array:
 
 
 def m_splines(y: Array, knots: Array) -> tuple[Array, Array]:
-    """Each M-spline at y and its integral from 0, along a new last axis. Each is constant beyond the last knot."""
-    inside = jnp.minimum(y, knots[-1])
+    """Each M-spline at y and its integral, along a new last axis. Each is constant beyond the last knot."""
+    inside = jnp.clip(y, knots[0], knots[-1])
     cubic, quartic = _b_splines(inside, knots)
-    heights = cubic / _widths(knots)
+    heights = (y >= knots[0])[..., None] * cubic / _widths(knots)
     integrals = quartic @ np.tri(SPLINES + 1, SPLINES, -1)
     return heights, integrals + heights * (y - inside)[..., None]
 
 
 def knots_and_units(censoring: Censoring, y: Array | None) -> tuple[Array, Units]:
-    """Knots from 0 to the last time, with about as many events between each two; and the units of the log hazard."""
+    """Knots from the first entry to the last time, with as many events between each two; and the units of t."""
 
     def compute() -> Array:
         even = np.linspace(0.0, 1.0, STRETCHES + 1)
@@ -68,11 +68,14 @@ def knots_and_units(censoring: Censoring, y: Array | None) -> tuple[Array, Units
         codes, times = typical_values(censoring, y, jnp.log)
         is_event = (codes != RIGHT) & jnp.isfinite(times)
         times = jnp.where(jnp.isfinite(times), jnp.maximum(times, 0.0), 0.0)
-        last = jnp.maximum(counted(times).max(), 1e-100)
+        first = counted(censoring._entries).min()
+        span = jnp.maximum(counted(times).max() - first, 1e-100)
         with among(is_event):
-            inner = quantiles_of(times, even[1:-1])
-        knots = 0.99 * jnp.concatenate([np.zeros(1), inner, last[None]]) + 0.01 * last * even  # which parts ties
-        at_risk = jnp.maximum(times - censoring._entries, 0.0) / last
+            inner = jnp.maximum(quantiles_of(times, even[1:-1]) - first, 0.0)
+        knots = (
+            first + 0.99 * jnp.concatenate([np.zeros(1), inner, span[None]]) + 0.01 * span * even
+        )  # which parts ties
+        at_risk = jnp.maximum(times - censoring._entries, 0.0) / span
         return jnp.append(knots, jnp.log((total_of(1.0 * is_event) + 0.5) / (total_of(at_risk) + 1e-9)))
 
     found = settled("baseline", compute)
@@ -82,12 +85,13 @@ def knots_and_units(censoring: Censoring, y: Array | None) -> tuple[Array, Units
 def spline_weights(steps: Array, knots: Array) -> Array:
     """The weights under which the hazard's height changes by exp(steps[k]) from spline k to the next.
 
-    The heights have a geometric mean of 1 over the last knot, so steps of 0 give a constant hazard with H = 1 there.
+    The heights' geometric mean is 1 over the knots' span. So steps of 0 give a constant hazard, and H = 1 at the end.
     """
     if jnp.shape(steps) != (SPLINES - 1,):
         raise InputError(f"baseline must hold {SPLINES - 1} numbers, and has shape {jnp.shape(steps)}.")
+    shares = _widths(np.arange(STRETCHES + 1.0)) / STRETCHES  # of the events, that inform each height
     logs = np.tri(SPLINES, SPLINES - 1, -1) @ steps
-    return jnp.exp(logs - logs.mean()) * _widths(knots) / knots[-1]
+    return jnp.exp(logs - shares @ logs) * _widths(knots) / (knots[-1] - knots[0])
 
 
 class ProportionalHazards(dist.Distribution):
@@ -112,7 +116,7 @@ class ProportionalHazards(dist.Distribution):
 
     def log_tails(self, value: Array) -> Tails:
         total = self._baseline(value)[1]
-        return log_gumbel_cdf(self.t + jnp.log(total)), -bounded_exp(self.t) * total
+        return log_gumbel_cdf(self.t + jnp.log(total + 1e-300)), -bounded_exp(self.t) * total
 
     def cdf(self, value: Array) -> Array:
         return -jnp.expm1(-bounded_exp(self.t) * self._baseline(value)[1])
@@ -136,7 +140,8 @@ class ProportionalHazards(dist.Distribution):
         alive = jnp.exp(-ratio[..., None] * self._baseline(times)[1])
         hazard, total = self._baseline(last)
         beyond, wait = jnp.exp(-ratio * total), bounded_exp(-self.t) / hazard
-        return alive @ lengths + beyond * wait, 2 * (alive @ (times * lengths) + beyond * wait * (last + wait))
+        first, second = alive @ lengths + beyond * wait, alive @ (times * lengths) + beyond * wait * (last + wait)
+        return self.knots[0] + first, self.knots[0] ** 2 + 2 * second
 
     @property
     def mean(self) -> Array:

@@ -111,7 +111,14 @@ def _data(ax: style.Axes, state: FitState, x: np.ndarray, split: Split, quantity
         tints = state.observed[rows] + count * split.place[rows] if count else np.size(quantity.at) * split.place[rows]
         heights = 0.015 + 0.02 * (state.observed[rows] if count else np.zeros(len(rows)))
         ax.scatter(
-            x[rows], heights, 30, [style.colour(k) for k in tints], "|", alpha=0.5, linewidths=0.8, transform=foot
+            x[rows],
+            heights,
+            s=30,
+            c=[style.colour(k) for k in tints],
+            marker="|",
+            alpha=0.5,
+            linewidths=0.8,
+            transform=foot,
         )
         return
     observed = _observed(state, quantity)
@@ -154,7 +161,8 @@ def _survival(
     state = fits[0].state
     observed = _observed(state, Quantity(None, back))
     y = observed.y[np.isfinite(observed.y)]
-    times = np.linspace(0.0 if back or state.program.likelihood.support != "real" else y.min(), y.max(), TIMES)
+    start = 0.0 if back or state.program.likelihood.support != "real" else y.min()
+    times = np.linspace(start, y.max(), TIMES)
     _curves(ax, times, _bands(fits, cases, None, Quantity(times, back), level).swapaxes(2, 3), names)
     if np.isin(observed.sides, (SEEN, RIGHT)).all():
         for k in range(len(cases)):
@@ -211,7 +219,7 @@ def plot(
         )
     else:
         j = state.inputs.owners.index(column.name)
-        grid = np.linspace(state.encoded[:, j].min(), state.encoded[:, j].max(), POINTS)
+        grid = np.linspace(state.encoded[:, j].min(), state.encoded[:, j].max(), POINTS * (1 + 4 * (len(cases) == 1)))
         bands, ax = _bands(fits, cases, (column.name, grid), quantity, level), style.axes(ax)
         _curves(ax, state.inputs.axis(j, grid), bands, names)
         x = state.inputs.axis(j, state.encoded[:, j])

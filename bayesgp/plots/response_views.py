@@ -79,7 +79,8 @@ def survival(state: FitState, ax: style.Axes) -> style.Axes:
     alive, present = 1 - _cdfs(state, shown, times), np.unique(third[shown])
     curves = np.array([alive[:, third[shown] == k].mean(axis=1) for k in present])
     steps = [kaplan_meier(state, y, third == k) for k in present]
-    responses.survival(ax, times, curves, steps, [THIRDS[k] for k in present] if len(present) > 1 else ["model"])
+    names = THIRDS if curves[0].mean() <= curves[-1].mean() else THIRDS[::-1]  # a larger t may be a larger hazard
+    responses.survival(ax, times, curves, steps, [names[k] for k in present] if len(present) > 1 else ["model"])
     return style.finish(ax, state.target.name, "share that survives")
 
 

@@ -39,7 +39,7 @@ def calendar(ax: Axes, days: float) -> None:
         ax.xaxis.set_major_locator(dates.MonthLocator(range(1, 13, 2)))
         ax.xaxis.set_major_formatter(dates.DateFormatter("%b"))
     elif days == 31:
-        ax.xaxis.set_major_locator(dates.DayLocator([1, 8, 15, 22, 29]))
+        ax.xaxis.set_major_locator(dates.DayLocator([1, 8, 15, 22]))
         ax.xaxis.set_major_formatter(lambda day, _: f"day {dates.num2date(day).day}")
     elif days == 7:
         ax.xaxis.set_major_locator(dates.DayLocator())

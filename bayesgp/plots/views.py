@@ -97,7 +97,8 @@ def centre(prediction: Prediction) -> tuple[np.ndarray, str]:
 
 def _ends(prediction: Prediction, level: float) -> np.ndarray:
     """The central interval, shape (2, m), from fewer nodes than `Prediction.quantile` takes."""
-    return prediction.pages.quantiles([(1 - level) / 2, (1 + level) / 2], NODES)
+    has_cdf = prediction.pages.parts[0].mixture.program.likelihood.has_cdf  # or else each node is only one draw
+    return prediction.pages.quantiles([(1 - level) / 2, (1 + level) / 2], NODES if has_cdf else 16 * NODES)
 
 
 def quantity_name(state: FitState) -> str:

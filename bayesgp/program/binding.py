@@ -23,11 +23,11 @@ from bayesgp.program.sites import target_kind
 from bayesgp.program.snapshot import Snapshot
 from bayesgp.program.stages import DATA, LATENT
 from bayesgp.tables.encoding import Inputs, Target
+from bayesgp.tables.encoding.rows import check_some_count
 from bayesgp.tables.encoding.targets import as_column
 from bayesgp.terms import Dense, Representation
 from bayesgp.utilities.arrays import Array
 from bayesgp.utilities.errors import InputError
-from bayesgp.utilities.messages import quoted
 from bayesgp.utilities.runtime import evaluated_once, float64, seldom_called, signature
 
 P = ParamSpec("P")
@@ -105,8 +105,8 @@ def _surveyed(
     defaults = evaluated_once(lambda: survey(X, y)) if is_built_in else evaluated_once(survey, X, y)
     (layout,), size = layouts, layouts[0].size
     layout.check_exposures(X)
-    if (j := layout.column_of("weights")) is not None and not layout.weights(X).any():
-        raise InputError(f"Column {quoted(layout.owners[j])} holds the weights, and is 0 in every row.")
+    if (j := layout.column_of("weights")) is not None:
+        check_some_count(layout.owners[j], layout.weights(X))
     defaults |= {units_key(number): np.array(Units()) for number in layout.unit_scale}
     return Program(
         snapshot, snapshot.model, X, y, np.ones(len(y)), defaults, np.zeros(size), np.ones(size), np.array(1.0), layout

@@ -50,14 +50,14 @@ def check_response(program: Program, allowed: np.ndarray, finite: np.ndarray, ce
     def named(role: str) -> str:
         return "" if (j := layout.column_of(role)) is None else f" ({quoted(layout.owners[j])})"
 
-    if (j := layout.column_of("entry")) is not None:
-        is_late = (program.X[:, j] > values) | ((codes == INTERVAL) & (program.X[:, j] >= ends))
-        advice = "y is the time of exit, on the same clock as the entry, and not the time between the two."
-        refuse(is_late & (ends > 0), f"is before its entry{named('entry')}", advice)
     if layout.column_of("upper") is not None:
         advice = "y is the lower end. For an open end write -inf or inf, or 0 under a model of positive values."
         refuse((codes == INTERVAL) & (ends < values), f"is above the end of its interval{named('upper')}", advice)
         refuse(np.isinf(values) & (codes != INTERVAL), "is infinite, and does not begin an interval", advice)
+    if (j := layout.column_of("entry")) is not None:
+        is_late = (program.X[:, j] > values) | ((codes == INTERVAL) & (program.X[:, j] >= ends))
+        advice = "y is the time of exit, on the same clock as the entry, and not the time between the two."
+        refuse(is_late & (ends > 0), f"is before its entry{named('entry')}", advice)
     if support == "successes":
         advice = "y counts the successes. Give the number of trials by trials=, as a column's name or one number."
         refuse(~allowed, f"has more successes than trials{named('trials')}", advice)

@@ -116,11 +116,14 @@ TARGETS = {
     "binary": np.where(Y > 0, "$up", "_down"),
     "three": np.digitize(Y, [-0.5, 0.5]),
     "positive": np.exp(Y),
+    "amount": np.exp(Y) * (Y > -0.5),
+    "ends": np.clip(0.5 + Y / 2, 0, 1),
     "share": 1 / (1 + np.exp(-Y)),
 }
 KINDS = dict.fromkeys(("logistic", "probit", "label_noise", "discriminant"), "binary")
 KINDS |= {name: "count" for name in models.__all__ if name.endswith(("poisson", "binomial"))}
-KINDS |= dict.fromkeys(("gamma", "lognormal", "weibull", "loglogistic"), "positive")
+KINDS |= dict.fromkeys(("gamma", "lognormal", "weibull", "loglogistic", "cox"), "positive")
+KINDS |= dict.fromkeys(("tweedie", "hurdle_gamma", "hurdle_lognormal"), "amount") | {"ordered_beta": "ends"}
 KINDS |= {"softmax": "three", "ordinal": "three", "beta": "share"}
 
 

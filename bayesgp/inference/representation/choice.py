@@ -25,7 +25,7 @@ from bayesgp.inference.search.subset import clustered_rows
 from bayesgp.program import Program
 from bayesgp.program.limits import check_memory
 from bayesgp.terms import Nystrom
-from bayesgp.terms.sparse_sum import cut_to_rank, has_levels
+from bayesgp.terms.sparse_sum import cut_to_rank, has_levels, long_series
 from bayesgp.utilities.parallel import one_blas_thread
 from bayesgp.utilities.progress import step
 
@@ -160,7 +160,9 @@ def _choice(program: Program, limits: Limits) -> Choice:
     if may_interpolate(program, region, count) and (found := interpolated(program, region, count)):
         return Choice(found)
     centre = _centre(program)
-    if n * C <= limits.dense_size and not (in_state_space(program, centre) or may_interpolate(program, centre, most)):
+    prior = program.gp(np.zeros(program.size))
+    may_be_dense = n * C <= limits.dense_size and not any(long_series(kernel, prior.X) for kernel in prior.kernels)
+    if may_be_dense and not (in_state_space(program, centre) or may_interpolate(program, centre, most)):
         return Choice(None)
     region = _from_subset(program)
     refined = _refined(program, region, limits)

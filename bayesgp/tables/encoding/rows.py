@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.tables.encoding.cells import check_present, numbers, text, try_numbers
-from bayesgp.utilities.messages import refuse
+from bayesgp.utilities.errors import InputError
+from bayesgp.utilities.messages import quoted, refuse
 
 SEEN, LEFT, RIGHT, INTERVAL = 0, -1, 1, 2  # the codes of brms
 SIDES = {"none": SEEN, "left": LEFT, "right": RIGHT, "interval": INTERVAL}
@@ -72,6 +73,12 @@ def _weights(cells: pd.Series) -> np.ndarray:
     values = numbers(cells)
     refuse(cells, values < 0, "holds the weights, and is negative", "A weight is how many times its row counts.")
     return values
+
+
+def check_some_count(name: str, weights: np.ndarray) -> None:
+    """Refuse training rows of which none counts."""
+    if not weights.any():
+        raise InputError(f"Column {quoted(name)} holds the weights, and is 0 in every row.")
 
 
 class Role(NamedTuple):
