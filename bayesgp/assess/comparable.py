@@ -48,7 +48,8 @@ def _difference(fit: Fit, other: Fit) -> str:
         return "their y differ"
     for role, usual in (("weights", 1.0), ("entry", 0.0)):
         places = [(each.state.encoded, each.state.program.layout.column_of(role)) for each in (fit, other)]
-        if not np.array_equal(*(np.full(n, usual) if j is None else X[:, j] for X, j in places)):
+        own, others = (np.full(n, usual) if j is None else X[:, j] for X, j in places)
+        if not np.array_equal(own, others):
             return f"they have not the same {role}"
     first, second = (dict(zip(f.state.program.layout.names, f.state.program.X.reshape(n, -1).T)) for f in (fit, other))
     changed = [name for name in first if name in second and not np.array_equal(first[name], second[name])]

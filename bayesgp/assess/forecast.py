@@ -199,7 +199,7 @@ def _read(page: Page, weights: np.ndarray, fit: Fit, y: np.ndarray | None) -> di
             low, high = cdf(start), cdf(np.where(sides == INTERVAL, end, start))
             found["ranks"] = np.stack([np.where(sides == LEFT, 0.0, low), np.where(sides == RIGHT, 1.0, high)])
         if (j := fit.state.program.layout.column_of("entry")) is not None:  # among the times that could be seen
-            missed = cdf(page.X[:, j])
+            missed = cdf(np.asarray(page.X[:, j]))
             found["ranks"] = np.clip((found["ranks"] - missed) / np.maximum(1 - missed, 1e-12), 0.0, 1.0)
         found["log_score"] = _log_means(weights, page.log_density(y))
     return found

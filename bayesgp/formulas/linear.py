@@ -36,7 +36,7 @@ class _Matrix:
 
     def aliases(self, order: Sequence[int]) -> dict[int, np.ndarray]:
         """Each of these columns that repeats those before it, with the weight of every column in it."""
-        found = aliases(counted(self.values)[:, order], self.sizes[order]) if order else {}
+        found = aliases(np.asarray(counted(self.values))[:, order], self.sizes[order]) if order else {}
         return {order[k]: np.bincount(order, weights, len(self.names)) for k, weights in found.items()}
 
     def check_precision(self, terms: Sequence[Coded]) -> None:

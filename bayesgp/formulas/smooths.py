@@ -107,7 +107,7 @@ def _series(part: Smooth, name: str, column: str, coder: Coder, given: GivenPrio
             column = coder.of_dates(time, "month")
         elif np.diff(days).min() > 0.9:
             column = coder.clock(time)
-    step, on_grid = step_of(counted(coder.values(column)))
+    step, on_grid = step_of(np.asarray(counted(coder.values(column))))
     values = {key: given.take(f"{name}_{key}", part.options.get(key)) for key in ("amplitude", "rho")}
     return Autoregressive(step, **values, on_grid=on_grid, columns=column, name=name)
 

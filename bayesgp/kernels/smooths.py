@@ -74,7 +74,7 @@ class Bends(Standardised):
     @staticmethod
     def _between(u: Array, v: Array) -> Array:
         def cubed(gap: Array) -> Array:
-            return abs(gap) * gap * gap
+            return namespace(gap).abs(gap) * gap * gap
 
         def through_line(u: Array, v: Array) -> Array:
             return ((1 - u) * cubed(v + 1) + (1 + u) * cubed(v - 1)) / 2
@@ -85,7 +85,7 @@ class Bends(Standardised):
         return self._between(self.standard(X), self.standard(Z).T)
 
     def own(self, X: Array) -> Array:
-        size = abs(self.standard(X)[:, 0])
+        size = namespace(X).abs(self.standard(X)[:, 0])
         return (size - 1) ** 2 * namespace(size).where(size < 1, (size + 1) ** 2 / 6, (size + 1) / 3)
 
 

@@ -40,8 +40,8 @@ class Ranges(NamedTuple):
             end = jnp.where(is_given, jnp.where(self.upper >= OPEN, self.edges[1], self.upper), y)
             y = jnp.where(is_given & (y == -np.inf), self.edges[0], y)
             from_edge, to_edge = y == self.edges[0], end == self.edges[1]
-            side = jnp.where(from_edge == to_edge, INTERVAL, jnp.where(from_edge, LEFT, RIGHT))
-            codes = jnp.where(is_given, jnp.where(end == y, SEEN, side), codes)
+            known = jnp.where(from_edge == to_edge, INTERVAL, jnp.where(from_edge, LEFT, RIGHT))
+            codes = jnp.where(is_given, jnp.where(end == y, SEEN, known), codes)
             y = jnp.where(codes == LEFT, end, y)
         for limit, side in ((self.low, LEFT), (self.high, RIGHT)):
             if limit is not None:

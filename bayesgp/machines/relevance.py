@@ -17,6 +17,7 @@ from bayesgp.machines.sequential import Classification, NormalRegression, select
 from bayesgp.posterior import LatentPosterior
 from bayesgp.posterior.mixture import Predictor
 from bayesgp.prediction.state import FitState
+from bayesgp.prediction.summary import LEVEL
 from bayesgp.program import Program
 from bayesgp.program.limits import require_memory
 from bayesgp.utilities.arrays import Array, namespace
@@ -69,8 +70,11 @@ class RelevanceFit(Machine):
     relevance_vectors: np.ndarray
     _weights: pd.DataFrame
 
-    def summary(self) -> pd.DataFrame:
-        """One row for each weight that is kept: its posterior mean and sd, and the sd 1/√α of its prior."""
+    def summary(self, level: float = LEVEL) -> pd.DataFrame:
+        """One row for each weight that is kept: its posterior mean and sd, and the sd 1/√α of its prior.
+
+        The table has no interval, so `level` changes nothing.
+        """
         return self._weights.copy()
 
     def _printed_summary(self) -> pd.DataFrame:

@@ -67,7 +67,7 @@ def _scores(rng: np.random.Generator, count: int, size: int, in_pairs: bool) -> 
         return rng.standard_normal((count, size))
     half = rng.standard_normal((count // 2, size))
     if 0 < 4 * size <= len(half):
-        half = algebra.forward_rows(algebra.cholesky(half.T @ half / len(half)), half)
+        half = np.asarray(algebra.forward_rows(algebra.cholesky(half.T @ half / len(half)), half))
     return np.r_[half, -half]
 
 

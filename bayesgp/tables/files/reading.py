@@ -113,10 +113,11 @@ def read_like(path: str | Path, inputs: Inputs, target: Target | None = None, **
         kinds |= {name: find_kind(cells[name]) for name in kinds if roles.get(name) in ("event", "censored")}
         conventions = Conventions.find(cells, kinds, settings, separator, inputs)
         coded = {column.name for column in inputs.columns if isinstance(column, Codes)}
-        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded, roles, target and target.name)
+        response = None if target is None else target.name
+        frame, lost = _parse(cells, kinds, levels, settings, conventions, coded, roles, response)
         if target is not None:
             target.encode(frame[target.name])
-    frame.attrs = {"target": None if target is None else target.name, "dropped": lost}
+    frame.attrs = {"target": response, "dropped": lost}
     return frame
 
 
