@@ -6,6 +6,12 @@ from bayesgp.utilities.errors import InputError
 
 def test_every_table_has_its_rows():
     assert {name: len(datasets.load(name)) for name in datasets.NAMES} == {
+        "air_passengers": 144,
+        "airquality": 153,
+        "birthwt": 189,
+        "housing": 72,
+        "la_ozone": 342,
+        "pbc": 418,
         "coal": 191,
         "coal_yearly": 112,
         "crabs": 200,

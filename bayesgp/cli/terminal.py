@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from bayesgp.cli.commands import MODELS
+
 # The library advises in Python. Here the same advice names a flag.
 _FLAGS = [
     (
@@ -16,7 +18,7 @@ _FLAGS = [
         lambda m: f"--approx {m[1]}:{m[2]}".rstrip(":"),
     ),
     (r"\bbg\.(NUTS|SMC|Gibbs|Exact|MAP|Laplace|EP|Variational)\(\)", lambda m: f"--method {m[1]}"),
-    (r"(?<= )models\.(\w+)\b", lambda m: f"--model {m[1]}"),
+    (rf"(?<= )models\.({'|'.join(re.split(', | or ', MODELS))})\b", lambda m: f"--model {m[1]}"),
     (r"(?<=Use )hyper='(\w+)'", lambda m: f"--hyper {m[1]}"),
     (r"pandas\.Categorical\(y, levels, ordered=True\)", lambda m: "their order with --levels"),
 ]

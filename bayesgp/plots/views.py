@@ -61,7 +61,7 @@ def _named_columns(state: FitState, columns: Any) -> list[int]:
 def typical_row(state: FitState) -> np.ndarray:
     """An encoded row with each number at its median, and each category at its commonest level."""
     X, inputs, weights = state.encoded, state.inputs, state.program.layout.weights(state.encoded)
-    typical = np.quantile(X, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    typical = np.quantile(X, [0.5 - 1e-9, 0.5 + 1e-9], axis=0, weights=weights, method="inverted_cdf").mean(axis=0)
     closed = dict(inputs.closed) if isinstance(inputs, Design) else {}
     for column in (column for column in inputs.columns if column.kind == "category" or column.name in closed):
         block = np.array([owner == column.name for owner in inputs.owners])

@@ -41,7 +41,7 @@ def test_predict_with_terms_and_without(fixed, oracle, tmp_path):
     "flags, words",
     [
         (["--formula", "y ~ x + yaer"], "At character 9 of the formula: the table has no column 'yaer'. Did you mean"),
-        (["--formula", "y ~ s(x)"], "Write gp(x)"),
+        (["--formula", "y ~ poly(x, 2)"], "s(x)"),
         (["--formula", "y ~ x", "--ard"], "sets its own kernels"),
         (["--formula", "y ~ x", "--target", "z"], "--target is 'z'"),
         (["--formula", "y ~ car(g)"], "--graph"),

@@ -50,7 +50,7 @@ def test_terms(text, expected):
     "text, marked, words",
     [
         ("y ~ x + gpp(z)", "gpp", "Did you mean 'gp'"),
-        ("y ~ s(x)", "s", "gp(x)"),
+        ("y ~ poly(x, 2)", "poly", "s(x)"),
         ("y ~ poly(x, 2)", "poly", "gp(x)"),
         ("y ~ I(x)", "I", "Compute the column"),
         ("y ~ x^2", "^", "x:x"),
@@ -59,7 +59,7 @@ def test_terms(text, expected):
         ("y ~ gp(x, kernel='matern')", "'matern'", "Did you mean"),
         ("y ~ gp(x, lengthscale=-1)", "-1", "positive"),
         ("y ~ gp(x, amplitude=Normal(0, 1))", "Normal(0, 1)", "priors="),
-        ("y ~ periodic(x, period='month')", "'month'", "'year'"),
+        ("y ~ periodic(x, period='moon')", "'moon'", "'year'"),
         ("y ~ (1 | g", "(", "never closed"),
         ("y ~ x)", ")", "never opened"),
         ("y ~ 1 | g", "1 | g", "brackets"),
