@@ -1,9 +1,12 @@
 """A posterior predictive check in numbers. Gelman, Meng & Stern (1996)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr, bdtrc
 
 from bayesgp.assess.marginal import once_per_fit
 from bayesgp.assess.refitting import evenly
@@ -114,3 +117,13 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
         above, below = np.mean(replicated >= observed), np.mean(replicated <= observed)
         table[name] = [np.median(observed), np.median(replicated), (above + 1 - below) / 2, min(above, below) > LEVEL]
     return pd.DataFrame.from_dict(table, orient="index", columns=COLUMNS)
+
+
+def coverage_check(covered: np.ndarray, level: float) -> list[Any]:
+    """A row of that table, from whether each held-out y lay in its central interval of this level.
+
+    It fails if their number lies outside the central 99% of the binomial distribution.
+    """
+    count, rows = round(float(covered.sum())), len(covered)
+    above, below = bdtrc(count - 1, rows, level) if count else 1.0, bdtr(count, rows, level)
+    return [covered.mean(), level, (above + 1 - below) / 2, bool(min(above, below) > LEVEL)]

@@ -91,6 +91,7 @@ def report(flags: Flags) -> None:
     if data.written is not None:
         chosen |= {"formula": data.written.text, "options": data.options | {"graphs": data.written.graphs}}
     chosen |= {"group": group, "time": time, "command": fit_command(flags), "sampler": sampler, "seed": flags["seed"]}
+    chosen["keep"] = [find_column(name, X.columns) for name in flags["keep"]]
     found = analyse(X, y, X_test, y_test, **chosen, title=f"{y.name} in {Path(flags['data']).name}", notes=notes)
     found.save(flags["out"])
     if flags["json"] is not None:

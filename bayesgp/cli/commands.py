@@ -114,6 +114,7 @@ def bayesgp() -> None:
 @_training
 @click.option("--model", multiple=True, metavar="NAME...", help=f"Noise models to weigh: {MODELS}.")
 @click.option("--kernel", multiple=True, metavar="NAME...", help=f"Kernels to weigh: {KERNELS}.")
+@click.option("--keep", multiple=True, metavar="COLUMN...", help="Columns to hold in the model, such as a treatment.")
 @click.option("--test", metavar="FILE", help="Rows to judge the fits on, in place of cross-validation.")
 @click.option("--holdout", type=SHARE, metavar="SHARE", help="A share of DATA to hold out, in place of that.")
 @click.option("--threshold", type=SHARE, metavar="P", help="Decide for the second of two classes above this chance.")

@@ -137,7 +137,7 @@ class Coder:
         if self.is_category(variable):
             raise variable.place.error(
                 f"{quoted(variable.column)} is a category ({listed(column.levels, 3)}), and numbers are needed here. "
-                "A category may stand alone, in by=, or right of |."
+                "A category may stand alone, in a plain gp(), in by=, or right of |."
             )
         if variable.function and column.kind == "date":
             raise variable.place.error(f"{quoted(variable.column)} holds dates, which have no {variable.function}.")

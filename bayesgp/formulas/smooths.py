@@ -14,7 +14,7 @@ from bayesgp.formulas.coding import Coder
 from bayesgp.formulas.given import GivenPriors
 from bayesgp.formulas.parts import Interaction, Predictor, Smooth, Variable
 from bayesgp.formulas.steps import gauss_rule, step_of
-from bayesgp.kernels import Kernel, Periodic
+from bayesgp.kernels import RBF, Kernel, Linear, Periodic
 from bayesgp.kernels import names as kernel_names
 from bayesgp.kernels.base import Leaf, is_hyper
 from bayesgp.kernels.factors import Decay, Multiplier, SameLevel, Varying
@@ -112,7 +112,44 @@ def _series(part: Smooth, name: str, column: str, coder: Coder, given: GivenPrio
     return Autoregressive(step, **values, on_grid=on_grid, columns=column, name=name)
 
 
+def _with_categories(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> Kernel:
+    """A GP on numbers and categories, in which any two levels of a category are equally alike. Qian, Wu & Wu (2008).
+
+    Two levels are a number, 0 or 1. A category of more multiplies the kernel by exp(-1/ℓ²) where its levels differ.
+    """
+    (cls, *others), *summands = kernel_names.parse(str(part.options.get("kernel", "rbf")))
+    is_plain = not others and not summands and (cls is Linear or cls.__name__ in PROFILES)
+    if not is_plain or part.options.get("scale") in ("isotropic", "sphere"):
+        _columns(part, coder)  # which refuses the category
+    numbers = dataclasses.replace(part, variables=tuple(each for each in part.variables if not coder.is_category(each)))
+    columns, categories = _columns(numbers, coder), {}
+    for variable in filter(coder.is_category, part.variables):
+        levels = list(coder.indicators(variable).values())
+        if not 1 < len(levels) <= MAX_CURVES:
+            raise variable.place.error(
+                f"gp() takes a category of 2 to {MAX_CURVES} levels, and {quoted(variable.column)} has "
+                f"{len(levels):,}. For many levels write (1 | {variable.column})."
+            )
+        if len(levels) == 2 or cls is Linear:
+            columns += levels[len(levels) == 2 :]
+        else:
+            categories[f"{name}[{variable.name}]"] = levels
+    factors = [_leaf(cls, part, name, columns, coder, given)] if columns else []
+    usual = dist.LogNormal(0.5 * np.log(len(part.variables)), 1.0)  # under which a category counts as a number does
+    for label, levels in categories.items():
+        length = given.take(f"{label}_lengthscale")
+        length = usual if length is None else length
+        if factors:
+            factors.append(Decay(length, columns=levels, name=label))
+        else:
+            amplitude = given.take(f"{label}_amplitude", part.options.get("amplitude"))
+            factors.append(RBF(length, amplitude, columns=levels, name=label))
+    return functools.reduce(operator.mul, factors)
+
+
 def _curve(part: Smooth, name: str, coder: Coder, given: GivenPriors) -> list[Kernel]:
+    if part.function == "gp" and any(map(coder.is_category, part.variables)):
+        return [_with_categories(part, name, coder, given)]
     columns = _columns(part, coder)
     if part.function == "periodic":
         return [_season(part, name, columns[0], coder, given)]

@@ -46,17 +46,48 @@ def kind_of(y: Any, options: Mapping[str, Any]) -> str:
     return "ordinal" if getattr(as_column(y).dtype, "ordered", False) else guess_kind(y)
 
 
-def noise_models(y: Any, options: Mapping[str, Any]) -> tuple[Callable[..., Any], ...]:
-    """All that a search weighs for y, with the plain one first."""
-    kind = kind_of(y, options)
-    found = DEFAULTS[kind].models
-    if kind == "count" and np.mean(try_numbers(as_column(y)) == 0) > MANY_ZEROS:
-        return (*found, models.zero_inflated_poisson, models.zero_inflated_negative_binomial)
-    if kind != "real" or options.get("error") is not None:
-        return found
-    values = try_numbers(as_column(y))
-    if all(options.get(name) is None for name in ("censored", "upper", "limits")):
-        found += (models.heteroscedastic,)
-    if 0 < WIDE * values.min() < values.max():
+def _with_exact_ends(values: np.ndarray) -> tuple[Callable[..., Any], ...]:
+    """For shares that reach 0 or 1, and for amounts that are often 0. No density can be weighed against these."""
+    inside = values[(values > 0) & (values != 1)]
+    if values.min() < 0 or len(np.unique(inside)) < 0.5 * min(len(inside), 20) or not len(inside):
+        return ()
+    if values.max() <= 1 and np.mean((values == 0) | (values == 1)) > MANY_ZEROS:
+        return (models.ordered_beta,)
+    return (models.tweedie, models.hurdle_gamma, models.hurdle_lognormal) if np.mean(values == 0) > MANY_ZEROS else ()
+
+
+def _of_measurements(values: np.ndarray, is_complete: bool, grows: bool) -> tuple[Callable[..., Any], ...]:
+    found = DEFAULTS["real"].models + (models.heteroscedastic,) * is_complete
+    if 0 < (1 if grows else WIDE) * values.min() < values.max():
         found += (models.lognormal, models.gamma)
     return (*found, models.beta) if values.min() > 0 and values.max() < 1 else found
+
+
+def noise_models(y: Any, options: Mapping[str, Any], over_time: bool = False) -> tuple[Callable[..., Any], ...]:
+    """All that a search weighs for y, with the plain one first. `over_time`, any positive y may grow by a factor."""
+    kind = kind_of(y, options)
+    found = DEFAULTS[kind].models
+    if kind == "survival":
+        return (*found, models.cox)
+    if kind not in ("classes", "count", "real") or options.get("error") is not None:
+        return found
+    values = try_numbers(as_column(y))
+    if kind == "classes":
+        return (*found, models.ordinal) if as_column(y).dtype.kind in "iuf" else found
+    if kind == "count":
+        extra = (models.zero_inflated_poisson, models.zero_inflated_negative_binomial, models.hurdle_negative_binomial)
+        return found + extra * bool(np.mean(values == 0) > MANY_ZEROS)
+    is_complete = all(options.get(name) is None for name in ("censored", "upper", "limits"))
+    return (is_complete and _with_exact_ends(values)) or _of_measurements(values, is_complete, over_time)
+
+
+def as_rounded(y: Any, options: Mapping[str, Any]) -> tuple[Callable[..., Any], ...]:
+    """For whole numbers that are seldom 0, the models of measurements, which can scatter less than counts do.
+
+    Over a step of 1 their density stands for a probability.
+    """
+    if kind_of(y, options) != "count" or options.get("exposure") is not None:
+        return ()
+    values = try_numbers(as_column(y))
+    is_spread = np.mean(values == 0) <= MANY_ZEROS and len(np.unique(values)) > 10
+    return _of_measurements(values, True, False) if is_spread else ()

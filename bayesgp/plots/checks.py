@@ -76,13 +76,15 @@ def marked_density(ax: Axes, values: np.ndarray, weights: np.ndarray, marks: Map
     ax.spines["left"].set_visible(False)
 
 
-def traces(ax: Axes, draws: np.ndarray) -> None:
-    """Chains, shape (chains, draws), at about 200 of their steps."""
-    steps = np.arange(0, draws.shape[1], max(1, draws.shape[1] // 200))
-    for k, chain in enumerate(draws):
-        ax.plot(steps, chain[steps], color=colour(k), linewidth=0.6, alpha=0.8)
-    if draws.min() > 0 and draws.max() > 100 * draws.min():
-        ax.set_yscale("log")
+def rank_bars(ax: Axes, ranks: np.ndarray) -> None:
+    """A histogram of each chain's ranks, shape (chains, draws). Chains that mix are all flat. Vehtari et al. (2021)."""
+    edges = np.linspace(0, 1, 21)
+    heights = np.array([np.histogram(chain, edges, density=True)[0] for chain in ranks])
+    step = 1.1 * heights.max()
+    for k, own in enumerate(heights):
+        ax.stairs(k * step + own, edges, baseline=k * step, fill=True, color=colour(k), alpha=0.7)
+        ax.axhline(k * step + 1, color=INK, linewidth=0.6, linestyle="--")
+    ax.set_yticks(step * np.arange(len(ranks)) + 0.5, np.arange(len(ranks)) + 1)
 
 
 def replicated_distribution(ax: Axes, y: np.ndarray, replicates: np.ndarray) -> None:

@@ -16,6 +16,7 @@ from bayesgp.posterior.query import Query
 from bayesgp.prediction import effects
 from bayesgp.prediction.latent import Latent
 from bayesgp.prediction.pages import Part
+from bayesgp.prediction.scales import scale_of
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.summary import LEVEL
 from bayesgp.prediction.terms import NamedTerm, Terms
@@ -153,8 +154,7 @@ class _View:
     def _unit(self) -> str:
         if self.multipliers:
             return f"coefficient of {self.inputs.names[self.multipliers[0]]}"
-        is_y = self.state.program.likelihood.location and self.term.kernel == 0
-        return f"effect on {self.state.target.name}" if is_y else "effect on t"
+        return f"effect on {scale_of(self.state, self.term.kernel)}"
 
     def _forest(self, title: str, names: list[str], band: np.ndarray, across: str) -> Panel:
         def paint(ax: style.Axes) -> None:

@@ -72,7 +72,7 @@ def typical_row(state: FitState) -> np.ndarray:
     return inputs.complete(typical[None])[0] if isinstance(inputs, Design) else typical
 
 
-def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
+def slice_at(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
     """Predict where some columns take `values`, and the others are typical."""
     inputs, typical = state.inputs, typical_row(state)
     grid = np.tile(typical, (next(iter(values.values())).size, 1))
@@ -81,7 +81,7 @@ def _slice(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
     return state.predict(inputs.complete(grid) if isinstance(inputs, Design) else grid)
 
 
-def _span(values: np.ndarray, count: int) -> np.ndarray:
+def span(values: np.ndarray, count: int) -> np.ndarray:
     """The range of the values and a margin, which never takes positive values to 0."""
     margin = 0.03 * np.ptp(values)
     low = max(values.min() - margin, values.min() / 2) if values.min() >= 0 else values.min() - margin
@@ -95,7 +95,7 @@ def centre(prediction: Prediction) -> tuple[np.ndarray, str]:
     return prediction.quantile(0.5), "median"
 
 
-def _ends(prediction: Prediction, level: float) -> np.ndarray:
+def ends_of(prediction: Prediction, level: float) -> np.ndarray:
     """The central interval, shape (2, m), from fewer nodes than `Prediction.quantile` takes."""
     has_cdf = prediction.pages.parts[0].mixture.program.likelihood.has_cdf  # or else each node is only one draw
     return prediction.pages.quantiles([(1 - level) / 2, (1 + level) / 2], NODES if has_cdf else 16 * NODES)
@@ -109,12 +109,12 @@ def quantity_name(state: FitState) -> str:
 
 def _curve(state: FitState, ax: style.Axes, level: float, j: int) -> style.Axes:
     inputs, target, seen = state.inputs, state.target, state.encoded[:, j]
-    x = _span(seen, CURVE)
-    prediction, data = _slice(state, {j: x}), (inputs.axis(j, seen), state.observed)
+    x = span(seen, CURVE)
+    prediction, data = slice_at(state, {j: x}), (inputs.axis(j, seen), state.observed)
     if (probs := prediction.probs) is None:
         (middle, name), observed = centre(prediction), Observed.of(state)
         ends = (
-            _ends(prediction, level)
+            ends_of(prediction, level)
             if observed.trials is None
             else prediction.expected.quantile([(1 - level) / 2, (1 + level) / 2])
         )
@@ -127,8 +127,8 @@ def _curve(state: FitState, ax: style.Axes, level: float, j: int) -> style.Axes:
 
 def _map(state: FitState, ax: style.Axes, _: float, i: int, j: int) -> style.Axes:
     inputs, target, X, y = state.inputs, state.target, state.mapped, state.observed
-    across, up = _span(X[:, i], SIDE), _span(X[:, j], SIDE)
-    prediction = _slice(state, dict(zip((i, j), np.meshgrid(across, up))))
+    across, up = span(X[:, i], SIDE), span(X[:, j], SIDE)
+    prediction = slice_at(state, dict(zip((i, j), np.meshgrid(across, up))))
     grid, data = (inputs.axis(i, across), inputs.axis(j, up)), (inputs.axis(i, X[:, i]), inputs.axis(j, X[:, j]))
     if (probs := prediction.probs) is None:
         middle, name = centre(prediction)
@@ -149,7 +149,7 @@ def _by_row(state: FitState, ax: style.Axes, level: float) -> style.Axes:
     if (probs := prediction.probs) is None:
         (middle, name), observed = centre(prediction), Observed.of(state)
         size = 1 if observed.trials is None else np.maximum(observed.trials[shown], 1)
-        fits.by_prediction(ax, middle / size, _ends(prediction, level) / size, level)
+        fits.by_prediction(ax, middle / size, ends_of(prediction, level) / size, level)
         observed.paint(ax, middle / size, shown)
         return style.finish(ax, f"fitted {name}", f"observed {quantity_name(state)}")
     two = probs.shape[1] == 2

@@ -12,6 +12,7 @@ from bayesgp.reporting import searching
 from bayesgp.reporting.examining import examine
 from bayesgp.reporting.result import Report
 from bayesgp.reporting.selection.hints import hints
+from bayesgp.reporting.selection.variables import is_number
 from bayesgp.tables.encoding import check_lengths
 from bayesgp.tables.encoding.targets import as_column
 from bayesgp.utilities.arguments import check_count
@@ -50,6 +51,7 @@ def analyse(
     formula: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    keep: str | Sequence[str] = (),
     command: str = "",
 ) -> Report:
     """Find a model for a table, and fit it by MAP, Laplace, EP and NUTS.
@@ -60,12 +62,13 @@ def analyse(
         models: programs or formulas. Left out, the noise model is searched for among those that suit y.
         kernels: by name. Left out, the terms are searched for, unless `formula` or the models fix them.
         options: for every model, such as `approx` and `exposure`.
-        sampler: the reference method. Left out, it is NUTS if a budget of work allows.
+        sampler: the reference method. Left out, it is NUTS, but for over 1,000 rows that need the full matrix.
         loss: as for `Prediction.decide`.
         seed: the same seed gives the same report.
         title, notes: text to show on the page.
         formula: for every model.
         group, time: columns of X. A search keeps them in the model, and the scores are for new groups or later times.
+        keep: columns of X that a search holds in every model, such as a treatment.
         command: the start of a `bayesgp fit` line for this table, which the winner completes.
     """
     if sampler is not None:
@@ -76,11 +79,16 @@ def analyse(
         raise InputError("An analysis needs y, and held-out rows need both X_test and y_test.")
     table = searching.named(X)
     check_size(*table.shape)
-    for argument, name in (("group", group), ("time", time)):
+    keep = (keep,) if isinstance(keep, str) else tuple(keep)
+    for argument, name in (("group", group), ("time", time), *(("keep", name) for name in keep)):
         if name is not None and name not in table.columns:
             raise InputError(f"{argument}={quoted(name)} is not a column of X. {nearest_names(name, table.columns)}")
 
-    task = searching.Task(X, y, models, kernels, options or {}, formula, group, time, seed, command)
+    task = searching.Task(X, y, models, kernels, options or {}, formula, group, time, keep, seed, command)
+    if keep and not task.searches_terms:
+        raise InputError("Columns can be kept only in a search, and a formula, a kernel or approx fixes the terms.")
+    if time is not None and task.searches_terms and not is_number(table[time]):
+        raise InputError(f"The time {quoted(time)} must hold numbers or dates.")
     _, inputs, target = task.checked()
     if X_test is not None:
         if task.searches_terms:

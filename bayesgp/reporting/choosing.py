@@ -1,11 +1,10 @@
 """Which noise model and kernel to believe, weighed cheaply."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from bayesgp import formulas, inference
@@ -24,6 +23,7 @@ from bayesgp.utilities.progress import step
 
 COSTLY_WORK, MANY_ROWS, MOST_INTEGRATED = 5e7, 600, 4  # multiplications in a factorisation; rows; hyperparameters
 PASS, NEWTON = 3.1e9, 6  # multiplications in one pass over a basis; and the passes that finding a mode takes
+WEIGHTY, MOST_AVERAGED = 0.05, 4  # the probability from which a model joins the average; and the most that do
 CONTENDING = 6.0  # nats behind the leader, within which a model is weighed again under wider priors
 Candidates = dict[tuple[str, str], Model]  # by the names of the noise model and of the kernel
 Bound = tuple[Program, Inputs, Target]
@@ -38,6 +38,19 @@ class Winner(NamedTuple):
     fit: Fit | None = None
 
 
+class Holder(NamedTuple):
+    """The evidence for one input, and a model that holds it."""
+
+    gain: float | None  # the log evidence of the winner with it, less that without; None if that is not known
+    is_in_winner: bool
+    fit: Fit | None = None  # of the winner with it added, if the winner lacks it and it can be added
+
+
+def weighty(table: pd.DataFrame) -> list[str]:
+    """The models after the first that have enough weight to be averaged with it."""
+    return [name for name in table.index[1:MOST_AVERAGED] if table["weight"][name] >= WEIGHTY]
+
+
 @dataclass(frozen=True, eq=False)
 class ModelChoice:
     """Models weighed by their evidence. `table` has a row for each, best first; it is empty without evidences."""
@@ -48,36 +61,33 @@ class ModelChoice:
     doubts: tuple[str, ...] = ()
     search: SearchPath | None = None  # if the models came from a search
     hints: tuple[str, ...] = ()  # what the reader may want to do next
+    others: Mapping[str, Fit] = field(default_factory=dict)  # by name, the models that are averaged with the first
+    inputs: Mapping[str, Holder] = field(default_factory=dict)  # by column
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The weights of the first model and the `others` in their average. It is empty if the first stands alone."""
+        if not self.others:
+            return {}
+        weights = self.table["weight"][[self.table.index[0], *self.others]]
+        return dict(weights / weights.sum())
 
     @classmethod
-    def among(
-        cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False, prior: Any = None
-    ) -> "ModelChoice":
+    def among(cls, fits: Mapping[str, Fit], notes: Sequence[str] = (), widen: bool = False) -> "ModelChoice":
         """With `widen`, the table also has the contenders' weights under priors that are twice as wide."""
-        comparison = compare(fits, prior)
+        comparison = compare(fits)
         table = comparison.evidence_table[["evidence", "se", "probability"]].set_axis(["value", "se", "weight"], axis=1)
+        table.insert(2, "prior", 1 / len(fits))
         for key in ("method", "integrates"):
             table[key] = [getattr(comparison.evidences[name], key) for name in table.index]
         doubts = [doubt.about(name) for name, found in comparison.evidences.items() for doubt in found.doubts]
         contenders = table.index[table["value"] > table["value"].max() - CONTENDING]
         if widen and len(contenders) > 1:
-            wide = compare(
-                {name: fits[name] for name in contenders}, prior and {name: prior[name] for name in contenders}
-            ).sensitivity()
+            wide = compare({name: fits[name] for name in contenders}).sensitivity()
             table["weight_under_wider_priors"] = wide["probability"]
             doubt = Doubt("integration", "its evidence under wider priors is doubtful.")
             doubts += [doubt.about(name) for name in wide.index[wide["doubtful"]]]
         return cls(table, comparison.verdict if len(fits) > 1 else "", tuple(notes), tuple(doubts))
-
-    def with_evidence_of(self, fit: Fit) -> "ModelChoice":
-        """For a search that left one model, which was therefore not weighed."""
-        if self.search is None or len(self.table):
-            return self
-        try:
-            alone = ModelChoice.among({fit.model.name: fit})
-        except UnsupportedError as error:
-            alone = ModelChoice.impossible(error)
-        return replace(alone, search=self.search, hints=self.hints)
 
     @classmethod
     def impossible(cls, reason: Exception) -> "ModelChoice":
@@ -118,31 +128,22 @@ def is_costly(program: Program) -> bool:
 
 
 @step("weighing the models")
-def choose(
-    offered: Candidates,
-    X: Any,
-    y: Any,
-    seed: int,
-    every: bool,
-    costs: Mapping[str, float] | None = None,
-    clear: bool = False,
-) -> tuple[Winner, ModelChoice]:
-    """The most probable candidate. `costs` holds minus the log prior of each noise model.
+def choose(offered: Candidates, X: Any, y: Any, seed: int, every: bool) -> tuple[Winner, ModelChoice]:
+    """The most probable candidate.
 
-    `clear` says that the leader is known to be far ahead, so that the hyperparameters need not be integrated out.
     Unless `every`, later noise models are tried with the first one's best kernel, and with the others only if they win.
     """
     first, notes = next(iter(offered)), list[str]()
     bound = cache(lambda key: prepared(offered[key], X, y))
     leading = [key for key in offered if key[1] in (first[1], "")]
-    costly = any(in_threads(lambda key: is_costly(represented(bound(key)[0])), leading)) or clear
+    costly = any(in_threads(lambda key: is_costly(represented(bound(key)[0])), leading))
     results: dict[tuple[str, str], Fit | UnsupportedError] = {}
 
     def weigh(keys: list[tuple[str, str]]) -> tuple[str, str]:
         new = [key for key in keys if key not in results]
         results.update(zip(new, Spread(_fit_cheaply, (costly, seed)).map(in_threads(bound, new))))
         values = {key: float(fit.state.outcome.evidence or 0) for key, fit in results.items() if isinstance(fit, Fit)}
-        return max(values, key=lambda key: values[key] - (costs or {}).get(key[0], 0.0), default=first)
+        return max(values, key=values.__getitem__, default=first)
 
     best = weigh([key for key in offered if every or key[0] == first[0]])
     best = weigh([key for key in offered if key[1] in (best[1], "") or not best[1]])
@@ -156,11 +157,10 @@ def choose(
         notes.append("A noise model that lost with the leading kernel was not tried with the others.")
     if costly and len(fits) > 1:
         notes.append("Here each model is weighed at its best hyperparameters, which favours flexible ones.")
-    prior = (
-        None if costs is None else {_name(key): np.exp(min(costs.values()) - costs[key[0]]) + 1e-300 for key in fits}
-    )
     try:
-        return winner, ModelChoice.among({_name(key): fit for key, fit in fits.items()}, notes, not costly, prior)
+        named = {_name(key): fit for key, fit in fits.items()}
+        choice = ModelChoice.among(named, notes, not costly)
+        return winner, replace(choice, others={name: named[name] for name in weighty(choice.table)})
     except UnsupportedError as error:
         if len(fits) > 1:
             raise

@@ -37,6 +37,5 @@ def examine(
             f"To keep within the budget of work, the terms share a basis that misses {share} as much variance "
             "as the noise has. A fit of the same model outside a report goes on to a finer one."
         )
-    choice = choice.with_evidence_of(fits.get("EP") or fits.get("Laplace") or list(fits.values())[-1])
     shown: dict[str, Any] = {"choice": choice, "title": title, "notes": notes, "skipped": skipped, "stand_in": stand_in}
     return assemble(fits, X_test, y_test, folds=split, loss=loss, **shown)

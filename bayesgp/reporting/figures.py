@@ -9,14 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesgp.assess.checking import replicates
+from bayesgp.assess.comparison import Average
 from bayesgp.fits import Fit
 from bayesgp.plots import checks, panels, style, views
+from bayesgp.plots import overlay as overlaid
 from bayesgp.plots.response_views import is_survival, rootogram
-from bayesgp.prediction import summary
+from bayesgp.prediction import scenarios, summary
+from bayesgp.prediction.state import FitState
+from bayesgp.prediction.terms import Terms
+from bayesgp.reporting.answers import quantity_of
+from bayesgp.reporting.scoring import thinned
 from bayesgp.reporting.study import Study
-from bayesgp.utilities.errors import UnsupportedError
+from bayesgp.utilities import arviz_adapter
+from bayesgp.utilities.errors import InputError, UnsupportedError
 
-MOST_HYPERPARAMETERS, MOST_TRACES, MOST_PANELS = 12, 4, 24
+MOST_HYPERPARAMETERS, MOST_RANKED, MOST_PANELS = 12, 4, 24
 _saving = threading.Lock()  # Matplotlib's settings and its layout of text belong to the whole process
 
 
@@ -42,34 +49,85 @@ def _picture(caption: str, ax: style.Axes) -> Picture:
     return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode())
 
 
+def _leading(study: Study, fits: list[Fit]) -> list[str]:
+    """The columns of numbers or dates that all these fits vary along, the best supported first."""
+
+    def numbers(state: FitState) -> list[str]:
+        own = [column for column in state.inputs.columns if not column.role and column.kind != "category"]
+        varying = [column for column in own if np.ptp(state.encoded[:, state.inputs.owners.index(column.name)])]
+        return [column.name for column in varying if not scenarios.has_levels(state, column)]
+
+    first, *others = (numbers(fit.state) for fit in fits)
+    order = [answer.column for answer in study.answers] + first
+    return sorted((name for name in first if all(name in other for other in others)), key=order.index)
+
+
+def _pair(study: Study) -> dict[str, Fit]:
+    return {name: study.fits[name] for name in (next(iter(study.fits)), study.reference)}
+
+
+def _overlaid(study: Study) -> list[str]:
+    pair = _pair(study)
+    can_predict = not any(fit.state.program.likelihood.no_new_t for fit in pair.values())
+    return _leading(study, list(pair.values()))[:1] if len(pair) == 2 and can_predict else []
+
+
+def overlay(study: Study) -> list[Picture]:
+    """The first fit drawn over the reference, along the leading input."""
+    states, others = {name: fit.state for name, fit in _pair(study).items()}, len(study.fit.state.inputs.columns) > 1
+    caption = " over ".join(states) + (", with the other inputs at typical values" if others else "")
+    return [_picture(caption, overlaid.plot(states, column, _axes(5.2, 3.7))) for column in _overlaid(study)]
+
+
 def overview(study: Study) -> list[Picture]:
-    """The reference beside its data."""
+    """The reference beside its data, unless the overlay shows all of that."""
     state = study.fit.state
     columns = None if is_survival(state) else [state.inputs.owners[j] for j in views.default_columns(state)]
+    if columns and columns == _overlaid(study):
+        return []
     return [_picture("The model beside the data", study.fit.plot(_axes(4.8, 3.4), columns=columns))]
 
 
 def side_by_side(study: Study) -> list[Picture]:
-    """The first fit and the reference along their one or two inputs, on common axes."""
-    shown = {name: study.fits[name] for name in (next(iter(study.fits)), study.reference)}
-    if len(shown) == 1 or not all(views.default_columns(fit.state) for fit in shown.values()):
+    """Maps of the first fit and of the reference, if they have two inputs."""
+    shown = _pair(study)
+    if len(shown) == 1 or any(len(views.default_columns(fit.state)) != 2 for fit in shown.values()):
         return []
-    drawn = {name: fit.plot(_axes(4.8, 3.4)) for name, fit in shown.items()}
-    if len({ax.get_ylabel() for ax in drawn.values()}) == 1:
-        ends = np.array([ax.get_ylim() for ax in drawn.values()])
-        for ax in drawn.values():
-            ax.set_ylim(ends.min(), ends.max())
-    return [_picture(name, ax) for name, ax in drawn.items()]
+    return [_picture(name, fit.plot(_axes(4.8, 3.4))) for name, fit in shown.items()]
+
+
+def _along(study: Study, predictor: Fit | Average, column: str, caption: str) -> list[Picture]:
+    try:
+        ax = predictor.plot_predictions(column, at=quantity_of(study.fit)[0].at, ax=_axes(*panels.SIZE))
+    except (InputError, UnsupportedError):  # y has no mean, or the column has too many levels
+        return []
+    return [_picture(caption, ax)]
+
+
+def average(study: Study) -> list[Picture]:
+    """The average of the models that have weight, along the leading input."""
+    if not study.choice.others:
+        return []
+    shares = study.choice.shares
+    light = Average({next(iter(shares)): thinned(study.fit, views.COMPONENTS), **study.choice.others}, shares)
+    columns = _leading(study, [study.fit])[:1]
+    return [picture for column in columns for picture in _along(study, light, column, "The average of the models")]
 
 
 def terms(study: Study) -> list[Picture]:
-    """The reference's terms, if it is a formula or has coefficients or groups."""
-    state = study.fit.state
+    """The reference's terms. One on many inputs is shown by the predictions along each of its leading ones."""
+    state, pictures = study.fit.state, list[Picture]()
+    if not state.has_named_parts:
+        return []
     try:
-        found = panels.panels(state) if state.has_named_parts else []
+        held = {name: state.columns_of(term) for name, term in Terms(state.mixture).by_name.items()}
+        wide = {name for name, own in held.items() if study.answers and (len(own) > 2 or name in ("joint", "lines"))}
+        found = panels.panels(state, [name for name in held if name not in wide])
     except UnsupportedError:
         return []
-    pictures = []
+    columns = [each.column for each in study.answers if any(each.column in held[name] for name in wide)]
+    for column in columns[: panels.MOST_SLICES]:
+        pictures += _along(study, thinned(study.fit, panels.FEWEST), column, column)
     for panel in found[:MOST_PANELS]:
         ax = _axes(*panels.SIZE)
         panel.paint(ax)
@@ -173,10 +231,11 @@ def predictive_check(study: Study) -> list[Picture]:
     return [_picture("The data and their replicates", first), _picture("Mean misfit at each draw", second)]
 
 
-def traces(study: Study, ess: Any) -> list[Picture]:
-    """The chains of the hyperparameters with the least `ess`, a series by name."""
+def ranks(study: Study, ess: Any) -> list[Picture]:
+    """Rank plots of the hyperparameters with the least `ess`, a series by name."""
     draws, pictures = _draws(study.fit), []
-    for site in ess.filter(items=draws.columns).dropna().nsmallest(MOST_TRACES).index:
-        checks.traces(ax := _axes(3.4, 2.0), draws[site].to_numpy().reshape(study.fit.state.outcome.chains, -1))
-        pictures.append(_picture(f"Chains of {site}", style.finish(ax, "draw")))
+    for site in ess.filter(items=draws.columns).dropna().nsmallest(MOST_RANKED).index:
+        chains = draws[site].to_numpy().reshape(study.fit.state.outcome.chains, -1)
+        checks.rank_bars(ax := _axes(3.4, 2.2), arviz_adapter.ranks(chains))
+        pictures.append(_picture(f"Ranks of {site}", style.finish(ax, "rank among all draws", "chain")))
     return pictures

@@ -1,4 +1,4 @@
-"""One model by each method, from the cheapest to the fullest that a budget of work allows."""
+"""One model by each method, from the cheapest to the fullest."""
 
 import dataclasses
 from functools import cache
@@ -8,7 +8,7 @@ from bayesgp import inference
 from bayesgp.assess import folding
 from bayesgp.assess.folds import Split
 from bayesgp.fits import Fit
-from bayesgp.inference.approximations import EP, MAP, Laplace, Method
+from bayesgp.inference.approximations import EP, MAP, Approximation, Exact, Laplace, Method
 from bayesgp.inference.representation import represented
 from bayesgp.inference.samplers import NUTS
 from bayesgp.inference.samplers.methods import AsNeeded
@@ -19,9 +19,7 @@ from bayesgp.utilities.errors import UnsupportedError
 from bayesgp.utilities.parallel import meanwhile
 from bayesgp.utilities.progress import step
 
-# Budgets in multiplications. Each stands for about two minutes on two cores, with the cross-validation.
-MOST_FOR_DRAW = 1e9  # of NUTS: about 530 rows with the full covariance and 3 hyperparameters
-MOST_FOR_SWEEP = 5e8  # of EP
+ALWAYS_SAMPLED = 1000  # rows, up to which NUTS runs whatever the representation
 ROW = 2e4  # the integrals over one row's t, where the noise is not normal
 DRAWS = AsNeeded(500)  # in each of four chains; a run that has not mixed by then goes on
 
@@ -44,34 +42,43 @@ def draw_work(program: Program) -> float:
     return moves * program.move_work + 3 * _row_work(program)
 
 
+def _is_sampled(program: Program) -> bool:
+    """Whether there are few rows, or a representation that is exact or checked and far cheaper than the full matrix."""
+    n, representation = program.shape[0], program.representation
+    is_cheap = program.width <= n / 2 and (representation.exact or representation.local)
+    return n <= ALWAYS_SAMPLED or is_cheap or not program.likelihood.factorises or bool(program.likelihood.only_sampled)
+
+
 @step("fitting by each method")
 def fit_by_each_method(
     bound: tuple[Program, Inputs, Target], sampler: Method | None, split: Split | None, seed: int, known: Fit | None
 ) -> MethodFits:
     """A sampler that is given always runs. `known` is a fit of the same model and rows, which is not made twice."""
-    program = represented(bound[0])
-    if sampler is None and (draw_work(program) <= MOST_FOR_DRAW or not program.likelihood.factorises):
-        sampler = NUTS(draws=DRAWS)
+    program, stand_in = represented(bound[0]), ""
+    name = "NUTS" if sampler is None else type(sampler).__name__
+    if sampler is None and not _is_sampled(program):
+        able = [
+            each for each in (Exact("integrate"), Laplace("integrate"), EP("integrate")) if not each.obstacle(program)
+        ]
+        sampler = next(iter(able), None)
+    if name == "NUTS" and isinstance(sampler, Approximation):
+        name = f"integrated {type(sampler).__name__}".replace("Exact", "closed form")
+        stand_in = (
+            f"These {program.shape[0]:,} rows have no cheap representation for NUTS, so {name} stands in for the full "
+            "posterior. It averages over the hyperparameters, and at each value of them it is "
+            f"{'exact' if program.likelihood.conjugate else 'an approximation'}. --draws makes NUTS run."
+        )
 
     @cache
     def cheap() -> MethodFits:
-        found = _approximations(bound, seed, known, with_ep=sampler is not None)
+        found = _approximations(bound, seed, known, with_ep=not stand_in)
         for fit in found.fits.values() if split is not None else ():
             folding.estimates(fit, split)  # type: ignore[arg-type]
         return found
 
-    if sampler is None and cheap().fits:
-        name = list(cheap().fits)[-1]
-        exact = "It is exact for this noise, but" if program.likelihood.conjugate else "It is an approximation, and"
-        words = (
-            f"NUTS would pass the report's budget of work on these {program.shape[0]:,} rows, so {name} stands in for "
-            f"the full posterior. {exact} holds the hyperparameters at their best values."
-        )
-        return MethodFits(cheap().fits, cheap().skipped, words)
-    sampler = NUTS(draws=DRAWS) if sampler is None else sampler
     with meanwhile(lambda: cheap() and None):  # type: ignore[arg-type, return-value]
-        full = inference.run(sampler, *bound, seed)
-    return MethodFits(cheap().fits | {type(sampler).__name__: full}, cheap().skipped)
+        full = inference.run(sampler or NUTS(draws=DRAWS), *bound, seed)
+    return MethodFits(cheap().fits | {name: full}, cheap().skipped, stand_in)
 
 
 def _approximations(bound: tuple[Program, Inputs, Target], seed: int, known: Fit | None, with_ep: bool) -> MethodFits:
@@ -83,17 +90,14 @@ def _approximations(bound: tuple[Program, Inputs, Target], seed: int, known: Fit
             fits["Laplace"] = _renamed(known, Laplace())
         elif known.method in ("Laplace", "EP"):
             fits[known.method] = known
-
     for method in (Laplace(), MAP(), EP()):
         name, laplace = type(method).__name__, fits.get("Laplace")
-        if name in fits:
+        if name in fits or (name == "EP" and laplace is not None and not with_ep):  # it could not be judged
             continue
         if laplace is not None and name == "MAP":
             fits[name] = _mode_of(laplace)
         elif laplace is not None and is_normal:
-            fits |= {name: _renamed(laplace, method)} if with_ep else {}
-        elif laplace is not None and not with_ep and program.work + 5 * _row_work(program) > MOST_FOR_SWEEP:
-            skipped[name] = "EP would pass the budget of work."
+            fits[name] = _renamed(laplace, method)
         else:
             try:
                 fits[name] = inference.run(method, *bound, seed)

@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.fits import Fit
+from bayesgp.prediction.scales import scale_of
 from bayesgp.reporting import figures, record, verdict, words
+from bayesgp.reporting.answers import quantity_of
 from bayesgp.reporting.study import Study
 from bayesgp.utilities.parallel import in_threads
 from bayesgp.utilities.progress import step
 
-GAUSSIANS = {"Laplace": "a Gaussian about the mode of t", "EP": "a Gaussian that matches the moments of t"}
+GAUSSIANS = {"Laplace": "a bell curve about the best-fitting curve", "EP": "a bell curve that matches the moments"}
 FIGURES = (  # the slowest first, as they are drawn side by side
     "terms",
+    "overlay",
     "side_by_side",
+    "average",
     "predictive_check",
     "overview",
     "hyperparameters",
@@ -26,6 +30,7 @@ FIGURES = (  # the slowest first, as they are drawn side by side
 )
 HEADINGS = {
     "value": "log evidence",
+    "prior": "prior weight",
     "weight": "probability",
     "weight_under_wider_priors": "with priors twice as wide",
     "p_value": "p-value",
@@ -61,12 +66,12 @@ def subtitle(study: Study) -> str:
 def _describe(fit: Fit) -> str:
     outcome = fit.state.outcome
     if outcome.rule in ("chains", "particles"):
-        return "averages over t and the hyperparameters"
+        return "averages over the curves and the hyperparameters"
     if "hyper" not in fit.settings:
         return "a kernel machine"
-    gaussian = GAUSSIANS.get(fit.method, "a Gaussian over t")
+    gaussian = GAUSSIANS.get(fit.method, "a bell curve over the curves")
     exact = fit.state.program.likelihood.conjugate and not fit.settings.get("mean_field")
-    of_t = "the mode of t" if outcome.mixture.latent.plug_in else "t exactly" if exact else gaussian
+    of_t = "the best-fitting curve" if outcome.mixture.latent.plug_in else "every curve, exactly" if exact else gaussian
     return f"{of_t}, {'averaged over the' if len(outcome.mixture) > 1 else 'at one set of'} hyperparameters"
 
 
@@ -78,6 +83,29 @@ def _scoreboard(study: Study) -> pd.DataFrame:
         texts = {name: "{:+.3f} ± {:.3f}".format(*pair).replace("inf", "∞") for name, pair in pairs.items()}
         table.insert(1, f"less that of {study.reference}", pd.Series(texts, dtype=object))
     return table
+
+
+def answers(study: Study) -> pd.DataFrame:
+    """A row for each change to each input. The evidence stands in the input's first."""
+    rows, index = [], []
+    for answer in study.answers:
+        said = [answer.odds, answer.finding + ("" if answer.is_in_model else "; left out")]
+        for k, effect in enumerate(answer.effects or [None]):
+            cells = ["–"] * 3
+            if effect is not None:
+                cells = [effect.change, number(effect.mean), f"{number(effect.low)} to {number(effect.high)}"]
+            rows.append(cells + (["", ""] if k else said))
+            index.append(answer.column)
+    return pd.DataFrame(rows, index, ["change", "effect", "90% interval", "evidence", "finding"])
+
+
+def _evidence(study: Study) -> pd.DataFrame:
+    table = study.choice.table
+    weights = dict.fromkeys(("weight", "weight_under_wider_priors"), "{:.3f}")
+    shown = _formatted(table, {"value": "{:,.2f}", "se": "{:.2f}", "prior": "{:#.2g}"} | weights)
+    if "words" in table:
+        return shown.set_index("words")[["value", "se", "prior", "weight"]]
+    return shown.filter(["value", "se", "prior", *weights, "method"])
 
 
 def _gaps(study: Study) -> pd.DataFrame:
@@ -116,23 +144,23 @@ def render(study: Study) -> str:
     """The page. Jinja escapes every piece of text."""
     import jinja2
 
+    _ = study.answers  # which several figures read
     pictures = dict(zip(FIGURES, in_threads(lambda name: getattr(figures, name)(study), FIGURES)))
-    fit, summary = study.fit, study.fit.summary()
+    fit, summary = study.fit, study.fit.summary().rename(index={"t": "latent values"})
     mixing = summary.filter(["ess_bulk", "ess_tail", "r_hat"]).dropna()
     estimates = summary.drop(columns=mixing.columns)
-    weights = dict.fromkeys(("weight", "weight_under_wider_priors"), "{:.3f}")
-    evidence = _formatted(study.choice.table, {"value": "{:,.2f}", "se": "{:.2f}"} | weights)
     tables = {
         "scores": _scoreboard(study),
         "gaps": _gaps(study),
         "coefficients": study.shown_coefficients,
         "widths": _widths(study),
-        "evidence": evidence.filter(["value", "se", *weights, "method"]),
+        "evidence": _evidence(study),
+        "answers": answers(study),
         "estimates": estimates.drop(columns="prior").dropna(how="all"),
         "check": _formatted(study.check, {"p_value": "{:.3f}"}),
         "mixing": _formatted(mixing, {"ess_bulk": "{:,.0f}", "ess_tail": "{:,.0f}", "r_hat": "{:.3f}"}),
     }
-    pictures["traces"] = figures.traces(study, mixing["ess_bulk"]) if mixing.size else []
+    pictures["ranks"] = figures.ranks(study, mixing["ess_bulk"]) if mixing.size else []
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayesgp.reporting", "."),
@@ -156,6 +184,8 @@ def render(study: Study) -> str:
         priors={name: text for name, text in summary["prior"].items() if not text.startswith("deterministic")},
         status=fit.diagnostics.status,
         target=fit.state.target,
+        scale=scale_of(fit.state),
+        quantity=quantity_of(fit)[1] if study.answers else "",
         inputs=[f"{c.name} ({c.kind})" if c.kind != "number" else c.name for c in fit.state.inputs.columns],
         versions=record.versions(),
     )

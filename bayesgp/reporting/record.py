@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesgp import __version__
 from bayesgp.reporting import verdict
+from bayesgp.reporting.answers import Answer, quantity_of
 from bayesgp.reporting.study import Study
 
 
@@ -45,6 +46,9 @@ def of(study: Study) -> dict[str, Any]:
             "skipped": study.skipped,
             "evidence": [{"name": name, **row} for name, row in choice.table.to_dict("index").items()],
             "model_choice": choice.verdict or None,
+            "average": {"weights": choice.shares, "log_score": study.average_score} if choice.others else None,
+            "inputs": {answer.column: _answer(answer) for answer in study.answers},
+            "effects_on": quantity_of(fit)[1] if study.answers else None,
             "search": None if choice.search is None else choice.search.to_dict(),
             "coefficients": study.coefficients.to_dict("index"),
             "hyperparameters": fit.summary().to_dict("index"),
@@ -55,6 +59,11 @@ def of(study: Study) -> dict[str, Any]:
             "versions": versions(),
         }
     )
+
+
+def _answer(answer: Answer) -> dict[str, Any]:
+    found = {"finding": answer.finding, "log_bayes_factor": answer.gain, "in_model": answer.is_in_model}
+    return found | {"effects": [effect._asdict() for effect in answer.effects]}
 
 
 def _validation(study: Study) -> dict[str, Any]:

@@ -15,8 +15,11 @@ from bayesgp.assess.folds import Split, split_of
 from bayesgp.assess.leave_one_out import check_can_leave_out
 from bayesgp.fits import Fit
 from bayesgp.inference import warn
+from bayesgp.prediction.prediction import Prediction
 from bayesgp.reporting import page, record, scoring
+from bayesgp.reporting.answers import quantity_of
 from bayesgp.reporting.choosing import ModelChoice
+from bayesgp.reporting.searching import named
 from bayesgp.reporting.study import Study, reference_of, same_model
 from bayesgp.tables.files import atomic
 from bayesgp.utilities.errors import InputError, UnsupportedError
@@ -47,6 +50,28 @@ class Report:
     def verdict(self) -> str:
         """The headline, and the sentences behind it."""
         return " ".join([self._study.verdict.headline, *self._study.findings])
+
+    def predict(self, X: Any, **options: Any) -> Prediction:
+        """Predict new rows with the reference, averaged with any other model that has weight.
+
+        Args:
+            X, options: as for `Fit.predict`.
+
+        Returns:
+            A `Prediction`: p(y* | y) = Σ p(model | y) p(y* | y, model).
+
+        Raises:
+            InputError: as for `Fit.predict`.
+
+        Example:
+            >>> import bayesgp as bg
+            >>> x, labels = [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]
+            >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
+            >>> fits = {"MAP": bg.fit(model, x, labels, bg.MAP()), "EP": bg.fit(model, x, labels, bg.EP())}
+            >>> print(bg.report(fits).predict([0, 5]).mean.round(1))
+            [0.1 0.9]
+        """
+        return self._study.predictor.predict(named(X) if self._study.choice.search else X, **options)
 
     def to_dict(self) -> dict[str, Any]:
         """The report's findings as plain values.
@@ -117,10 +142,15 @@ class Report:
         if study.scoring.rows:
             lines.append(f"Scores on {study.scoring.description}")
             lines += [study.scores.to_string(formatters={"log score": "{:.3f}".format}, float_format=page.number), ""]
+        if study.answers:
+            lines += [f"Effects on {quantity_of(study.fit)[1]}", page.answers(study).to_string(), ""]
         if len(study.coefficients):
             lines += [f"Coefficients under {study.reference}", study.shown_coefficients.to_string(), ""]
         if study.choice.verdict:
             lines.append(f"Model choice: {study.choice.verdict}")
+        lines += [f"  {share:.0%} {name}" for name, share in study.choice.shares.items()]
+        if study.average_score is not None:
+            lines.append(f"  Their average has a log score of {study.average_score:.3f}.")
         if study.choice.search is not None:
             lines.append(f"To fit it again: {study.choice.search.command or study.choice.search.python}")
         lines += [*study.choice.hints, f"{study.reference}: {study.fit.diagnostics.status}"]

@@ -60,6 +60,13 @@ class Scoring:
         """Of the scored rows: what standard errors are taken over."""
         return None if self.split is None else self.split.unit[self.split.scored]
 
+    def log_scores(self, fit: Fit) -> np.ndarray:
+        """Those of another fit, at the same rows."""
+        found = at_rows({"": fit}, "", self.X, self.y) if self.split is None else by_folds({"": fit}, "", self.split)
+        scores = found.forecasts[""].log_score
+        assert scores is not None
+        return scores[0]
+
 
 @step("scoring the held-out rows")
 def at_rows(fits: Mapping[str, Fit], reference: str, X: Any, y: Any) -> Scoring:

@@ -14,17 +14,20 @@ from bayesgp import models as library
 from bayesgp.inference import defaults
 from bayesgp.kernels import Kernel
 from bayesgp.program import Model
-from bayesgp.reporting import choosing
+from bayesgp.reporting import choosing, standings
 from bayesgp.reporting.choosing import Bound, ModelChoice, Winner
-from bayesgp.reporting.selection import SearchPath, Step
+from bayesgp.reporting.selection import SearchPath
+from bayesgp.reporting.selection.finalists import Contest
 from bayesgp.reporting.selection.proposing import Proposal, propose, row_columns
-from bayesgp.reporting.selection.screening import NOISE, margin_of
+from bayesgp.reporting.selection.recipes import Recipe
 from bayesgp.reporting.selection.variables import written
 from bayesgp.tables.encoding.cells import as_frame, has_names
 from bayesgp.tables.encoding.frames import to_pandas
 from bayesgp.tables.encoding.rows import ROLES
 from bayesgp.tables.encoding.targets import as_column
 from bayesgp.utilities.errors import InputError
+
+ROUNDED = "Whole numbers were also weighed as measurements, whose density over a step of 1 stands for a probability."
 
 
 def named(X: Any) -> pd.DataFrame:
@@ -46,13 +49,14 @@ class Task:
     formula: str | None
     group: str | None
     time: str | None
+    keep: tuple[str, ...]
     seed: int
     command: str
 
     @cached_property
     def programs(self) -> Sequence[Callable[..., Any]]:
         if self.models is None:
-            return defaults.noise_models(self.y, self.options)
+            return defaults.noise_models(self.y, self.options, over_time=self.time is not None)
         if not isinstance(self.models, list | tuple) or not self.models:
             raise InputError(f"models must be a list of programs, such as [models.probit], and is {self.models!r}.")
         return self.models
@@ -112,13 +116,14 @@ class Task:
             formulas.checked_response(model, self.X, self.y)
         return inference.prepare(next(iter(offered.values())), self.X, self.y)
 
-    def _proposal(self) -> Proposal:
+    def _proposal(self, programs: Sequence[Callable[..., Any]]) -> Proposal:
         y, inputs = as_column(self.y).rename(self.response), self.frame
         if self.formula is not None:
             used = {*formulas.columns_in(self.formula), *self.row_columns}
             inputs = inputs[[name for name in inputs.columns if name in used]]
         group, time = (name if name in inputs.columns else None for name in (self.group, self.time))
-        return propose(inputs, y, self.programs, self.options, group, time, self.seed)
+        asked: dict[str, Any] = {"group": group, "time": time, "keep": self.keep, "seed": self.seed}
+        return propose(inputs, y, programs, self.options, **asked, are_named=self.models is not None)
 
     def choose(self) -> tuple[Winner, ModelChoice]:
         """The winner, and how it was chosen."""
@@ -126,47 +131,38 @@ class Task:
             return self._search()
         programs = self.programs
         if self.models is None and self.can_screen and len(programs) > 2:
-            shortlist = {each.name for each in self._proposal().finalists}
+            shortlist = {each.recipe.noise for each in self._proposal(programs).finalists}
             programs = [program for program in programs if program.__name__ in shortlist]
         every = self.models is not None and self.kernels is not None
         return choosing.choose(self._offered(programs), self.X, self.y, self.seed, every)
 
-    def _search(self) -> tuple[Winner, ModelChoice]:
-        found, plain = self._proposal(), self.programs[0].__name__
-        finalists = {
-            each.name: each for each in (found.finalists if self.models is None else found.screened.candidates)
-        }
-        offered = {
-            (name, ""): self._model(getattr(library, name), found.formula, **found.second(each))
-            for name, each in finalists.items()
-        }
-        y = self.table[self.response]
-        costs = {name: margin_of(name, plain, len(y)) for name in finalists} if self.models is None else None
-        if len(offered) > 1:
-            winner, choice = choosing.choose(offered, self.table, y, self.seed, True, costs, found.is_clear)
-        else:
-            (model,) = offered.values()
-            winner, choice = (
-                Winner(model, self.table, choosing.prepared(model, self.table, y)),
-                ModelChoice(pd.DataFrame()),
-            )
+    def _formula(self, recipe: Recipe) -> str:
+        return f"{written(self.response)} ~ {recipe.right_side}"
 
-        best, steps = finalists[winner.model.name], list(found.screened.steps)
-        values = choice.table["value"] if len(choice.table) > 1 else pd.Series()
-        for name, value in values.items():
-            rival = values.drop(name).max() if name == best.name else values[best.name]
-            steps.append(Step("finalists", NOISE.get(name, f"{name} noise"), value - rival, name == best.name))
-        options = found.second(best) | dict(self.options)
+    def _of_recipe(self, recipe: Recipe) -> Model:
+        return self._model(getattr(library, recipe.noise), self._formula(recipe), **recipe.second)
+
+    def _search(self) -> tuple[Winner, ModelChoice]:
+        rounded = defaults.as_rounded(self.y, self.options) if self.models is None else ()
+        found, y = self._proposal([*self.programs, *rounded]), self.table[self.response]
+        final = Contest(
+            found, lambda recipe: choosing.prepared(self._of_recipe(recipe), self.table, y), self.seed
+        ).run()
+        best, formula = final.finalists[0].recipe, self._formula(final.finalists[0].recipe)
+        offered = [name for name in self.frame.columns if name not in self.row_columns]
         record = SearchPath(
-            steps=tuple(steps),
-            formula=found.formula,
-            command=self.command and _command(self.command, found.formula, best.name, found.second(best)),
-            python=_python(found.formula, best.name, options),
-            unused=found.unused(best),
+            steps=found.screened.steps,
+            formula=formula,
+            command=self.command and _command(self.command, formula, best.noise, best.second),
+            python=_python(formula, best.noise, best.second | dict(self.options)),
+            unused=tuple(name for name in offered if name not in best.columns),
             screened=found.screened.weighed,
-            fitted=len(offered),
+            fitted=len(final.finalists),
         )
-        return winner, dataclasses.replace(choice, search=record, hints=found.notes)
+        choice = standings.of(final, self._formula, self.seed)
+        notes = [*choice.notes, *[ROUNDED] * bool(rounded)]
+        winner = Winner(self._of_recipe(best), self.table, final.finalists[0].weighed.bound)
+        return winner, dataclasses.replace(choice, search=record, hints=found.notes, notes=tuple(notes))
 
 
 def _command(start: str, formula: str, name: str, second: Mapping[str, str]) -> str:

@@ -5,14 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import equinox as eqx
+import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
-from bayesgp.assess.checking import DRAWS, predictive_check
+from bayesgp.assess.checking import COLUMNS, DRAWS, coverage_check, predictive_check
+from bayesgp.assess.comparison import Average
 from bayesgp.assess.contrasting import Contrast, between
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.forecast import Forecast
 from bayesgp.fits import Fit, display
 from bayesgp.machines.base import Machine
+from bayesgp.prediction.summary import LEVEL
+from bayesgp.reporting import answers
+from bayesgp.reporting.answers import Answer
 from bayesgp.reporting.choosing import ModelChoice
 from bayesgp.reporting.scoring import Scoring, thinned
 from bayesgp.reporting.verdict import Judgement, Verdict
@@ -95,7 +101,29 @@ class Study:
         judgements = dict(zip(self.contrasts, in_threads(judge, self.contrasts)))
         is_full = is_sampled(self.fit) and not any(each.is_rival for each in judgements.values())
         is_provisional = any(doubt.kind not in OF_THE_MODEL for doubt in self.doubts)
-        return Verdict(judgements, self.reference, "the full posterior" if is_full else self.reference, is_provisional)
+        yardstick = "the full posterior" if is_full else self.reference
+        return Verdict(judgements, self.reference, yardstick, is_provisional, bool(self.stand_in))
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        """One for each input that a search has weighed."""
+        return answers.of(self.light, self.choice.inputs)
+
+    @cached_property
+    def predictor(self) -> Fit | Average:
+        """The reference, or its average with the other models that have weight."""
+        shares = self.choice.shares
+        return Average({next(iter(shares)): self.fit, **self.choice.others}, shares) if shares else self.fit
+
+    @cached_property
+    @step("scoring the average of the models")
+    def average_score(self) -> float | None:
+        """The mean held-out log score of that average, if there is one."""
+        own = self.forecasts[self.reference].log_score
+        if own is None or not self.choice.others:
+            return None
+        scores = [own[0], *(self.scoring.log_scores(fit) for fit in self.choice.others.values())]
+        return float(logsumexp(scores, axis=0, b=np.array([*self.choice.shares.values()])[:, None]).mean())
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -122,8 +150,12 @@ class Study:
 
     @cached_property
     def check(self) -> pd.DataFrame:
-        """The reference's posterior predictive check; empty where it has none."""
-        return pd.DataFrame() if isinstance(self.fit, Machine) else predictive_check(self.light)
+        """The reference's posterior predictive check and its held-out coverage; empty where it has neither."""
+        table = pd.DataFrame() if isinstance(self.fit, Machine) else predictive_check(self.light)
+        if (covered := self.forecasts[self.reference].covered(LEVEL)) is None:
+            return table
+        row = pd.DataFrame([coverage_check(covered, LEVEL)], ["held-out coverage"], COLUMNS)
+        return pd.concat([table, row]) if len(table) else row
 
     @property
     def failed_checks(self) -> list[str]:

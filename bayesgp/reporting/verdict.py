@@ -27,7 +27,10 @@ class Worst(NamedTuple):
 
 @dataclass(frozen=True)
 class Judgement:
-    """One fit against the reference. Losses are in nats a row, and None stands for what does not apply."""
+    """One fit against the reference. Losses are in nats a row, and None stands for what does not apply.
+
+    Each test is of its figure as that is printed, so that no rounding sets the two at odds.
+    """
 
     expected_loss: float  # if the reference is right
     held_out_loss: float | None
@@ -84,24 +87,31 @@ class Judgement:
 
     @property
     def predictions(self) -> bool:
-        return self.loss <= LOSS
+        return round(self.loss, 3) <= LOSS
 
     @property
     def intervals(self) -> bool | None:
-        return None if self.width_gap is None else self.width_gap <= WIDTH
+        return None if self.width_gap is None else round(self.width_gap, 2) <= WIDTH
 
     @property
     def coefficients(self) -> bool | None:
         if self.shift is None:
             return None
-        return abs(self.shift.value) <= SHIFT and (self.error_bar is None or abs(self.error_bar.value) <= WIDTH)
+        return round(abs(self.shift.value), 2) <= SHIFT and not self.has_wrong_error_bar
+
+    @property
+    def has_wrong_error_bar(self) -> bool:
+        return self.error_bar is not None and round(abs(self.error_bar.value), 2) > WIDTH
+
+    @property
+    def is_better(self) -> bool:
+        """Whether it is of another model that predicts better, and so need not be near."""
+        return self.is_rival and round(self.loss, 3) < -LOSS
 
     @property
     def enough(self) -> bool:
-        """Whether it passes every test that applies. Another model that predicts better need not be near."""
-        return False not in (self.predictions, self.intervals, self.coefficients) or (
-            self.is_rival and self.loss < -LOSS
-        )
+        """Whether it passes every test that applies, or is better."""
+        return False not in (self.predictions, self.intervals, self.coefficients) or self.is_better
 
 
 def _worst(contrast: Contrast, column: str, centre: float) -> Worst | None:
@@ -133,6 +143,7 @@ class Verdict:
     reference: str
     yardstick: str  # the reference in words, such as "the full posterior"
     is_provisional: bool
+    stands_in: bool = False  # whether the reference stands in for the full posterior
 
     @property
     def recommendation(self) -> str:
@@ -146,6 +157,8 @@ class Verdict:
         first, best = next(iter(self.judgements)), self.recommendation
         words = f"Use {self.yardstick if best == self.reference else best}. {first} is not enough here."
         words = f"{first} is enough here." if best == first else words
+        if self.stands_in:
+            words += f" That is judged by {self.reference}, in place of NUTS."
         return f"{words} This is provisional: see the warnings." if self.is_provisional else words
 
     @property
@@ -156,7 +169,9 @@ class Verdict:
         reasons = []
         for topic, why in zip(TOPICS, (self._predictions, self._intervals, self._coefficients)):
             passed = getattr(self.judgements[first], topic)
-            answer = "" if passed is None else f"{first} is enough." if passed else f"{first} falls short."
+            failing = "differs, as a better model may" if self.judgements[first].is_better else "falls short"
+            answer = "" if passed is None else f"{first} {'is enough' if passed else failing}."
+            passed = None if passed is False and self.judgements[first].is_better else passed
             reasons.append(Reason(topic.capitalize(), passed, answer, why(first, self._second(topic))))
         return reasons
 
@@ -174,15 +189,20 @@ class Verdict:
 
     def _predictions(self, name: str, second: str | None) -> str:
         found = self.judgements[name]
-        words = f"Against {self.yardstick} it can be expected to lose {nats(found.expected_loss)} nats a row"
-        if found.decisions_changed is not None:
-            words += f", and it changes {found.decisions_changed or 'none'} of {found.rows:,} decisions"
+        seen = ""
         if found.held_out_loss is not None and found.held_out_se is not None:
-            size = nats(abs(found.held_out_loss))
-            size += f" ± {nats(found.held_out_se)}" if 5e-4 <= found.held_out_se < np.inf else ""
-            verb = "gains" if found.held_out_loss <= -5e-4 else "loses"
-            words += f". On held-out rows it {verb} {size}"
-            words += ", which is too far from that to be luck, and so decides" if found.overruled else ""
+            seen = f"{'gains' if found.held_out_loss <= -5e-4 else 'loses'} {nats(abs(found.held_out_loss))}"
+            seen += f" ± {nats(found.held_out_se)}" if 5e-4 <= found.held_out_se < np.inf else ""
+        if found.overruled and seen:
+            words = (
+                f"Against {self.yardstick} it {seen} nats a row on held-out rows. They decide, because they are too "
+                f"far from what {self.yardstick} foresees for that to be luck"
+            )
+        else:
+            words = f"Against {self.yardstick} it can be expected to lose {nats(found.expected_loss)} nats a row"
+            words += f". On held-out rows it {seen}, which is within luck of that" if seen else ""
+        if found.decisions_changed is not None:
+            words += f". It changes {found.decisions_changed or 'none'} of {found.rows:,} decisions"
         if second is not None:
             loss = self.judgements[second].loss
             words += f". {second} {'gains' if loss <= -5e-4 else 'loses'} {nats(abs(loss))}"
@@ -232,7 +252,7 @@ def _estimates(found: Judgement) -> str:
     words = "estimates are the same"
     if abs(shift) >= 0.005:
         words = f"estimate for {name} is {abs(shift):.2f} sd off"
-        words = words if abs(shift) > SHIFT else f"estimates are within {abs(shift):.2f} sd"
-    if found.error_bar is not None and abs((bar := found.error_bar).value) > WIDTH:
+        words = words if round(abs(shift), 2) > SHIFT else f"estimates are within {abs(shift):.2f} sd"
+    if (bar := found.error_bar) is not None and found.has_wrong_error_bar:
         words += f"; its error bar for {bar.name} is {abs(bar.value):.0%} too {'wide' if bar.value > 0 else 'narrow'}"
     return words

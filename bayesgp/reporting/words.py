@@ -1,12 +1,14 @@
 """A fitted model in plain words."""
 
 from bayesgp.fits import Fit
-from bayesgp.kernels import Periodic
+from bayesgp.kernels import Linear, Periodic
 from bayesgp.kernels.coefficients import Offset
 from bayesgp.kernels.effects import Effects
+from bayesgp.kernels.smooths import Autoregressive, Bends, Centred
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.terms import NamedTerm, Terms
+from bayesgp.reporting.selection.terms import period_in_words
 from bayesgp.utilities.errors import UnsupportedError
 
 NOISE = {
@@ -53,9 +55,20 @@ def _of_term(state: FitState, term: NamedTerm) -> str:
     each = f" for each {_joined(groups)}" if groups else ""
     if seasons := [leaf for leaf in term.leaves if isinstance(leaf, Periodic)]:
         is_fixed = f"{seasons[0].name}_period" not in state.program.layout.slices and state.program.model.formula
-        period = f" every {float(seasons[0].period):.6g}" if is_fixed else ""  # type: ignore[arg-type]
+        kinds = {column.kind for column in state.inputs.columns if column.name in state.columns_of(term) - set(groups)}
+        period = ""
+        if is_fixed:
+            length = period_in_words(float(seasons[0].period), kinds == {"date"})  # type: ignore[arg-type]
+            is_monthly = state.inputs.names[seasons[0].columns[0]].endswith("(months)")
+            period = f" with a period of {'a month' if is_monthly else length}"
         return f"a pattern in {inputs} that repeats{period}{each}"
-    if any(isinstance(leaf, Stationary) for leaf in term.leaves):
+    if any(isinstance(leaf, Autoregressive) for leaf in term.leaves):
+        return f"a series that wanders along {inputs}{each}"
+    if any(isinstance(leaf, Bends) for leaf in term.leaves):
+        return f"a curve in {inputs} that goes on straight beyond the data{each}"
+    if any(isinstance(leaf, Linear) for leaf in term.leaves) and not groups:
+        return f"straight lines in {inputs}, all shrunk towards 0"
+    if any(isinstance(leaf, Stationary | Centred) for leaf in term.leaves):
         is_joint = len(state.columns_of(term)) - len(groups) > 1
         return f"a joint curved effect of {inputs}{each}" if is_joint else f"a curve in {inputs}{each}"
     if not groups:

@@ -32,6 +32,11 @@ def rhat(draws: np.ndarray) -> np.ndarray:
         return np.asarray(_stats().rhat(draws, chain_axis=0, draw_axis=1))
 
 
+def ranks(draws: np.ndarray) -> np.ndarray:
+    """The rank of each draw among those of all chains, as a share. Both have shape (chains, draws)."""
+    return np.reshape(_stats().compute_ranks(draws.ravel(), relative=True), draws.shape)
+
+
 def mixing(draws: np.ndarray) -> np.ndarray:
     """R-hat, bulk ESS and tail ESS, from shape (chains, draws, k) to (3, k)."""
     _stats()

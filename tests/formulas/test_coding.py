@@ -84,7 +84,7 @@ def test_a_group_is_a_category_whatever_its_type(table):
         ("y ~ dose + factor(dose)", r"'factor\(dose\)\[10\]' is collinear with 'Intercept', 'dose'"),
         ("y ~ one", "'one' is constant"),
         ("y ~ log(z)", "'z' is under log"),
-        ("y ~ gp(diet)", "'diet' is a category"),
+        ("y ~ s(diet)", "'diet' is a category"),
         ("y ~ periodic(x, period='year')", "needs dates"),
         ("y ~ ignored", "missing values"),
     ],

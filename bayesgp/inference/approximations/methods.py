@@ -160,6 +160,10 @@ class Approximation(Method):
         search = Search(self.objective(program), self.starts, PRECISE[self.hyper])
         return self._outcome(search, search.modes(rng), rng)
 
+    def at_mode(self, objective: Objective, mode: Evaluation) -> Outcome:
+        """The outcome at a maximum that has been found elsewhere."""
+        return self._outcome(Search(objective, steep=np.inf), [mode], np.random.default_rng(0))
+
     def _outcome(self, search: Search, modes: list[Evaluation], rng: np.random.Generator) -> Outcome:
         objective, program = search.objective, search.objective.program
         name, facts, curvature = self.evidence_name(program), dict[str, Any](), None
@@ -398,7 +402,7 @@ class EP(Approximation):
         if len(mode.theta):
             root = np.linalg.cholesky(other.covariance(mode)) if curvature is None else curvature.root
             point = with_known_curvature(objective, point, root, NEAR)
-        return self._outcome(Search(objective, steep=np.inf), [point], np.random.default_rng(0))
+        return self.at_mode(objective, point)
 
 
 class Variational(Approximation):

@@ -59,7 +59,7 @@ class Family:
         cls, program: Callable[..., Any], X: pd.DataFrame, y: pd.Series, options: Mapping[str, Any], rows: np.ndarray
     ) -> "Family":
         """On some rows, with the priors of all. X holds the columns that the options name."""
-        known = inspect.signature(program).parameters.keys() - {"approx"}
+        known = inspect.signature(program).parameters.keys() - {"approx"} | {"weights"}
         options = {name: value for name, value in options.items() if name in known and _is_for_any_rows(value, len(y))}
         has_two = hasattr(program, "second_output") and not program.second_is_optional  # type: ignore[attr-defined]
         model = Model(program, kernel=[Constant(1.0)] * 2 if has_two else Constant(1.0), **options)

@@ -4,11 +4,10 @@ import re
 
 import pandas as pd
 
-from bayesgp.reporting.selection.variables import MOST_LEVELS, is_date, is_number
+from bayesgp.reporting.selection.variables import MOST_LEVELS, TIME, is_date, is_number, plain_name
 from bayesgp.utilities.messages import quoted
 
 SUBJECT = re.compile(r"(^|[^a-z])(id|subject|patient|participant|person|site|school|plot|animal|group|cluster)s?$")
-TIME = re.compile(r"(^|[^a-z])(time|times|timestamp|date|year|day)s?($|[^a-z])")
 FEWEST_LEVELS, LEAST_REPEATS = 5, 2  # of a subject column; and its mean number of rows for each
 
 
@@ -32,7 +31,7 @@ def _is_time(cells: pd.Series, name: str) -> bool:
 
 def hints(table: pd.DataFrame, group: str | None, time: str | None) -> tuple[str, ...]:
     """A sentence on the first column of each kind, unless one was named."""
-    names = {column: re.sub("([a-z])([A-Z])", r"\1 \2", str(column)).lower() for column in table.columns}
+    names = {column: plain_name(column) for column in table.columns}
     subjects = [column for column, name in names.items() if group is None and _is_subject(table[column], name)]
     times = [column for column, name in names.items() if time is None and _is_time(table[column], name)]
     found = []

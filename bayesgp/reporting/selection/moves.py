@@ -16,11 +16,11 @@ from bayesgp.reporting.selection.terms import CandidateTerm
 from bayesgp.reporting.selection.variables import Variable
 
 MOST_PAIRED = 8  # inputs among which pairs are tried: those in the model first
-MOST_SMOOTHS = 7  # terms with hyperparameters, each of which slows every fit
 LEAST_FOR_A_CURVE = 5  # distinct values
 ANYTHING = 2.0  # nats that the first term pays, so that noise alone seldom gets one
 # A term pays for being harder to read, and to sample.
-COSTS = {"line": 0.0, "level": 0.5, "own slope": 1.0, "own curve": 8.0}  # nats, if not 2
+COSTS = {"line": 0.0, "trend": 0.0, "level": 0.5, "lines": 0.5, "own curve": 8.0}  # nats, if not 2
+COSTS |= dict.fromkeys(("curve", "joint", "series", "own slope"), 1.0)
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,14 @@ class Move:
 
 @dataclass(frozen=True)
 class Space:
-    """The models of one table. `needed` columns stay in each, and with `simple` only main effects are tried."""
+    """The models of one table. `needed` columns stay in each, and with `simple` only main effects are tried.
+
+    Each has a trend that continues along a `time`, so that a forecast does not fall back to the mean.
+    """
 
     variables: tuple[Variable, ...]
     needed: tuple[str, ...] = ()
+    time: str | None = None
     simple: bool = False
     is_large: bool = False  # whether the table has so many rows that a fit needs a cheap representation
 
@@ -55,36 +59,59 @@ class Space:
     def numbers(self) -> list[Variable]:
         return [each for each in self.variables if each.kind == "number" and not each.function]
 
+    @property
+    def trend(self) -> CandidateTerm | None:
+        """The line in time."""
+        return next((CandidateTerm("line", (each,)) for each in self.numbers if each.column == self.time), None)
+
+    def of_spread(self) -> "Space":
+        """The models of how the noise's spread changes."""
+        return Space(
+            tuple(each for each in self.variables if each.kind != "group"), simple=True, is_large=self.is_large
+        )
+
+    def plain_forms(self, terms: Sequence[CandidateTerm] = ()) -> list[Variable]:
+        """Each input but the groups, as a number if it is one, and on the log scale if the terms have it so."""
+        logs = {each.column: each for term in terms for each in term.variables if each.function == "log"}
+        return [logs.get(each.column, each) for each in self.variables if each.kind != "group" and not each.function]
+
     def log_prior(self, terms: Sequence[CandidateTerm]) -> float:
         """Each kind of term pays for the choice among its like, less as more are in (Scott & Berger, 2010)."""
         inputs = len({each.column for each in self.variables})
         pairs = max(math.comb(min(inputs, MOST_PAIRED), 2), 1)
         cost = ANYTHING if any(not term.columns <= set(self.needed) for term in terms) else 0.0
         before: Counter[str] = Counter()
-        for term in terms:
-            kind = "main" if term.is_main_effect else term.kind
-            choices = pairs if kind in ("product", "surface") else inputs
-            cost += COSTS.get(term.kind, 2.0) + math.log(max((choices - before[kind]) / (before[kind] + 1), 1))
-            cost += 1.5 * term.rough + 1.5 * len(term.stretch) + 0.5 * any(each.function for each in term.variables)
-            if term.kind == "surface":
-                cost += min(0.5 * (len(term.variables) - 2), 3.0)
-            if term.kind == "season":
-                cost += math.log(4 * seasons.frequencies(term.variables[0]))
-            before[kind] += 1
+        for term in (term for term in terms if term not in self.start()):
+            cost += COSTS.get(term.kind, 2.0)
+            if term.kind in ("lines", "joint"):  # there is one such model on all inputs, and there are many on some
+                cost += math.log(math.comb(len(self.plain_forms()), len(term.variables)))
+            elif term.kind not in ("trend", "series"):
+                kind = "main" if term.is_main_effect else term.kind
+                choices = pairs if kind in ("product", "surface") else inputs
+                cost += math.log(max((choices - before[kind]) / (before[kind] + 1), 1)) + _cost_of_form(term)
+                before[kind] += 1
         return -cost
 
     def start(self) -> list[CandidateTerm]:
         """The least that a model holds."""
-        needed = [each for each in self.variables if each.column in self.needed and not each.function]
-        return [
-            CandidateTerm("level", group=each) if each.kind == "group" else CandidateTerm("line", (each,))
-            for each in needed
-        ]
+        return [main_effect(each) for each in self.variables if each.column in self.needed and not each.function]
+
+    def full(self) -> list[CandidateTerm]:
+        """A curve in every input that can have one, a level for every group, and a line in the others."""
+        terms = self.start()
+        for each in (each for each in self.variables if not each.function):
+            term = main_effect(each, curved=True)
+            kept = [other for other in terms if other == self.trend or other.columns != term.columns]
+            if self.allows([*kept, term]) and has_independent_coefficients([*kept, term]):
+                terms = [*kept, term]
+        return terms
 
     def allows(self, terms: Sequence[CandidateTerm]) -> bool:
         """Whether a formula can hold these terms, and each interaction has the terms that it builds on."""
         names = [(term.kind, frozenset(term.columns), term.period) for term in terms]
-        if len(set(names)) < len(names) or sum(not term.has_coefficients for term in terms) > MOST_SMOOTHS:
+        if len(set(names)) < len(names):
+            return False
+        if self.trend and self.trend not in terms and all(term.kind != "trend" for term in terms):
             return False
         if self.is_large and not _has_a_cheap_representation(terms):
             return False
@@ -128,7 +155,12 @@ class Space:
             for term in {"line": CandidateTerm("line", (each,)), "curve": _curve(each)}.values():
                 if term not in present:
                     yield Move(present, (term,))
-                if term.kind == "curve" and present and present[0].kind == "line" and present[0] in _all_margins(terms):
+                if (
+                    term.kind == "curve"
+                    and present
+                    and present[0].kind == "line"
+                    and present[0] in [*_all_margins(terms), self.trend]
+                ):
                     yield Move(add=(term,))
 
     def _leading(self, terms: Sequence[CandidateTerm]) -> list[Variable]:
@@ -196,7 +228,7 @@ class Space:
     def _seasons(self, model: ScreenedModel) -> Iterator[Move]:
         """A curve may have absorbed a season. So its share is searched too, and it is fitted again after the season."""
         linear = model.linear
-        for each in self.numbers:
+        for each in (each for each in self.numbers if each.is_time):
             trend = tuple(term for term in _main_effects_of({each.column}, model.terms) if term.kind == "curve")
             searched = [linear.residuals[:, 0]]
             if trend:
@@ -209,7 +241,24 @@ class Space:
                     continue
                 yield Move((*like, *trend), (season, *trend))
                 if trend:
-                    yield Move((*like, *trend), (season, CandidateTerm("line", trend[0].variables)))
+                    line = CandidateTerm("line", trend[0].variables)
+                    yield Move((*like, *trend), (season,) if line in model.terms else (season, line))
+
+
+def main_effect(variable: Variable, curved: bool = False) -> CandidateTerm:
+    """The simplest term that holds an input, or with `curved` a curve if it can have one."""
+    if variable.kind == "group":
+        return CandidateTerm("level", group=variable)
+    return _curve(variable) if curved else CandidateTerm("line", (variable,))
+
+
+def _cost_of_form(term: CandidateTerm) -> float:
+    cost = 1.5 * term.rough + 1.5 * len(term.stretch) + 0.5 * any(each.function for each in term.variables)
+    if term.kind == "surface":
+        cost += min(0.5 * (len(term.variables) - 2), 3.0)
+    if term.kind == "season":
+        cost += math.log(4 * seasons.frequencies(term.variables[0]))
+    return cost
 
 
 def has_independent_coefficients(terms: Sequence[CandidateTerm]) -> bool:

@@ -14,7 +14,7 @@ OPTIMISM = (
 class Step:
     """One change to the model that was weighed. `gain` is in nats of log evidence, and None where none was computed."""
 
-    stage: str  # "terms" or "noise" for the screen's approximate evidence, "finalists" for the fits' own
+    stage: str  # "terms" or "noise"
     change: str  # in plain words, such as "a curve in times"
     gain: float | None
     taken: bool

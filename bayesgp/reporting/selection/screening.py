@@ -1,133 +1,107 @@
-"""The screen: terms under one noise model, then the noise models under those terms, until neither changes."""
+"""The screen: the noise model under a full model, then terms from both ends, and then the noise model again."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayesgp.reporting.selection.families import Family
 from bayesgp.reporting.selection.fitting import Screen, ScreenedModel
 from bayesgp.reporting.selection.moves import Space
+from bayesgp.reporting.selection.recipes import Recipe, noise_in_words
 from bayesgp.reporting.selection.record import Step
 from bayesgp.reporting.selection.stepwise import Stepwise
 from bayesgp.reporting.selection.terms import CandidateTerm
 
 WORK = 6e10  # multiplications for the first search over terms. Each later one has half as many
-MARGIN, MARGIN_A_ROW = 3.0, 0.01  # nats by which a noise model must beat the plain one
+MOST_IN_FULL = 20  # inputs, beyond which the finalists alone stand for the full models
 ROBUST = {"poisson": "negative_binomial", "binomial": "beta_binomial"}  # under which terms do not chase the noise
-NOISE = {
-    "gaussian": "normal noise",
-    "student_t": "noise with outliers",
-    "heteroscedastic": "noise whose spread changes",
-    "lognormal": "log-normal noise, for a skewed positive y",
-    "gamma": "gamma noise, for a skewed positive y",
-    "beta": "beta noise, for shares",
-    "poisson": "Poisson counts",
-    "negative_binomial": "overdispersed counts",
-    "zero_inflated_poisson": "counts with excess zeros",
-    "zero_inflated_negative_binomial": "overdispersed counts with excess zeros",
-    "binomial": "binomial counts",
-    "beta_binomial": "overdispersed binomial counts",
-    "weibull": "Weibull times",
-    "loglogistic": "log-logistic times",
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A noise model with its terms. Its evidence allows for the search over the terms of a changing spread."""
+    """A model as the screen has fitted it."""
 
-    name: str
+    recipe: Recipe
     model: ScreenedModel
-    evidence: float
-    noise_terms: tuple[CandidateTerm, ...] = ()
+    score: float  # the log of its evidence times its prior
 
 
 @dataclass(frozen=True, eq=False)
 class Screened:
-    """The candidates, with the screen's choice first and then by their evidence. All have the same terms."""
+    """The best terms under each noise model, best first; and the terms at which other searches ended."""
 
     candidates: tuple[Candidate, ...]
+    other_ends: tuple[tuple[CandidateTerm, ...], ...]
     steps: tuple[Step, ...]
     weighed: int
     is_complete: bool  # whether the search ended before its budget did
 
-    @property
-    def terms(self) -> tuple[CandidateTerm, ...]:
-        return self.candidates[0].model.terms
 
+class Screening:
+    """One run of the screen. `plain` is as for `Recipe.log_prior`."""
 
-def screen(space: Space, families: dict[str, Family], can_fit: Callable[[Candidate], bool]) -> Screened:
-    """The terms and the noise model that the evidence favours. The first of the `families` is the plain one.
+    def __init__(self, space: Space, families: dict[str, Family], plain: str) -> None:
+        self.space, self.families, self.plain = space, families, plain
+        self.work, self.is_complete = Screen(), True
 
-    No terms are sought for a noise model that could not be fitted afterwards.
-    """
-    work, names = Screen(), list(families)
-    search = Stepwise(work, space, WORK)
-    search.steps += [Step("terms", f"{term.words}, as asked", None, True) for term in space.start()]
-    name = ROBUST[names[0]] if ROBUST.get(names[0]) in names else names[0]
-    model = work.fit(families[name])
-    if space.start():
-        model = work.tune(work.settled(work.changed(model.linear, (), space.start()), model), space.start(), sweeps=6)
-    model = search.run(model)
-    is_complete = work.work < search.limit
-    ranked = _rank(work, space, families, model)
-    for _ in range(2):
-        if not can_fit(ranked[0]) or (ranked[0].name == model.family.name and not ranked[0].noise_terms):
-            break
-        before = next((each for each in ranked if each.name == model.family.name), ranked[0])
-        if before is not ranked[0] and ranked[0].name != names[0]:
-            search.steps.append(_step(ranked[0], next(each for each in ranked if each.name == names[0]), True))
-        search.limit = work.work + WORK / 2
-        model = search.run(ranked[0].model)
-        if model.terms == ranked[0].model.terms:
-            break
-        ranked = _rank(work, space, families, model)
+    def run(self) -> Screened:
+        """The wrong noise misleads every step, so it is chosen first, under terms that leave nothing out."""
+        first = next(iter(self.families))
+        name = ROBUST[first] if ROBUST.get(first) in self.families else first
+        is_narrow = len({each.column for each in self.space.variables}) <= MOST_IN_FULL
+        full = self._with(self.families[name], self.space.full() if is_narrow else self.space.start())
+        simple = [family for family in self.families.values() if len(family.spreads) == 1]
+        full = self._ranked(simple, full)[0].model if simple else full
+        asked = [Step("terms", f"{term.words}, as asked", None, True) for term in self.space.start()]
+        ends = [self._search(self._with(full.family, self.space.start()), WORK, asked)]
+        if set(full.terms) != set(self.space.start()):
+            ends.append(self._search(full, WORK / 2, [Step("terms", "every input, as a start", None, True)]))
+        ends.sort(key=lambda end: -self._candidate(end[0]).score)
+        model, search = ends[0]
+        ranked = self._ranked(list(self.families.values()), model)
+        if ranked[0].model.family is not model.family or ranked[0].recipe.noise_terms:
+            search.limit = self.work.work + WORK / 2
+            better = search.run(ranked[0].model)
+            ranked = ranked if better.terms == model.terms else self._ranked(list(self.families.values()), better)
+        winner, plain = ranked[0], next((each for each in ranked if each.recipe.noise == self.plain), ranked[0])
+        steps = search.steps + [_step(winner, plain, True)] * (winner is not plain)
+        steps += search.misses + [_step(each, winner, False) for each in ranked[1:]]
+        others = tuple(end.terms for end, _ in ends)
+        return Screened(tuple(ranked), others, tuple(steps), self.work.weighed, self.is_complete)
 
-    steps, winner = list(search.steps), ranked[0]
-    taken = [step.change for step in steps if step.stage == "noise"]
-    if len(ranked) > 1 and not (taken and taken[-1] == _step(winner, winner, True).change):
-        plain = next((each for each in ranked[1:] if each.name == names[0]), ranked[1])
-        if taken or winner.name != names[0]:
-            steps.append(_step(winner, plain, True))
-    steps += search.misses + [_step(each, winner, False) for each in ranked[1:]]
-    return Screened(tuple(ranked), tuple(steps), work.weighed, is_complete)
+    def _with(self, family: Family, terms: Sequence[CandidateTerm]) -> ScreenedModel:
+        model, work = self.work.fit(family), self.work
+        if not terms:
+            return model
+        return work.tune(work.settled(work.changed(model.linear, (), terms), model), terms, sweeps=4)
 
+    def _search(self, start: ScreenedModel, budget: float, steps: list[Step]) -> tuple[ScreenedModel, Stepwise]:
+        search = Stepwise(self.work, self.space, self.work.work + budget, steps=steps)
+        model = search.run(start)
+        self.is_complete &= self.work.work < search.limit
+        return model, search
 
-def margin_of(name: str, plain: str, rows: int) -> float:
-    """The nats by which a noise model must beat the plain one. Extra zeros with overdispersion count twice."""
-    steps = 0 if name == plain else 2 if name == "zero_inflated_negative_binomial" else 1
-    return steps * max(MARGIN, MARGIN_A_ROW * rows)
+    def _candidate(self, model: ScreenedModel) -> Candidate:
+        recipe = Recipe(model.family.name, model.terms, model.linear.terms(1))
+        return Candidate(recipe, model, model.evidence + recipe.log_prior(self.space, self.plain))
+
+    def _ranked(self, families: Sequence[Family], model: ScreenedModel) -> list[Candidate]:
+        """Each noise model under the terms of `model`. A changing spread needs an input that it changes with."""
+        ranked = []
+        for family in families:
+            fitted = self.work.with_curvature(model) if family is model.family else self.work.fit(family, model)
+            found = self._candidate(fitted if len(family.spreads) == 1 else self._changing_spread(fitted))
+            is_empty = len(family.spreads) > 1 and not found.recipe.noise_terms
+            if self.plain in ("", family.name) or (found.score > -np.inf and not is_empty):
+                ranked.append(found)
+        return sorted(ranked, key=lambda each: -each.score) or [self._candidate(model)]
+
+    def _changing_spread(self, model: ScreenedModel) -> ScreenedModel:
+        """Search the terms of the log spread, and then tune those of the mean under it."""
+        search = Stepwise(self.work, self.space.of_spread(), self.work.work + WORK / 4)
+        return self.work.tune(search.run(model.searching(1)).searching(0), model.terms, sweeps=2)
 
 
 def _step(candidate: Candidate, before: Candidate, taken: bool) -> Step:
-    words = NOISE.get(candidate.name, f"{candidate.name} noise")
-    if candidate.noise_terms:
-        words += f" ({' and '.join(term.words for term in candidate.noise_terms)})"
-    return Step("noise", words, candidate.evidence - before.evidence, taken)
-
-
-def _rank(work: Screen, space: Space, families: dict[str, Family], model: ScreenedModel) -> list[Candidate]:
-    """Each noise model under the terms of `model`. A changing spread needs an input that it changes with."""
-    ranked, names = [], list(families)
-    for name, family in families.items():
-        fitted = work.with_curvature(model) if family is model.family else work.fit(family, model)
-        is_plain = len(family.spreads) == 1
-        ranked.append(Candidate(name, fitted, fitted.evidence) if is_plain else _changing_spread(work, space, fitted))
-
-    def score(candidate: Candidate) -> float:
-        if candidate.name == "heteroscedastic" and not candidate.noise_terms:
-            return -np.inf
-        return candidate.evidence - margin_of(candidate.name, names[0], model.family.program.shape[0])
-
-    best = max(ranked, key=score)
-    others = [each for each in ranked if each is not best and (score(each) > -np.inf or each.name == names[0])]
-    return [best, *sorted(others, key=lambda each: -each.evidence)]
-
-
-def _changing_spread(work: Screen, space: Space, model: ScreenedModel) -> Candidate:
-    """Search the terms of the log spread, and then tune those of the mean under it."""
-    space = replace(space, variables=tuple(v for v in space.variables if v.kind != "group"), needed=(), simple=True)
-    spread = Stepwise(work, space, work.work + WORK / 4).run(model.searching(1))
-    model = work.tune(spread.searching(0), model.terms, sweeps=2)
-    return Candidate(model.family.name, model, model.evidence + space.log_prior(spread.terms), spread.terms)
+    return Step("noise", noise_in_words(candidate.recipe), candidate.model.evidence - before.model.evidence, taken)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesgp.formulas.calls import PERIODS
+from bayesgp.reporting.selection.terms import CALENDAR
 from bayesgp.reporting.selection.variables import Variable
 from bayesgp.utilities.periodogram import periodogram
 
@@ -50,7 +50,7 @@ def _simplest(variable: Variable, x: np.ndarray, residuals: np.ndarray, cycles: 
     for width in (0.25, 0.04, 0.006):
         best = max(span / (cycles + width * np.linspace(-1, 1, 13)), key=log_likelihood)
         cycles = span / best
-    calendar = list(PERIODS.values()) if variable.is_date else [365.25]
+    calendar = list(CALENDAR) if variable.is_date else [365.25]
     rounded = [float(f"{best:.{digits}g}") for digits in range(1, 10)]
     # Residuals are seldom independent, so a twentieth of a cycle over the whole record is allowed in any case.
     least = log_likelihood(best) - 2

@@ -10,7 +10,6 @@ from bayesgp.reporting.selection.record import Step
 
 HOPELESS = -3.0  # nats: a move that scores less is not fitted
 PATIENCE = 3  # moves that are fitted and fail, before a search ends
-TRIFLE = 0.003  # nats a row: a smaller gain is not worth a term, however sure many rows make it
 ADDITIVE, JOINT, FORMS = range(3)  # the stages of a search
 MISSES, FAR = 4, -30.0  # the most misses that are recorded, and the nats past which none is
 
@@ -83,7 +82,4 @@ class Stepwise:
 
     def _cost(self, model: ScreenedModel, move: Move) -> float:
         """The evidence that a move must gain."""
-        after = move.applied(model.terms)
-        parts = [sum(1 + term.rough + bool(term.stretch) for term in terms) for terms in (model.terms, after)]
-        trifles = TRIFLE * model.family.program.shape[0] * (parts[1] - parts[0])
-        return self.space.log_prior(model.terms) - self.space.log_prior(after) + trifles
+        return self.space.log_prior(model.terms) - self.space.log_prior(move.applied(model.terms))

@@ -2,27 +2,35 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from bayesgp.formulas.calls import PERIODS
 from bayesgp.reporting.selection.variables import Variable
 
-Kind = Literal["line", "product", "curve", "surface", "season", "level", "own slope", "own curve"]
-ORDER: tuple[Kind, ...] = ("line", "product", "curve", "surface", "season", "level", "own slope", "own curve")
+Kind = Literal[
+    "line", "product", "lines", "trend", "curve", "surface", "joint", "season", "series",
+    "level", "own slope", "own curve",
+]  # fmt: skip
+ORDER = get_args(Kind)
+CALENDAR = {PERIODS[name]: name for name in ("year", "week", "day")}  # by their lengths in days
 
 
 @dataclass(frozen=True)
 class CandidateTerm:
-    """One summand of t. A line of a category is a coefficient for each level."""
+    """One summand of t. A line of a category is a coefficient for each level.
+
+    The screen does not know four kinds, which only finalists hold: "lines" that are shrunk together, one "joint" GP on
+    numbers and categories, a "trend" that continues, and an autoregressive "series".
+    """
 
     kind: Kind
     variables: tuple[Variable, ...] = ()
     group: Variable | None = None
     period: float = 0.0
     rough: bool = False  # Matérn 3/2 in place of RBF; for a season, that it drifts
-    stretch: tuple[float, ...] = ()  # of a surface's length-scale along each variable, if they differ
+    stretch: tuple[float, ...] = ()  # of a GP's length-scale along each variable, if they differ
 
     @property
     def columns(self) -> set[str]:
@@ -51,16 +59,35 @@ class CandidateTerm:
                 return f"an interaction of {inputs}"
             case "curve":
                 return f"a {rough}curve in {inputs}"
-            case "surface":
+            case "lines":
+                return f"shrunken straight lines in {inputs}"
+            case "trend":
+                return f"a trend in {inputs} that continues"
+            case "series":
+                return f"a series that wanders along {inputs}"
+            case "joint" if len(names) == 1:
+                return (
+                    f"a somewhat rough curve in {inputs}"
+                    if self.variables[0].kind == "number"
+                    else f"levels of {inputs}"
+                )
+            case "surface" | "joint":
                 return f"a {rough}joint effect of {inputs}" + (", each at its own scale" if self.stretch else "")
             case "season":
-                unit = " days" if self.variables[0].is_date else ""
-                return f"a {'drifting ' if self.rough else ''}season in {inputs} of period {self.period:.10g}{unit}"
+                period = period_in_words(self.period, self.variables[0].is_date)
+                return f"a {'drifting ' if self.rough else ''}season in {inputs} whose period is {period}"
             case "level":
                 return f"a level for each {group}"
             case "own slope":
                 return f"a slope in {inputs} for each {group}"
         return f"a curve in {inputs} for each {group}"
+
+
+def period_in_words(period: float, is_date: bool) -> str:
+    """Such as "a year", "29.5 days" or "12"."""
+    if not is_date:
+        return f"{period:.10g}"
+    return f"a {CALENDAR[period]}" if period in CALENDAR else f"{period:.10g} days"
 
 
 def right_side(terms: Iterable[CandidateTerm]) -> str:
@@ -95,13 +122,21 @@ def _text(term: CandidateTerm, needs_name: bool) -> str:
     if term.has_coefficients:
         return ":".join(each.text for each in term.variables)
     if term.kind == "season":
-        named = {days: repr(name) for name, days in PERIODS.items()} if term.variables[0].is_date else {}
+        named = {days: repr(name) for days, name in CALENDAR.items()} if term.variables[0].is_date else {}
         options = [f"period={named.get(term.period, f'{term.period:.10g}')}"]
         if term.rough:
             options.append("decay=True")
         if needs_name:
             options.append(f"name='season {term.period:.10g}'")
         return f"periodic({inputs}, {', '.join(options)})"
+    if term.kind in ("trend", "series"):
+        return f"{'s' if term.kind == 'trend' else 'ar1'}({inputs})"
+    if term.kind == "lines":
+        return f"gp({inputs}, kernel='linear', name='lines')"
+    if term.kind == "joint" and len(term.variables) == 1:
+        return f"gp({inputs}, kernel='matern52')"
+    if term.kind == "joint":
+        return f"gp({inputs}, kernel='matern52', {'scale=' + repr('ard') + ', ' if term.stretch else ''}name='joint')"
     if term.kind == "own slope":
         return f"(gp({inputs}, kernel='linear', name='slope {_plain(inputs)}') | {_group(term)})"
     if term.kind == "own curve":

@@ -1,7 +1,7 @@
 """A table's columns as the search sees them, on a sample of its rows."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayesgp.tables.encoding.clocks import days
 MOST_LEVELS = 12  # of a category that gets a coefficient for each; more levels are drawn from one population
 MOST_GROUPS = 150  # in the screen's sample, where each costs a column of the basis
 SKEWED = 1.0  # the skewness from which a positive input is also tried on the log scale
+TIME = re.compile(r"^t$|(^|[^a-z])(time|timestamp|date|year|quarter|month|week|day|doy|hour|minute|second)s?($|[^a-z])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Variable:
     values: np.ndarray
     function: Literal["", "log", "factor"] = ""
     is_date: bool = False
+    is_time: bool = False  # whether a season may be sought along it
 
     @property
     def text(self) -> str:
@@ -63,6 +65,11 @@ def is_date(cells: pd.Series) -> bool:
     return cells.dtype.kind == "M" or bool(are_dates(cells).mean() >= 0.5)
 
 
+def plain_name(column: object) -> str:
+    """In lower case, with the words of a name such as startDate apart."""
+    return re.sub("([a-z])([A-Z])", r"\1 \2", str(column)).lower()
+
+
 def is_number(cells: pd.Series) -> bool:
     """Whether a column holds numbers or dates."""
     return cells.dtype.kind in "biufm" or is_date(cells)
@@ -78,19 +85,20 @@ def sample(table: pd.DataFrame, group: str | None, most: int, seed: int) -> np.n
     return np.sort(rng.permutation(rows)[:most])
 
 
-def read(table: pd.DataFrame, rows: np.ndarray, groups: tuple[str, ...] = ()) -> list[Variable]:
-    """The forms in which each column that varies may enter a model."""
+def read(table: pd.DataFrame, rows: np.ndarray, group: str | None = None, time: str | None = None) -> list[Variable]:
+    """The forms in which each column that varies may enter a model. A group or a time has only one."""
     found = []
     for name, cells in table.items():
         check_present(cells)
         if cells.iloc[rows].nunique() < 2:
             continue
-        if name not in groups and is_number(cells):
-            found += _forms(cells, rows)
+        if name != group and is_number(cells):
+            forms = _forms(cells, rows)
+            found += [replace(forms[0], is_time=True)] if name == time else forms
             continue
         codes, levels = pd.factorize(cells.iloc[rows])
-        is_group = name in groups or cells.nunique() > MOST_LEVELS
-        if len(levels) <= 2 * MOST_GROUPS and (name in groups or cells.nunique() <= 0.9 * len(cells)):
+        is_group = name == group or cells.nunique() > MOST_LEVELS
+        if len(levels) <= 2 * MOST_GROUPS and (name == group or cells.nunique() <= 0.9 * len(cells)):
             found.append(Variable(str(name), "group" if is_group else "category", codes))
     return found
 
@@ -98,9 +106,9 @@ def read(table: pd.DataFrame, rows: np.ndarray, groups: tuple[str, ...] = ()) ->
 def _forms(cells: pd.Series, rows: np.ndarray) -> list[Variable]:
     name = str(cells.name)
     if is_date(cells):
-        return [Variable(name, "number", days(cells)[rows], is_date=True)]
+        return [Variable(name, "number", days(cells)[rows], is_date=True, is_time=True)]
     values = numbers(cells)
-    forms = [Variable(name, "number", values[rows])]
+    forms = [Variable(name, "number", values[rows], is_time=bool(TIME.search(plain_name(name))))]
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     if 2 < len(counts) <= MOST_LEVELS and counts.min() >= 10 and (values == np.round(values)).all():
         forms.append(Variable(name, "category", codes[rows], "factor"))

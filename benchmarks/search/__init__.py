@@ -1,0 +1,1 @@
+"""The report against four obvious models, in held-out log score."""
