@@ -59,3 +59,6 @@ def cox(
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units, skip=censoring.columns))
     steps = hyperparameter("baseline", baseline, dist.Normal(0.0, 1.0), REAL, (SPLINES - 1,))
     numpyro.sample("y", censoring.of(ProportionalHazards(t, spline_weights(steps, knots), knots)), obs=y)
+
+
+cox.nuisance = ("Intercept",)  # type: ignore[attr-defined]  # it trades off against the baseline, so no check reads it

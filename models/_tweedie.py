@@ -39,7 +39,7 @@ def tweedie(
         >>> import bayesgp as bg
         >>> model = bg.Model(bg.models.tweedie, kernel=bg.kernels.RBF(2.0, 1.0), power=1.5, dispersion=1.0)
         >>> print(bg.fit(model, [0, 1, 2, 3], [0.0, 2.0, 5.0, 9.0], bg.Laplace()).predict([0, 3]).mean.round())
-        [1. 8.]
+        [2. 7.]
     """
     units = units_of_amounts(y)
     t = numpyro.sample("t", GaussianProcess(kernel, X, mean, approx=approx, units=units))

@@ -89,5 +89,7 @@ def as_rounded(y: Any, options: Mapping[str, Any]) -> tuple[Callable[..., Any], 
     if kind_of(y, options) != "count" or options.get("exposure") is not None:
         return ()
     values = try_numbers(as_column(y))
-    is_spread = np.mean(values == 0) <= MANY_ZEROS and len(np.unique(values)) > 10
-    return _of_measurements(values, True, False) if is_spread else ()
+    if np.mean(values == 0) > MANY_ZEROS:
+        return ()
+    # Among a few values, a noise that can shrink on some rows alone would make its density soar on their ties.
+    return _of_measurements(values, True, False) if len(np.unique(values)) > 10 else (models.gaussian,)

@@ -107,6 +107,8 @@ def _unsure_of_theta(state: FitState) -> list[Doubt]:
         with np.errstate(divide="ignore", invalid="ignore"):
             shifts = np.nan_to_num(np.abs(change.shift) / np.sqrt(variance)).max(axis=1)
             widenings = np.nan_to_num(np.sqrt(variance / first_order)).max(axis=1)
+        is_nuisance = rows.index.isin(getattr(state.program.snapshot.original.program, "nuisance", ()))
+        shifts, widenings = np.where(is_nuisance, 0.0, shifts), np.where(is_nuisance, 1.0, widenings)
         if shifts.max() > MEAN or widenings.max() > limit:
             name = rows.index[np.argmax(np.maximum(shifts / MEAN, (widenings - 1) / (limit - 1)))]
             message = (

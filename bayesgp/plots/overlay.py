@@ -8,11 +8,12 @@ from bayesgp.prediction.prediction import Prediction, has_mean
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.summary import LEVEL
 
+POINTS, COMPONENTS = 96, 64  # along the curve, and of a mixture
 ENDS = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
 
 
 def _along(state: FitState, column: str, x: np.ndarray) -> Prediction:
-    return views.slice_at(state.thinned(views.COMPONENTS), {state.inputs.owners.index(column): x})
+    return views.slice_at(state.thinned(COMPONENTS), {state.inputs.owners.index(column): x})
 
 
 def _classes(ax: style.Axes, state: FitState, j: int, x: np.ndarray, both: dict[str, Prediction]) -> str:
@@ -56,7 +57,7 @@ def plot(states: dict[str, FitState], column: str, ax: style.Axes) -> style.Axes
     """`states` has the cheap fit and then the fuller one, by name. Other columns are held at typical values."""
     state = list(states.values())[1]
     j = state.inputs.owners.index(column)
-    grid = views.span(state.encoded[:, j], views.CURVE)
+    grid = views.span(state.encoded[:, j], POINTS)
     both, x = {name: _along(each, column, grid) for name, each in states.items()}, state.inputs.axis(j, grid)
     quantity = (_classes if state.target.labels else _numbers)(ax, state, j, x, both)
     style.short_dates(ax.xaxis, x)

@@ -41,6 +41,7 @@ class Quantity(NamedTuple):
 
     at: Any = None
     back_transform: bool = False
+    most_draws: int = DRAWS[1]
 
     def columns(self, target: Target) -> pd.Index | None:
         """Its names, if it is several numbers. Of two classes it is the probability of the second."""
@@ -139,7 +140,8 @@ def averages(
         state.part(setting.X)  # which checks the rows
     parts = [each for setting in settings for each in _combinations(setting)]
     query, matrix = reduced(Terms(state.mixture), kept, parts)
-    draws = joint_draws(state, query, int(np.clip(VALUES / (m * len(settings)), *DRAWS)), state.program.size)
+    count = int(np.clip(VALUES / (m * len(settings)), DRAWS[0], quantity.most_draws))
+    draws = joint_draws(state, query, count, state.program.size)
     near = around_estimate(state, query)
 
     def batch(draws: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

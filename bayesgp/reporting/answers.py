@@ -24,8 +24,8 @@ from bayesgp.utilities.progress import step
 from bayesgp.utilities.runtime import some_rows
 
 STRONG, POSITIVE = np.log(20), np.log(3)  # log Bayes factors, as Kass & Raftery (1995) grade them
-ROWS, JOINT_ROWS = 1000, 100  # that are averaged over; fewer where each needs a draw of its own from a GP
-LEVEL = 0.9
+ROWS, JOINT_ROWS = 500, 100  # that are averaged over; fewer where each needs a draw of its own from a GP
+LEVEL, DRAWS = 0.9, 1000
 
 
 class Effect(NamedTuple):
@@ -118,7 +118,7 @@ def _effects(fit: Fit, name: str) -> tuple[Effect, ...]:
     X = state.encoded[some_rows(len(state.encoded), JOINT_ROWS if is_joint and own else ROWS)]
     rows, values = [scenarios.Rows(1.0, state, list(terms.by_name.values()), X)], _values(fit, name)
     wanted = scenarios.comparisons(rows, name, values, False, "-")
-    table = effect_tables.contrasts(rows, [wanted], [], None, quantity_of(fit)[0], LEVEL)
+    table = effect_tables.contrasts(rows, [wanted], [], None, quantity_of(fit)[0]._replace(most_draws=DRAWS), LEVEL)
     remark = ""
     if isinstance(table.index, pd.MultiIndex):
         label = table["mean"].abs().idxmax()[1]

@@ -11,13 +11,13 @@ from bayesgp.prediction.scales import scale_of
 from bayesgp.reporting import figures, record, verdict, words
 from bayesgp.reporting.answers import quantity_of
 from bayesgp.reporting.study import Study
-from bayesgp.utilities.parallel import in_threads
+from bayesgp.utilities.parallel import in_threads, meanwhile
 from bayesgp.utilities.progress import step
 
 GAUSSIANS = {"Laplace": "a bell curve about the best-fitting curve", "EP": "a bell curve that matches the moments"}
 FIGURES = (  # the slowest first, as they are drawn side by side
-    "terms",
     "overlay",
+    "terms",
     "side_by_side",
     "average",
     "predictive_check",
@@ -144,7 +144,8 @@ def render(study: Study) -> str:
     """The page. Jinja escapes every piece of text."""
     import jinja2
 
-    _ = study.answers  # which several figures read
+    with meanwhile(lambda: study.verdict and None):  # type: ignore[arg-type, return-value]
+        _ = study.answers  # which several figures read
     pictures = dict(zip(FIGURES, in_threads(lambda name: getattr(figures, name)(study), FIGURES)))
     fit, summary = study.fit, study.fit.summary().rename(index={"t": "latent values"})
     mixing = summary.filter(["ess_bulk", "ess_tail", "r_hat"]).dropna()

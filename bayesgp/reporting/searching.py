@@ -161,7 +161,7 @@ class Task:
         )
         choice = standings.of(final, self._formula, self.seed)
         notes = [*choice.notes, *[ROUNDED] * bool(rounded)]
-        winner = Winner(self._of_recipe(best), self.table, final.finalists[0].weighed.bound)
+        winner = Winner(self._of_recipe(best), self.table, final.finalists[0].weighed.started)
         return winner, dataclasses.replace(choice, search=record, hints=found.notes, notes=tuple(notes))
 
 

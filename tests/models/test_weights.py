@@ -30,7 +30,7 @@ def every_model(*quick, names=models.__all__):
 
 @every_model("gaussian", "hurdle_negative_binomial")
 def test_default_fits_are_those_of_the_repeated_rows(name):
-    table = table_for(name)
+    table = table_for(name, 80 if name in ("label_noise", "logistic", "probit") else 40)  # fewer labels lie apart
     method = bg.Variational() if name in ("laplacian", "quantile") else cheap_method(name)  # EP's are only nearly so
     text = "y ~ x * arm" + " + gp(x) + s(size)" * (name in COUNTS)
     weighted, plain = (

@@ -202,6 +202,16 @@ def represented(program: Program) -> Program:
     return program.kept(_chosen) if program.chooses_approx else program
 
 
+def starting_at(program: Program, modes: np.ndarray) -> Program:
+    """The program with its representation chosen, for searches that begin at modes of θ which are known."""
+    chosen = represented(program)
+    if chosen.starts is not None or not program.size:
+        return program
+    started = program.replace(starts=modes)
+    started.kept(_chosen, started if chosen is program else chosen.replace(starts=modes))
+    return started
+
+
 def _most_sampled(program: Program) -> int:
     n = program.shape[0]
     return min(LIMITS.points(n), 3 * program.width + 64) if n > LIMITS.few_rows else int(0.65 * n)

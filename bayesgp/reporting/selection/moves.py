@@ -83,8 +83,10 @@ class Space:
         before: Counter[str] = Counter()
         for term in (term for term in terms if term not in self.start()):
             cost += COSTS.get(term.kind, 2.0)
-            if term.kind in ("lines", "joint"):  # there is one such model on all inputs, and there are many on some
-                cost += math.log(math.comb(len(self.plain_forms()), len(term.variables)))
+            if term.kind in ("lines", "joint"):
+                cost += _cost_of_subset(len(self.plain_forms()), len(term.variables))
+            elif term.kind == "surface" and len(term.variables) > 2:
+                cost += _cost_of_subset(len(self.plain_forms()), len(term.variables)) + _cost_of_form(term)
             elif term.kind not in ("trend", "series"):
                 kind = "main" if term.is_main_effect else term.kind
                 choices = pairs if kind in ("product", "surface") else inputs
@@ -252,10 +254,13 @@ def main_effect(variable: Variable, curved: bool = False) -> CandidateTerm:
     return _curve(variable) if curved else CandidateTerm("line", (variable,))
 
 
+def _cost_of_subset(inputs: int, chosen: int) -> float:
+    """The term on all inputs has as much weight as all those on fewer, and each smaller size has an equal share."""
+    return 0.0 if chosen >= inputs else math.log((inputs - 1) * math.comb(inputs, chosen))
+
+
 def _cost_of_form(term: CandidateTerm) -> float:
     cost = 1.5 * term.rough + 1.5 * len(term.stretch) + 0.5 * any(each.function for each in term.variables)
-    if term.kind == "surface":
-        cost += min(0.5 * (len(term.variables) - 2), 3.0)
     if term.kind == "season":
         cost += math.log(4 * seasons.frequencies(term.variables[0]))
     return cost

@@ -1,6 +1,6 @@
 """A model's evidence on all rows, with its hyperparameters integrated out about their mode. Tierney & Kadane (1986)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from bayesgp.fits import Fit
 from bayesgp.inference.approximations import EP, Approximation, Laplace
-from bayesgp.inference.representation import represented
+from bayesgp.inference.representation import represented, starting_at
 from bayesgp.inference.search.climbing import with_known_curvature
 from bayesgp.inference.search.maxima import Search
 from bayesgp.inference.search.objective import Evaluation, Objective
@@ -22,6 +22,7 @@ from bayesgp.reporting.choosing import Bound
 
 PRECISION = 0.05  # the gradient at which a search stops, with a few thousandths of a nat left to gain
 NEAR, STEPS = 0.15, 12  # the same in posterior sds for a climb from a like model's mode; and its most steps
+FAR = 15.0  # nats behind the best mode, beyond which another has no weight
 MOST_FOR_EP = 1500  # rows. Beyond, the data outweigh the skew that Laplace misses
 
 
@@ -41,6 +42,13 @@ class Weighed:
     objective: Objective
     mode: Evaluation
     covariance: np.ndarray
+    starts: np.ndarray | None = None  # all the modes, if a search has looked for them
+
+    @property
+    def started(self) -> Bound:
+        """The model on its data, such that other methods begin at those modes and need no search."""
+        program, inputs, target = self.bound
+        return self.bound if self.starts is None else (starting_at(program, self.starts), inputs, target)
 
     @property
     def laplace(self) -> float:
@@ -82,9 +90,10 @@ def weigh(bound: Bound, seed: int) -> Weighed:
     program, method = represented(bound[0]), _method(bound)
     cheap = Laplace() if not Laplace().obstacle(program) else method
     objective = cheap.objective(program)
-    mode = Search(objective, tolerance=PRECISION).modes(np.random.default_rng(seed))[0]
+    mode, *others = Search(objective, tolerance=PRECISION).modes(np.random.default_rng(seed))
     found = Weighed(bound, cheap, objective, mode, objective.covariance(mode) if program.size else np.zeros((0, 0)))
-    return found if type(cheap) is type(method) else weigh_near(bound, found)
+    starts = np.array([mode.theta, *(each.theta for each in others if each.value > mode.value - FAR)])
+    return replace(found if type(cheap) is type(method) else weigh_near(bound, found), starts=starts)
 
 
 def _coordinates(program: Program) -> list[str]:
