@@ -58,7 +58,8 @@ def test_flags_reach_the_analysis(arguments):
 
 def test_by_default_all_rows_are_fitted_and_a_group_is_held_out_whole(arguments):
     sleep = CRABS.replace("crabs", "sleepstudy")
-    found = arguments(sleep, "--target Reaction --group subject")
+    found = arguments(sleep, "--target Reaction --group subject --keep days")
+    assert found["keep"] == ["Days"]
     assert (len(found["X"]), found["X_test"], found["group"], found["sampler"]) == (180, None, "Subject", None)
     found = arguments(sleep, "--target Reaction --group Subject --holdout 0.33")
     assert len(found["X_test"]) == 60 and not set(found["X"].Subject) & set(found["X_test"].Subject)

@@ -9,6 +9,7 @@ from bayesgp.assess.decisions import Rule
 from bayesgp.inference.approximations import Method
 from bayesgp.kernels import Kernel
 from bayesgp.reporting import searching
+from bayesgp.reporting.counts import spelt_out
 from bayesgp.reporting.examining import examine
 from bayesgp.reporting.result import Report
 from bayesgp.reporting.selection.hints import hints
@@ -77,6 +78,12 @@ def analyse(
     check_count("seed", seed, least=0)
     if y is None or (X_test is None) != (y_test is None):
         raise InputError("An analysis needs y, and held-out rows need both X_test and y_test.")
+    if rows := spelt_out(X, y, options or {}):
+        X, y = rows
+        X_test, y_test = (X_test is not None and spelt_out(X_test, y_test, options or {})) or (X_test, y_test)
+        notes.append("Each row of the table is taken as many times as its weight says.")
+    elif (options or {}).get("weights") is not None:
+        notes.append("The fits follow the weights. In the held-out scores each row counts once.")
     table = searching.named(X)
     check_size(*table.shape)
     keep = (keep,) if isinstance(keep, str) else tuple(keep)

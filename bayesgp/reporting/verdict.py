@@ -200,7 +200,7 @@ class Verdict:
             )
         else:
             words = f"Against {self.yardstick} it can be expected to lose {nats(found.expected_loss)} nats a row"
-            words += f". On held-out rows it {seen}, which is within luck of that" if seen else ""
+            words += f". On held-out rows it {seen}, {_agreement(found)}" if seen else ""
         if found.decisions_changed is not None:
             words += f". It changes {found.decisions_changed or 'none'} of {found.rows:,} decisions"
         if second is not None:
@@ -228,6 +228,14 @@ class Verdict:
             able = [n for n, each in self.judgements.items() if each.has_error_bars and each.enough]
             words.append(f"{name} gives an effect no error bar: for those, use {(able or [self.yardstick])[0]}.")
         return " ".join(words)
+
+
+def _agreement(found: Judgement) -> str:
+    """Why a held-out loss that does not decide may differ from the expected one."""
+    assert found.held_out_loss is not None and found.held_out_se is not None
+    if abs(found.held_out_loss - found.expected_loss) <= SURPRISE * found.held_out_se + 1e-3:
+        return "which is within luck of that"
+    return "but so few rows can miss the rare large errors that the expected loss counts, and so they do not decide"
 
 
 def nats(value: float) -> str:

@@ -179,3 +179,13 @@ def test_a_cheap_representation_gives_the_dense_fit_and_is_saved(text, shape, wo
 def test_a_habit_from_r_gets_a_pointer(text, pointer):
     with pytest.raises(bg.InputError, match=pointer):
         bg.formula(text)
+
+
+def test_a_gp_on_a_category_makes_any_two_levels_equally_alike():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=20), "f": rng.choice(list("abc"), 20), "y": rng.normal(size=20)})
+    priors = {"k_lengthscale": 0.7, "k_amplitude": 1.3, "k[f]_lengthscale": 1.5, "noise": 0.4}
+    fit = bg.fit(bg.formula("y ~ 0 + gp(x, f, name='k')", priors=priors), table, bg.Exact())
+    x, f = table.x.to_numpy(), table.f.to_numpy()
+    K = 1.3**2 * np.exp(-0.5 * ((x - x[:, None]) / 0.7) ** 2 - (f != f[:, None]) / 1.5**2)
+    assert bg.evidence(fit).value == pytest.approx(stats.multivariate_normal.logpdf(table.y, cov=K + 0.16 * np.eye(20)))

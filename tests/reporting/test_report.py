@@ -14,7 +14,8 @@ from scipy import stats
 import bayesgp as bg
 from bayesgp import inference, kernels, models
 from bayesgp.posterior import Diagnostics
-from bayesgp.reporting import analyse
+from bayesgp.reporting import analyse, fitting
+from bayesgp.reporting.counts import spelt_out
 from bayesgp.reporting.fitting import fit_by_each_method
 from bayesgp.utilities.errors import Doubt
 
@@ -94,7 +95,8 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(analysis, tmp_path):
     assert not page.tags & {"script", "i", "b", "link"} and "http" not in re.sub(
         'base64,[^"]*|http-equiv', "", analysis.html
     )
-    assert NASTY in page.text and NASTY in page.figures["NUTS"] and "<i>y</i>" in page.figures["NUTS"]
+    assert NASTY in page.text and NASTY in page.figures["MAP over NUTS"]
+    assert "<i>y</i>" in page.figures["MAP over NUTS"] and "Ranks of noise" in page.figures
     assert "MAP, Laplace, EP" in page.figures["noise"]
     assert {"MAP against NUTS", "Coverage", "The data and their replicates"} <= set(page.figures)
     assert (
@@ -165,6 +167,8 @@ def test_an_infinite_score_is_null_in_json(analysis):
         ({"options": {"nois": 1.0}}, "Did you mean 'noise'"),
         ({"loss": "zero_one"}, "classifier"),
         ({"sampler": "NUTS"}, "method must be"),
+        ({"keep": "z"}, "keep='z' is not a column"),
+        ({"keep": NASTY, "kernels": {"smooth": kernels.RBF()}}, "only in a search"),
     ],
 )
 def test_bad_input(changes, message):
@@ -212,7 +216,14 @@ def test_a_default_report_finds_the_curve_and_scores_it_near_the_truth():
     assert found["formula"].count("gp(") == 1 and found["diagnostics"]["converged"]
     best = stats.norm.logpdf(y, np.sin(2 * x), 0.2).mean()
     assert best - 0.2 < found["methods"]["NUTS"]["log_score"] < best + 0.1
-    assert "How the model was chosen" in Page(report).text
+    text = Page(report).text
+    assert "How the model was chosen" in text and not re.search(
+        r"(?<![\w'=(])t\b", text + " ".join(Page(report).figures.values())
+    )
+    (effect,), (low, high) = found["inputs"]["x"]["effects"], np.quantile(x, [0.25, 0.75], method="nearest")
+    assert found["inputs"]["x"]["finding"] == "matters"
+    assert effect["low"] - 0.1 < np.sin(2 * high) - np.sin(2 * low) < effect["high"] + 0.1
+    assert found["predictive_check"]["held-out coverage"]["observed"] == found["methods"]["NUTS"]["coverage"]
 
 
 def test_a_table_past_the_limit_is_refused():
@@ -225,7 +236,7 @@ def test_outliers_choose_robust_noise():
     frame, t, rng = mixed_table(80)
     found = halves(frame[["x"]], t + 0.1 * rng.normal(size=80) + 4.0 * (np.arange(80) % 13 == 0))
     assert (found["model"], found["formula"]) == ("student_t", "y ~ gp(x)")
-    assert found["evidence"][0]["name"] == "student_t"
+    assert found["evidence"][0]["model"] == "student_t"
     assert "normal noise" in [step["change"] for step in found["search"]["steps"] if not step["taken"]]
 
 
@@ -257,3 +268,31 @@ def test_kinked_noise_skips_laplace():
     model = bg.Model(models.laplacian, kernel=kernels.RBF(1.5, 1.5))
     found = halves(frame[["x"]], t + 0.2 * rng.laplace(size=48), models=[model])
     assert "no curvature" in found["skipped"]["Laplace"] and list(found["methods"]) == ["MAP", "EP", "NUTS"]
+
+
+@pytest.mark.thorough
+def test_the_report_predicts_with_the_average_of_the_models_that_have_weight():
+    offered = {"smooth": kernels.RBF(), "rougher": kernels.Matern52()}
+    report = analyse(X, Y, X_NEW, Y_NEW, models=[models.gaussian], kernels=offered, sampler=SHORT)
+    found = report.to_dict()
+    (first, weight), (second, _) = found["average"]["weights"].items()
+    other = bg.fit(bg.Model(models.gaussian, kernel=offered[second[10:-1]]), X, Y, bg.Exact("integrate"))
+    own, others = (np.exp(fit.predict(X_NEW).log_prob(Y_NEW)) for fit in (report.fits["NUTS"], other))
+    expected = np.log(weight * own + (1 - weight) * others)
+    np.testing.assert_allclose(report.predict(X_NEW).log_prob(Y_NEW), expected)
+    assert found["average"]["log_score"] == pytest.approx(expected.mean()) and first == found["evidence"][0]["name"]
+    assert "Other models have weight too" in Page(report).text
+
+
+def test_what_stands_in_for_nuts_integrates_the_hyperparameters_and_is_named(monkeypatch):
+    monkeypatch.setattr(fitting, "ALWAYS_SAMPLED", 10)
+    found = analyse(X, Y, X_NEW, Y_NEW, models=[bg.Model(models.gaussian, kernel=kernels.RBF(0.8))])
+    assert len(found.fits["integrated closed form"].state.mixture) > 20
+    assert "judged by integrated closed form" in found.to_dict()["headline"]
+
+
+def test_a_table_of_counts_is_spelt_out():
+    table = pd.DataFrame({"x": ["a", "b", "c"], "n": [2, 0, 1]})
+    rows, y = spelt_out(table, [1, 2, 3], {"weights": "n"})
+    assert (rows.x.tolist(), rows.n.tolist(), y.tolist()) == (["a", "a", "c"], [1, 1, 1], [1, 1, 3])
+    assert spelt_out(table.assign(n=0.5), [1, 2, 3], {"weights": "n"}) is None

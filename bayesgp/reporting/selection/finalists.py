@@ -17,6 +17,8 @@ from bayesgp.utilities.parallel import in_threads
 from bayesgp.utilities.progress import step
 
 MOST_ANSWERED = 40  # inputs that are each weighed in and out of the winner
+CLOSE = 1.5  # nats behind the winner, within which a neighbour is a finalist
+CLEAR = 7.0  # nats, which are odds of 1,000 to 1
 ROUNDS = 3  # in which a neighbour of the winner may take its place
 
 
@@ -111,7 +113,7 @@ class Contest:
                 self._enter(self._improved(winner, neighbours), winner)
             if self.leader is winner:
                 break
-        support = {column: _support(winner, column, other) for column, other in neighbours.items()}
+        support = {column: self._support(winner, column, other) for column, other in neighbours.items()}
         notes = tuple(dict.fromkeys(f"A model could not be weighed. {error}" for error in self.refusals))
         return Final(sorted(self.entered.values(), key=lambda each: -each.score), support, notes)
 
@@ -124,23 +126,30 @@ class Contest:
             columns = sorted(columns, key=lambda column: column not in simple)[:MOST_ANSWERED]
 
         def neighbour(column: str) -> Finalist | None:
-            recipe = winner.recipe.without(column) if column in held else winner.recipe.holding(column, self.space)
+            recipe = (
+                winner.recipe.without(column)
+                if column in held
+                else winner.recipe.holding(column, self.space, shrunken=True)
+            )
             return None if recipe is None else self._weighed(recipe, winner)
 
         return dict(zip(columns, in_threads(neighbour, columns, self.work)))
 
     def _improved(self, winner: Finalist, neighbours: dict[str, Finalist | None]) -> list[Recipe]:
-        """The best neighbour if it is more probable, and the model with every change that the evidence favours."""
-        rivals = {column: each for column, each in neighbours.items() if each is not None and self._allows(each.recipe)}
-        gains = {column: each.weighed.laplace - winner.weighed.laplace for column, each in rivals.items()}
-        nets = {column: gains[column] + each.log_prior - winner.log_prior for column, each in rivals.items()}
-        found = [rivals[column].recipe for column in sorted(nets, key=lambda c: -nets[c])[:1] if nets[column] > 0]
-        together: Recipe = winner.recipe
-        for column in rivals:
-            if column in winner.recipe.columns and gains[column] > 0:
+        """The best neighbour if it may have weight, and the model with every change that the evidence favours."""
+        recipe, nets = winner.recipe, dict[Recipe, float]()
+        together = recipe
+        for column, other in neighbours.items():
+            changed = recipe.without(column) if column in recipe.columns else recipe.holding(column, self.space)
+            if other is None or changed is None or not self._allows(changed):
+                continue
+            gain = other.weighed.laplace - winner.weighed.laplace
+            nets[changed] = gain + changed.log_prior(self.space, self.proposal.plain) - winner.log_prior
+            if column in recipe.columns and gain > 0:
                 together = together.without(column)
-            elif column not in winner.recipe.columns and nets[column] > 0:
+            elif column not in recipe.columns and gain > 0 and nets[changed] > -CLOSE:
                 together = together.holding(column, self.space) or together
+        found = [each for each in sorted(nets, key=lambda each: -nets[each])[:1] if nets[each] > -CLOSE]
         return [recipe for recipe in (*found, together) if self._allows(recipe)]
 
     def _allows(self, recipe: Recipe) -> bool:
@@ -148,10 +157,17 @@ class Contest:
         in_mean = {column for term in recipe.terms for column in term.columns}
         return needed <= in_mean and has_independent_coefficients(recipe.terms)
 
-
-def _support(winner: Finalist, column: str, other: Finalist | None) -> Support:
-    is_held = column in winner.recipe.columns
-    if other is None or not np.isfinite(other.weighed.laplace):
-        return Support(None, winner if is_held else None)
-    gain = other.weighed.laplace - winner.weighed.laplace
-    return Support(-gain, winner) if is_held else Support(gain, other)
+    def _support(self, winner: Finalist, column: str, other: Finalist | None) -> Support:
+        """A line that is not clearly needed is tested in its shrunken form, whether the winner has it or not."""
+        is_held = column in winner.recipe.columns
+        if other is None or not np.isfinite(other.weighed.laplace):
+            return Support(None, winner if is_held else None)
+        if not is_held:
+            return Support(other.weighed.laplace - winner.weighed.laplace, other)
+        own = [term.kind for term in (*winner.recipe.terms, *winner.recipe.noise_terms) if column in term.columns]
+        tested = winner
+        if own == ["line"] and winner.weighed.laplace - other.weighed.laplace < CLEAR:
+            shrunken = other.recipe.holding(column, self.space, shrunken=True)
+            is_line = shrunken is not None and shrunken.terms[:-1] == other.recipe.terms
+            tested = (shrunken and is_line and self._weighed(shrunken, other)) or winner
+        return Support(tested.weighed.laplace - other.weighed.laplace, winner)

@@ -17,7 +17,7 @@ from bayesgp.reporting.selection.variables import Variable
 
 MOST_PAIRED = 8  # inputs among which pairs are tried: those in the model first
 LEAST_FOR_A_CURVE = 5  # distinct values
-ANYTHING = 2.0  # nats that the first term pays, so that noise alone seldom gets one
+ANYTHING = 2.0  # nats that the first term pays unless one was asked for, so that noise alone seldom gets one
 # A term pays for being harder to read, and to sample.
 COSTS = {"line": 0.0, "trend": 0.0, "level": 0.5, "lines": 0.5, "own curve": 8.0}  # nats, if not 2
 COSTS |= dict.fromkeys(("curve", "joint", "series", "own slope"), 1.0)
@@ -79,7 +79,7 @@ class Space:
         """Each kind of term pays for the choice among its like, less as more are in (Scott & Berger, 2010)."""
         inputs = len({each.column for each in self.variables})
         pairs = max(math.comb(min(inputs, MOST_PAIRED), 2), 1)
-        cost = ANYTHING if any(not term.columns <= set(self.needed) for term in terms) else 0.0
+        cost = ANYTHING if terms and not self.needed else 0.0
         before: Counter[str] = Counter()
         for term in (term for term in terms if term not in self.start()):
             cost += COSTS.get(term.kind, 2.0)

@@ -10,6 +10,7 @@ from bayesgp.reporting.selection.variables import Variable
 MOST_SCALES = 15  # inputs, up to which a joint GP is also tried with a length-scale for each
 # Nats by which a noise model must beat the plain one, if not 3.
 MARGINS = {"zero_inflated_negative_binomial": 6.0, "hurdle_negative_binomial": 6.0, "ordinal": 0.0}
+TWO_STEPS = ("student_t", "heteroscedastic", "lognormal", "gamma")  # from counts, by way of normal noise
 NOISE = {
     "gaussian": "normal noise",
     "student_t": "noise with outliers",
@@ -71,20 +72,26 @@ class Recipe:
     def log_prior(self, space: Space, plain: str) -> float:
         """Up to a constant. `plain` names the noise model that pays nothing; if it is empty, none pays."""
         margin = 0.0 if plain in ("", self.noise) else MARGINS.get(self.noise, 3.0)
+        margin += 3.0 * (plain == "poisson" and self.noise in TWO_STEPS)
         return space.log_prior(self.terms) + space.of_spread().log_prior(self.noise_terms) - margin
 
     def without(self, column: str) -> "Recipe":
         """With no term that reads a column."""
         return Recipe(self.noise, _without(self.terms, column), _without(self.noise_terms, column))
 
-    def holding(self, column: str, space: Space) -> "Recipe | None":
-        """With one more input, in its simplest form. None if other inputs determine it."""
+    def holding(self, column: str, space: Space, shrunken: bool = False) -> "Recipe | None":
+        """With one more input, in its simplest form. None if other inputs determine it.
+
+        A line is `shrunken` for a test of it: a coefficient's own prior is so vague that any small effect loses.
+        """
         variable = next(each for each in space.variables if each.column == column)
         shared = next((term for term in self.terms if term.kind in ("lines", "joint")), None)
         if shared is not None and variable.kind != "group":
             terms = [
                 _with_variables(term, [*term.variables, variable]) if term is shared else term for term in self.terms
             ]
+        elif shrunken and variable.kind != "group":
+            terms = [*self.terms, CandidateTerm("lines", (variable,))]
         else:
             terms = [*self.terms, main_effect(variable)]
         return replace(self, terms=tuple(terms)) if has_independent_coefficients(terms) else None

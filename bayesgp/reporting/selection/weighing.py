@@ -107,7 +107,7 @@ def _coordinates(program: Program) -> list[str]:
 
 
 def weigh_near(bound: Bound, like: Weighed) -> Weighed:
-    """By a climb from the mode of a model with much the same hyperparameters, whose curvature serves if it has all."""
+    """By a climb from the mode of a model with much the same hyperparameters, whose curvature serves for those."""
     program, method = represented(bound[0]), _method(bound)
     objective, known = method.objective(program), _coordinates(like.objective.program)
     own = [(k, known.index(name)) for k, name in enumerate(_coordinates(program)) if name in known]
@@ -118,9 +118,21 @@ def weigh_near(bound: Bound, like: Weighed) -> Weighed:
     has_same_noise = program.model.name == like.objective.program.model.name
     mode, covariance = objective.at(theta, like.mode if has_same_noise else None), np.linalg.inv(precision)
     mode = mode if mode.converged else objective.at(theta)
-    has_all = len(own) == program.size and has_same_noise
+    new = np.setdiff1d(np.arange(program.size), here)
+    is_alike = has_same_noise and len(new) <= 1
     if program.size:
-        mode = with_known_curvature(objective, mode, np.linalg.cholesky(covariance), NEAR, STEPS if has_all else 100)
-    return Weighed(
-        bound, method, objective, mode, covariance if has_all or not program.size else objective.covariance(mode)
-    )
+        mode = with_known_curvature(objective, mode, np.linalg.cholesky(covariance), NEAR, STEPS if is_alike else 100)
+    if program.size and not is_alike:
+        covariance = objective.covariance(mode)
+    elif len(new):
+        covariance = _with_row(objective, mode, precision, new[0])
+    return Weighed(bound, method, objective, mode, covariance)
+
+
+def _with_row(objective: Objective, mode: Evaluation, precision: np.ndarray, k: int) -> np.ndarray:
+    """The covariance, given all of the precision but its row k. As elsewhere, no axis is wider than 2 prior sds."""
+    step = 0.1 * np.eye(len(precision))[k]
+    behind, ahead = (objective.at(mode.theta + side * step, mode).gradient for side in (-1, 1))
+    precision[k] = precision[:, k] = (behind - ahead) / 0.2
+    values, vectors = np.linalg.eigh(precision)
+    return vectors / np.maximum(np.abs(values), 0.25) @ vectors.T
