@@ -2,18 +2,28 @@
 
 import numpy as np
 
+from bayesgp.kernels import Periodic
+from bayesgp.kernels.smooths import Autoregressive
 from bayesgp.plots import style, views
 from bayesgp.plots.response_views import Observed
 from bayesgp.prediction.prediction import Prediction, has_mean
 from bayesgp.prediction.state import FitState
 from bayesgp.prediction.summary import LEVEL
+from bayesgp.prediction.terms import Terms
 
 POINTS, COMPONENTS = 96, 64  # along the curve, and of a mixture
+STEPS = 200  # the latest values of a series that are drawn
 ENDS = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
 
 
 def _along(state: FitState, column: str, x: np.ndarray) -> Prediction:
     return views.slice_at(state.thinned(COMPONENTS), {state.inputs.owners.index(column): x})
+
+
+def _has_quick_terms(state: FitState) -> bool:
+    """Whether it has a season or a series, which an even grid would step over."""
+    terms = Terms(state.mixture).by_name.values() if state.has_named_parts else ()
+    return any(isinstance(leaf, Periodic | Autoregressive) for term in terms for leaf in term.leaves)
 
 
 def _classes(ax: style.Axes, state: FitState, j: int, x: np.ndarray, both: dict[str, Prediction]) -> str:
@@ -58,7 +68,11 @@ def plot(states: dict[str, FitState], column: str, ax: style.Axes) -> style.Axes
     state = list(states.values())[1]
     j = state.inputs.owners.index(column)
     grid = views.span(state.encoded[:, j], POINTS)
+    if is_series := _has_quick_terms(state):
+        grid = np.unique(state.encoded[:, j])[-STEPS:]
     both, x = {name: _along(each, column, grid) for name, each in states.items()}, state.inputs.axis(j, grid)
     quantity = (_classes if state.target.labels else _numbers)(ax, state, j, x, both)
     style.short_dates(ax.xaxis, x)
+    if is_series:
+        ax.set_xlim(x[0], x[-1])
     return style.finish(ax, column, quantity)

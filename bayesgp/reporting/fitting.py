@@ -1,6 +1,7 @@
 """One model by each method, from the cheapest to the fullest."""
 
 import dataclasses
+import importlib
 from functools import cache
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from bayesgp.utilities.parallel import meanwhile
 from bayesgp.utilities.progress import step
 
 ALWAYS_SAMPLED = 1000  # rows, up to which NUTS runs whatever the representation
+NEEDED_LATER = ("arviz_stats.base", "matplotlib.figure")  # and slow to import
 ROW = 2e4  # the integrals over one row's t, where the noise is not normal
 DRAWS = AsNeeded(500)  # in each of four chains; a run that has not mixed by then goes on
 
@@ -76,7 +78,12 @@ def fit_by_each_method(
             folding.estimates(fit, split)  # type: ignore[arg-type]
         return found
 
-    with meanwhile(lambda: cheap() and None):  # type: ignore[arg-type, return-value]
+    def while_it_compiles() -> None:
+        cheap()
+        for name in NEEDED_LATER:
+            importlib.import_module(name)
+
+    with meanwhile(while_it_compiles):
         full = inference.run(sampler or NUTS(draws=DRAWS), *bound, seed)
     return MethodFits(cheap().fits | {name: full}, cheap().skipped, stand_in)
 

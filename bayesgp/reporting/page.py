@@ -153,7 +153,7 @@ def render(study: Study) -> str:
     tables = {
         "scores": _scoreboard(study),
         "gaps": _gaps(study),
-        "coefficients": study.shown_coefficients,
+        "coefficients": study.shown_coefficients.drop(columns=["mcse_mean", "ess_bulk"], errors="ignore"),
         "widths": _widths(study),
         "evidence": _evidence(study),
         "answers": answers(study),

@@ -23,9 +23,19 @@ def eight_columns(n: int = 10_000) -> pd.DataFrame:
     return X.assign(y=t + rng.normal(size=n))
 
 
+def fifteen_columns(n: int) -> pd.DataFrame:
+    """Labels that follow two curves, a line and a category, beside ten inputs that do not matter."""
+    rng = np.random.default_rng(n)
+    X = pd.DataFrame(rng.normal(size=(n, 13))).add_prefix("x").assign(f=rng.choice(list("abcd"), n))
+    t = np.sin(2 * X.x0) + 0.5 * X.x1 + 0.3 * X.x2**2 + 0.4 * (X.f == "b")
+    return X.assign(y=np.where(t + rng.normal(size=n) > 0.3, "yes", "no"))
+
+
 TABLES: dict[str, tuple[Callable[[Path], pd.DataFrame], str]] = {
     "mcycle": (lambda _: bg.datasets.load("mcycle"), "accel"),
     "crabs": (lambda _: bg.datasets.load("crabs").drop(columns="index"), "sex"),
+    "500_labels": (lambda _: fifteen_columns(500), "y"),
+    "1000_labels": (lambda _: fifteen_columns(1000), "y"),
     "birthdays": (lambda data: pd.read_csv(data / "birthdays.csv"), "births"),
     "eight_columns": (lambda _: eight_columns(), "y"),
 }
