@@ -14,7 +14,9 @@ SURVIVAL |= {"models": [bg.models.weibull, bg.models.loglogistic]}
 CASES: dict[str, tuple[str, str, str, list[str], dict[str, Any]]] = {  # title, table, target, dropped columns, options
     "crabs": ("The sex of rock crabs", "crabs", "sex", ["index"], {}),
     "pima": ("Diabetes in Pima women", "pima_train", "type", [], {}),
-    "glass": ("Six types of glass", "fgl", "type", [], {}),
+    "iris": ("Three species of iris", "iris", "Species", [], {}),
+    "birth-weight": ("Smoking and low birth weight", "birthwt", "low", [], {"keep": "smoke"}),
+    "air-passengers": ("Airline passengers by month", "air_passengers", "passengers", [], {"time": "date"}),
     "mcycle": ("Acceleration in a motorcycle crash", "mcycle", "accel", [], {}),
     "coal": ("Coal-mining disasters by year", "coal_yearly", "disasters", [], {}),
     "mauna-loa": ("Carbon dioxide at Mauna Loa", "mauna_loa_co2", "co2", ["year", "month"], {}),
@@ -77,7 +79,8 @@ def index(results: Results) -> str:
         "model is named. Download a page to read it. `python reports/build.py` rebuilds the pages and this index.",
         table(["Page", "Rows", "Model", "Verdict", "Predictive check"], pages),
         "## Each method against the full posterior",
-        "Losses are in nats a row, by cross-validation. For sleep, whole subjects are held out." + stand_ins,
+        "Losses are in nats a row, by cross-validation. "
+        "For sleep, whole subjects are held out, and for air-passengers the later months." + stand_ins,
         table(["Table", "Method", *gaps, "Enough"], figures),
         "## Other results",
         "\n".join(f"- [{file}]({file}): {what}" for file, what in OTHERS.items()),
