@@ -28,6 +28,7 @@ _HOMES = {
     "assess.comparison": ("compare",),
     "assess.calibration": ("calibrate",),
     "reporting": ("report",),
+    "teaching": ("explore",),
     "utilities.caching": ("cache",),
 }
 _SUBMODULES = ("criteria", "datasets", "kernels", "machines", "models")

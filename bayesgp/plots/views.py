@@ -24,7 +24,7 @@ NODES = 256  # of the quadrature behind a band
 def plot(state: FitState, ax: style.Axes | None, columns: Any, level: float = LEVEL) -> style.Axes:
     """Draw along one or two columns, or else row by row."""
     central_interval(level)
-    along = default_columns(state) if columns is None else _named_columns(state, columns)
+    along = default_columns(state) if columns is None else named_columns(state, columns)
     state, ax = state.thinned(COMPONENTS), style.axes(ax)
     if columns is None and is_survival(state):
         return survival(state, ax)
@@ -44,7 +44,8 @@ def default_columns(state: FitState) -> list[int]:
     return varying if smooth and len(varying) <= 2 and not by_level and not state.program.layout.exposures else []
 
 
-def _named_columns(state: FitState, columns: Any) -> list[int]:
+def named_columns(state: FitState, columns: Any) -> list[int]:
+    """The encoded positions of one or two columns that a plot can run along."""
     inputs, found = state.inputs, []
     by_key = {key: column for j, column in enumerate(inputs.columns) for key in (j, column.name)}
     for key in [columns] if np.ndim(columns) == 0 else columns:
@@ -72,13 +73,18 @@ def typical_row(state: FitState) -> np.ndarray:
     return inputs.complete(typical[None])[0] if isinstance(inputs, Design) else typical
 
 
-def slice_at(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
-    """Predict where some columns take `values`, and the others are typical."""
+def rows_at(state: FitState, values: dict[int, np.ndarray]) -> np.ndarray:
+    """Encoded rows where some columns take `values`, and the others are typical."""
     inputs, typical = state.inputs, typical_row(state)
     grid = np.tile(typical, (next(iter(values.values())).size, 1))
     for j, column_values in values.items():
         grid[:, j] = column_values.ravel()
-    return state.predict(inputs.complete(grid) if isinstance(inputs, Design) else grid)
+    return inputs.complete(grid) if isinstance(inputs, Design) else grid
+
+
+def slice_at(state: FitState, values: dict[int, np.ndarray]) -> Prediction:
+    """The prediction at those rows."""
+    return state.predict(rows_at(state, values))
 
 
 def span(values: np.ndarray, count: int) -> np.ndarray:

@@ -56,7 +56,7 @@ class Quantity(NamedTuple):
         return "real" if program.likelihood.support in ("real", "other") else "positive"
 
     def arguments(self, state: FitState) -> tuple[Program, Classes, np.ndarray | None]:
-        """Those of `_evaluated`."""
+        """Those of `evaluated`."""
         program, target, function = state.program, state.target, state.response[1] * self.back_transform
         if self.at is not None:
             if target.kind != "real" or not program.likelihood.has_cdf:
@@ -91,7 +91,7 @@ class Averages(NamedTuple):
 
 
 @staged
-def _evaluated(program: Program, classes: Classes, times: Array | None, X: Array, theta: Array, f: Array) -> Array:
+def evaluated(program: Program, classes: Classes, times: Array | None, X: Array, theta: Array, f: Array) -> Array:
     """The quantity, shape (draws, m, columns)."""
 
     def at(theta: Array, f: Array) -> Array:
@@ -147,20 +147,20 @@ def averages(
     def batch(draws: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         theta, values = draws
         count, width, C = values.shape
-        at_rows = matrix @ values.swapaxes(0, 1).reshape(width, -1)
-        latents, found = iter(at_rows.reshape(len(parts), m, count, C).swapaxes(1, 2)), []
+        by_point = matrix @ values.swapaxes(0, 1).reshape(width, -1)
+        latents, found = iter(by_point.reshape(len(parts), m, count, C).swapaxes(1, 2)), []
 
-        def evaluated(X: np.ndarray, f: np.ndarray) -> np.ndarray:
-            return np.asarray(_evaluated(*arguments, X[:, 0] if state.inputs.flat else X, theta, f))
+        def at_rows(X: np.ndarray, f: np.ndarray) -> np.ndarray:
+            return np.asarray(evaluated(*arguments, X[:, 0] if state.inputs.flat else X, theta, f))
 
         for X, step, shift in settings:
             f = next(latents)
             if step is None or shift is None:
-                by_row = evaluated(X, f)
+                by_row = at_rows(X, f)
             else:
                 change = step[:, None] * next(latents)
                 with np.errstate(invalid="ignore"):
-                    by_row = (evaluated(X + shift, f + change) - evaluated(X - shift, f - change)) / (2 * step[:, None])
+                    by_row = (at_rows(X + shift, f + change) - at_rows(X - shift, f - change)) / (2 * step[:, None])
             found.append((shares @ by_row.swapaxes(0, 1).reshape(m, -1)).reshape(shares.shape[0], count, -1))
         return np.stack(found).transpose(2, 0, 1, 3)
 
