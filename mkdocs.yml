@@ -9,7 +9,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
-markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
+markdown_extensions: [tables, md_in_html, pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
 plugins:
   - search
   - mkdocstrings:
@@ -30,11 +30,13 @@ nav:
   - index.md
   - Start:
       - tutorial.md
+      - glossary.md
       - coming-from.md
   - Model:
       - models.md
       - formulas.md
       - kernels.md
+      - your-own-model.md
       - recipes.md
   - Fit:
       - methods.md
@@ -61,6 +63,7 @@ nav:
       - reports/rvm-tables.md
   - Look up:
       - reference.md
+      - inside.md
       - architecture.md
       - CHANGELOG.md
 not_in_nav: /notebooks/*

@@ -5,16 +5,30 @@ import re
 from pathlib import Path
 from typing import Any
 
+from latex2mathml.converter import convert
 from mkdocs.structure.files import File
 from nbconvert import MarkdownExporter
 
 ROOT = Path(__file__).parents[1]
 LINK = re.compile(r"(\[[^\]\n]*\])\((?![a-z]+:|#)([^)#\s]+)(#[^)\s]*)?\)")
+FORMULA = re.compile(r"(?P<code>(?s:```.*?```)|`[^`\n]*`)|\$\$(?P<block>[^$]+)\$\$|\$(?P<inline>[^$\n]+)\$")
 
 
 def _in_site(path: str) -> str:
     """The place in the site of a path in the repository."""
     return "index.md" if path == "README.md" else path.removeprefix("docs/").replace(".ipynb", ".md")
+
+
+def _as_page(notebook: str) -> str:
+    """Formulas become MathML, which needs no script, and the Markdown inside a folded solution is read."""
+
+    def formula(found: re.Match[str]) -> str:
+        if found["code"]:
+            return found[0]
+        mathml = convert(found["block"] or found["inline"], display="block" if found["block"] else "inline")
+        return re.sub(r"[*_|\[\\]", lambda sign: f"&#{ord(sign[0])};", mathml)
+
+    return FORMULA.sub(formula, notebook).replace("<details>", '<details markdown="1">')
 
 
 def on_files(files: Any, config: Any) -> Any:
@@ -23,7 +37,7 @@ def on_files(files: Any, config: Any) -> Any:
         files.append(File.generated(config, _in_site(path.relative_to(ROOT).as_posix()), abs_src_path=str(path)))
     for path in sorted(ROOT.glob("notebooks/*.ipynb")):
         text, made = MarkdownExporter().from_filename(str(path), {"output_files_dir": path.stem})
-        files.append(File.generated(config, f"notebooks/{path.stem}.md", content=text))
+        files.append(File.generated(config, f"notebooks/{path.stem}.md", content=_as_page(text)))
         for name, content in made["outputs"].items():
             files.append(File.generated(config, f"notebooks/{name}", content=content))
     return files

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import logsumexp, softmax
 
-from bayesgp.reporting.verdict import LOSS
+from bayesgp.assess.judging import LOSS
 
 SIZES, TABLES, DRAWS = (30, 200), 100, 100
 FRESH = np.linspace(-2, 2, 25)

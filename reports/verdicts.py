@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import bayesgp as bg
-from bayesgp.reporting.verdict import LOSS
+from bayesgp.assess.judging import LOSS
 
 SIZES, SEEDS, FRESH = (30, 200), 3, 2000
 NOISES = {

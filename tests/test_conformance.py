@@ -35,9 +35,13 @@ ALSO_QUICK |= {("logistic", "Gibbs"), ("logistic", "SMC")}
 def documented():
     """The table of the manual, as {(model, method): whether it is served}."""
     text = (Path(__file__).parents[1] / "docs" / "methods.md").read_text(encoding="utf-8")
-    lines = [line for line in text[text.index("| Model |") :].split("\n\n")[0].splitlines() if "---" not in line]
-    header, *rows = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in lines)
-    return {(row[0], method): cell == "yes" for row in rows for method, cell in zip(header[1:], row[1:])}
+    found = {}
+    for line in text[text.index("| Method | Serves |") :].split("\n\n")[0].splitlines()[2:]:
+        methods, served = line.strip("|").split("|")
+        for method in METHODS:
+            if f"`{method.split()[0]}`" in methods:
+                found |= {(name, method): (f"`{name}`" in served) == ("only" in served) for name in oracle.NAMES}
+    return found
 
 
 def cases():

@@ -12,8 +12,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def code_in(text):
+    return re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE)
+
+
 def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+    return code_in(page.read_text(encoding="utf-8"))
 
 
 @pytest.mark.examples
@@ -26,13 +30,16 @@ def test_page_runs(page, tmp_path):
 
 @pytest.mark.examples
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook_runs(path, tmp_path, monkeypatch):
+def test_notebook_and_its_solutions_run(path, tmp_path, monkeypatch):
     import nbclient
     import nbformat
 
     monkeypatch.setenv("BAYESGP_QUICK", "1")
     notebook = nbformat.read(path, 4)
     assert any(cell.get("outputs") for cell in notebook.cells), "commit the notebook with its outputs"
+    exercises = notebook.cells[-1].source
+    assert len(code_in(exercises)) == exercises.count("<details>") == len(re.findall(r"(?m)^\*\*\d\.", exercises)) > 0
+    notebook.cells += map(nbformat.v4.new_code_cell, code_in(exercises))
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": str(tmp_path)}}).execute()
 
 

@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ import pandas as pd
 
 from bayesgp.assess import gaps, importance, term_gaps
 from bayesgp.assess.decisions import Rule, firm_flips
+from bayesgp.assess.divergence import probes_for
 from bayesgp.assess.forecast import Forecast
+from bayesgp.assess.judging import Judgement
 from bayesgp.fits import Fit
 from bayesgp.inference import warn
 from bayesgp.plots import checks, style
 from bayesgp.utilities.errors import Doubt, InputError
 
-# Two fits are close if these bound the mean gap and the gap at 95% of rows.
-CLOSE = {"probability gap": (0.02, 0.05), "predictive shift": (0.1, 0.25), "predictive sd ratio": (0.05, 0.15)}
+OF_Y = ("probability gap", "predictive shift", "predictive sd ratio")  # the gaps in the predictions of y
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +56,7 @@ class Contrast:
     doubts: tuple[Doubt, ...]  # of either fit
     _values: tuple[np.ndarray, np.ndarray]  # the probabilities or point forecasts that `plot` draws
     _label: str
-    _threshold: float | None
+    _sources: tuple[Forecast, Forecast, Rule, Any, Any]  # what it was made from, with the rows and their y
 
     @property
     def flips(self) -> np.ndarray:
@@ -64,18 +66,19 @@ class Contrast:
     @property
     def real(self) -> bool:
         """Whether the predictions of y differ by more than Monte Carlo noise."""
-        return bool(self.table["real"].filter(CLOSE).any())
+        return bool(self.table["real"].filter(OF_Y).any())
 
-    @property
+    @cached_property
     def close(self) -> bool:
-        """Whether the predictions of y are too near to matter for most uses.
+        """Whether the first fit is enough to stand for the second, by the three tests of a report.
 
-        On average, and at 95% of rows: probabilities within 0.02 and 0.05; or means within 0.1 and 0.25 sd, and sds
-        within 5% and 15%.
+        It loses at most 0.01 nats a row, its 90% intervals are within 10% in width, and its coefficients within 0.2 sd.
         """
-        sizes = {name: np.abs(values - gaps.centre_of(name)) for name, values in self.rows.filter(CLOSE).items()}
-        within = [s.mean() <= CLOSE[name][0] and s.quantile(0.95) <= CLOSE[name][1] for name, s in sizes.items()]
-        return bool(within) and all(within)
+        a, b, rule, X, y = self._sources
+        if b.log_probs is None and b.probes is None:
+            b = Forecast.of(b.fit, X, y, probes_for(b.rows))
+            a = Forecast.of(a.fit, X, y, b.probes)
+        return Judgement.of(a, b, self, rule, is_rival=False).enough
 
     @property
     def better(self) -> str | None:
@@ -94,10 +97,10 @@ class Contrast:
 
     def _distance(self) -> str:
         (a, b), table = self.names, self.table
-        if not table.index.isin(CLOSE).any():
+        if not table.index.isin(OF_Y).any():
             return f"{a} and {b} have no spread at some rows, so their distance has no scale"
         if not self.real:
-            noisy = table["noise"].filter(CLOSE).any()
+            noisy = table["noise"].filter(OF_Y).any()
             return f"{a} and {b} {'differ by no more than Monte Carlo noise' if noisy else 'predict the same'}"
         if "probability gap" in table.index:
             mean, extreme = table.loc["probability gap", ["mean", "extreme"]]
@@ -147,7 +150,7 @@ class Contrast:
         marked = np.isin(np.arange(len(a)), self.flips)
         if a.ndim == 2:  # of several classes, mark the two that compete
             marked = marked[:, None] & ((a == a.max(axis=1, keepdims=True)) | (b == b.max(axis=1, keepdims=True)))
-        checks.agreement(ax, b, a, marked, self._threshold)
+        checks.agreement(ax, b, a, marked, self._sources[2].threshold)
         return style.finish(ax, f"{self.names[1]}: {self._label}", f"{self.names[0]}: {self._label}")
 
     def _parts(self) -> list[str | pd.DataFrame]:
@@ -285,5 +288,5 @@ def between(
         tuple(doubt.about(name) for name, fit in fits.items() for doubt in fit.diagnostics.doubts),
         values,
         label,
-        rule.threshold,
+        (a, b, rule, X, y),
     )

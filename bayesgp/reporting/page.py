@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgp.assess import judging
 from bayesgp.fits import Fit
 from bayesgp.prediction.scales import scale_of
-from bayesgp.reporting import figures, record, verdict, words
+from bayesgp.reporting import figures, record, words
 from bayesgp.reporting.answers import quantity_of
 from bayesgp.reporting.study import Study
 from bayesgp.utilities.parallel import in_threads, meanwhile
@@ -176,7 +177,7 @@ def render(study: Study) -> str:
         subtitle=subtitle(study),
         in_words=words.of_model(fit),
         caveat=getattr(fit.model.program, "caveat", ""),
-        limits={"loss": verdict.LOSS, "width": f"{verdict.WIDTH:.0%}", "shift": verdict.SHIFT},
+        limits={"loss": judging.LOSS, "width": f"{judging.WIDTH:.0%}", "shift": judging.SHIFT},
         representation=fit.info.get("representation", {}),
         tables={name: table.rename(columns=HEADINGS if name != "gaps" else {}) for name, table in tables.items()},
         pictures=pictures,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp import __version__
+from bayesgp.assess import judging
 from bayesgp.reporting import verdict
 from bayesgp.reporting.answers import Answer, quantity_of
 from bayesgp.reporting.study import Study
@@ -38,7 +39,7 @@ def of(study: Study) -> dict[str, Any]:
             "validation": _validation(study),
             "headline": study.verdict.headline,
             "recommendation": study.verdict.recommendation,
-            "thresholds": {"loss": verdict.LOSS, "width": verdict.WIDTH, "shift": verdict.SHIFT},
+            "thresholds": {"loss": judging.LOSS, "width": judging.WIDTH, "shift": judging.SHIFT},
             "stand_in": study.stand_in or None,
             "reference": study.reference,
             "diagnostics": dataclasses.asdict(fit.diagnostics),

@@ -14,6 +14,7 @@ from bayesgp.assess.comparison import Average
 from bayesgp.assess.contrasting import Contrast, between
 from bayesgp.assess.decisions import Rule
 from bayesgp.assess.forecast import Forecast
+from bayesgp.assess.judging import Judgement
 from bayesgp.fits import Fit, display
 from bayesgp.machines.base import Machine
 from bayesgp.prediction.summary import LEVEL
@@ -21,7 +22,7 @@ from bayesgp.reporting import answers
 from bayesgp.reporting.answers import Answer
 from bayesgp.reporting.choosing import ModelChoice
 from bayesgp.reporting.scoring import Scoring, thinned
-from bayesgp.reporting.verdict import Judgement, Verdict
+from bayesgp.reporting.verdict import Verdict
 from bayesgp.utilities.errors import Doubt
 from bayesgp.utilities.parallel import in_threads
 from bayesgp.utilities.progress import step

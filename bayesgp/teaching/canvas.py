@@ -53,9 +53,9 @@ class Canvas:
     def _frame_bars(self, first: Scene) -> None:
         ends = np.nan_to_num([0.0, first.fit, first.complexity, first.evidence], posinf=0.0, neginf=0.0)
         margin = 0.5 * np.ptp(ends) + 1
-        self.right.set(title="Evidence = fit + complexity", xlim=(-0.6, 2.6))
+        self.right.set(title="The log evidence", xlim=(-0.6, 2.6))
         self.right.set_ylim(ends.min() - margin, ends.max() + margin / 2)
-        self.right.set_xticks(range(3), PARTS, fontsize="small")
+        self.right.set_xticks(range(3), [*PARTS[:2], "their sum"], fontsize="small")
         self.right.axhline(0, color=style.INK, linewidth=0.6)
         self.right.plot([1.55, 2.45], [first.evidence] * 2, ":", color=style.INK, linewidth=1, label="at the start")
         style.finish(self.right, "", "nats")

@@ -55,7 +55,7 @@ class Explorer:
         }
         self._labels = [widgets.Label(layout={"min_width": "12em"}) for _ in self.sliders]
         for slider in self.sliders.values():
-            slider.observe(lambda _: self._is_held or self._redraw(), "value")
+            slider.observe(lambda _: self._redraw(), "value")
         reset = widgets.Button(description="Back to the estimate", layout={"width": "auto"})
         reset.on_click(lambda _: self._move(start))
         controls = [widgets.HBox(pair) for pair in zip(self._labels, self.sliders.values())]
@@ -77,6 +77,8 @@ class Explorer:
         return pd.Series([self._scene.fit, self._scene.complexity, self._scene.evidence], PARTS)
 
     def _redraw(self) -> None:
+        if self._is_held:  # several sliders are being moved at once
+            return
         self._scene = self._stage.at(self._theta, self._rows)
         self._image.value = self._canvas.png(self._scene)
         for label, (name, value) in zip(self._labels, self.values.items()):

@@ -86,8 +86,9 @@ class Stage:
         with one_blas_thread():
             (point, posterior), (_, mode) = self._solved(self.method, theta), self._solved(MAP(), theta)
             full, best = (Page(self.state(theta, each).mixture, query, False) for each in (posterior, mode))
-            sd = np.sqrt(np.maximum(np.diagonal(full.covariance[0], axis1=1, axis2=2), 0.0))
-            nodes = full.f[0] + sd * normal_scores(NODES, sd.shape[1])[:, None]
+            variances, axes = np.linalg.eigh(full.covariance[0])  # of the outputs at each point
+            roots = axes * np.sqrt(np.maximum(variances, 0.0))[:, None] @ axes.swapaxes(1, 2)
+            nodes = full.f[0] + np.einsum("mij,sj->smi", roots, normal_scores(NODES, roots.shape[1]))
             drawn = draws.at_new_rows(prior.mixture, query, DRAWS, np.random.default_rng(0)).f
             curves = means(np.concatenate([drawn, best.f[:, : len(X)], nodes[:, : len(X)]]))
             fit = self.program.rows(theta).derivatives(latent_mean(self.program, theta, mode))[0]

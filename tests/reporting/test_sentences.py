@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bayesgp.assess.checking import coverage_check
+from bayesgp.assess.judging import SURPRISE, Judgement, Worst
 from bayesgp.reporting.answers import Answer, Effect
-from bayesgp.reporting.verdict import SURPRISE, Judgement, Verdict, Worst
+from bayesgp.reporting.verdict import Verdict
 
 seeded = settings(derandomize=True, max_examples=400, deadline=None)
 

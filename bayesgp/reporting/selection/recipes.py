@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bayesgp.reporting.selection.moves import Space, has_independent_coefficients, main_effect
 from bayesgp.reporting.selection.terms import ORDER, CandidateTerm, right_side
 from bayesgp.reporting.selection.variables import Variable
 
+SURE_CYCLES = 4  # a season that the record holds fewer times may be the wandering of a series
 MOST_SCALES = 15  # inputs, up to which a joint GP is also tried with a length-scale for each
 # Nats by which a noise model must beat the plain one, if not 3.
 MARGINS = {"zero_inflated_negative_binomial": 6.0, "hurdle_negative_binomial": 6.0, "ordinal": 0.0}
@@ -143,5 +146,7 @@ def trends(space: Space, found: Sequence[CandidateTerm]) -> Iterator[tuple[Candi
     products = [term for term in found if term.kind == "product" and space.time in term.columns]
     rest = [term for term in found if not (term.is_main_effect and term.columns == {space.time})]
     spline, series = replace(space.trend, kind="trend"), replace(space.trend, kind="series")
+    span = np.ptp(space.trend.variables[0].values)
+    quick = [term for term in rest if term.kind != "season" or term.period * SURE_CYCLES <= span]
     for trend in ([spline], [spline, series], [space.trend, series]):
-        yield tuple(dict.fromkeys([*trend, *[space.trend] * bool(products), *rest]))
+        yield tuple(dict.fromkeys([*trend, *[space.trend] * bool(products), *(quick if series in trend else rest)]))
