@@ -26,6 +26,7 @@ def _as_page(notebook: str) -> str:
         if found["code"]:
             return found[0]
         mathml = convert(found["block"] or found["inline"], display="block" if found["block"] else "inline")
+        mathml = mathml if found["block"] else f"<span>{mathml}</span>"  # or at a line's start it would be a block
         return re.sub(r"[*_|\[\\]", lambda sign: f"&#{ord(sign[0])};", mathml)
 
     return FORMULA.sub(formula, notebook).replace("<details>", '<details markdown="1">')

@@ -45,7 +45,15 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> 
 
 
 def _settled(program: Program) -> dict[str, Any]:
-    found = program.host.evaluator.at("settings", np.zeros(program.size))
+    """A value that is given to a kernel is not fixed if it follows from a site, and it yields its name to one."""
+    found, moved = (
+        program.host.evaluator.at("settings", at) for at in np.outer([0, 1], np.sqrt(np.arange(program.size) + 0.3))
+    )
+    found["fixed"] = {
+        name: value
+        for name, value in found["fixed"].items()
+        if name not in found["priors"] and np.array_equal(value, moved["fixed"][name])
+    }
     if program.model.formula is not None:  # whose mean is in its terms
         found["fixed"] = {
             name: value for name, value in found["fixed"].items() if name not in ("mean", "mean_0", "mean_1")

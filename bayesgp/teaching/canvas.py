@@ -57,7 +57,7 @@ class Canvas:
         self.right.set_ylim(ends.min() - margin, ends.max() + margin / 2)
         self.right.set_xticks(range(3), [*PARTS[:2], "their sum"], fontsize="small")
         self.right.axhline(0, color=style.INK, linewidth=0.6)
-        self.right.plot([1.55, 2.45], [first.evidence] * 2, ":", color=style.INK, linewidth=1, label="at the start")
+        self.right.plot([1.55, 2.45], [first.evidence] * 2, ":", color=style.INK, linewidth=1, label="at the estimate")
         style.finish(self.right, "", "nats")
 
     def _artists(self, scene: Scene) -> list[style.Axes]:

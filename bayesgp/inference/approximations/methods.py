@@ -217,6 +217,10 @@ class Solvable(Approximation):
     def factorises(self) -> bool:
         return self.solver == "direct"
 
+    def seconds(self, program: Program) -> float:
+        """The iterations of conjugate gradients cannot be foreseen."""
+        return super().seconds(program) if self.factorises else 0.0
+
     def run(self, program: Program, rng: np.random.Generator) -> Outcome:
         if self.factorises:
             return super().run(program, rng)
