@@ -1,7 +1,7 @@
 """The numbers of a report: each fit against the reference, on the same rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import equinox as eqx
@@ -31,6 +31,7 @@ from bayesgp.utilities.progress import step
 OF_THE_MODEL = ("residual_structure", "prior_moves_estimate")
 # Doubts about a table of coefficients. The page shows the reference's table, and measures the others against it.
 OF_THE_TABLE = ("skewed_posterior", "uncertain_hyperparameters", "prior_moves_estimate")
+FEWEST = 128  # draws behind an input's effect, where each takes long
 
 
 def is_sampled(fit: Fit) -> bool:
@@ -108,7 +109,7 @@ class Study:
     @cached_property
     def answers(self) -> list[Answer]:
         """One for each input that a search has weighed."""
-        return answers.of(self.light, self.choice.inputs)
+        return answers.of(replace(self.light, state=self.light.state.affordable(FEWEST)), self.choice.inputs)
 
     @cached_property
     def predictor(self) -> Fit | Average:

@@ -43,6 +43,7 @@ def table() -> str:
     """In Markdown."""
     found = {name: json.loads(path.read_text()) for name in TABLES if (path := RESULTS / f"{name}.json").exists()}
     scores = pd.DataFrame({name: each["scores"] for name, each in found.items()}).T
+    scores = scores.replace(-np.inf, np.nan)  # a peer that gives some row no chance at all is left out of the means
     lines = [["Table", "Training rows", "Inputs", *scores.columns, "report less plain GP"], ["---"] * 9]
     for name, each in found.items():
         lead = f"{scores['report'][name] - scores['plain GP'][name]:+.2f} ± {each['se_against_plain_gp']:.2f}"
@@ -50,8 +51,14 @@ def table() -> str:
     leads = scores.drop(columns="report").rsub(scores["report"], axis=0)
     lines.append(["**mean lead of the report**", "", "", "", *leads.mean().map("{:+.3f}".format), ""])
     lines.append(["**median lead**", "", "", "", *leads.median().map("{:+.3f}".format), ""])
-    lines.append(["**tables where it leads**", "", "", "", *(f"{k} of {len(leads)}" for k in (leads > 0).sum()), ""])
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    lines.append(
+        ["**tables where it leads**", "", "", "", *(map("{} of {}".format, (leads > 0).sum(), leads.count())), ""]
+    )
+    return (
+        "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+        .replace("+nan ± nan", "")
+        .replace("nan", "fails")
+    )
 
 
 def main() -> None:
