@@ -23,6 +23,7 @@ CASES: dict[str, tuple[str, str, str, list[str], dict[str, Any]]] = {  # title, 
     "sleep": ("Reaction times under lost sleep", "sleepstudy", "Reaction", [], {"group": "Subject"}),
     "leukaemia": ("Survival with leukaemia", "leukemia", "time", ["xcoord", "ycoord", "district"], SURVIVAL),
 }
+CODES = ["race"]  # columns whose numbers stand for categories
 OTHERS = {
     "rvm-tables.md": "the relevance vector machine beside its published results",
     "kuss-rasmussen.md": "Laplace and EP beside the table of Kuss and Rasmussen",
@@ -36,6 +37,7 @@ Results = dict[str, dict[str, Any]]
 def run(title: str, name: str, target: str, dropped: list[str], options: dict[str, Any]) -> Report:
     """The default analysis of one table."""
     frame = bg.datasets.load(name).drop(columns=dropped)
+    frame = frame.astype(dict.fromkeys(frame.columns.intersection(CODES), "category"))
     return analyse(frame if "formula" in options else frame.drop(columns=target), frame[target], title=title, **options)
 
 

@@ -27,7 +27,7 @@ def folds():
 
 def candidates():
     offered = choosing.candidates([models.gaussian], {"RBF": kernels.RBF(), "Linear": kernels.Linear()}, {})
-    return choosing.choose(offered, X, Y, 0, every=True, clear=True)[1].table["value"]
+    return choosing.choose(offered, X, Y, 0, every=True)[1].table["value"]
 
 
 def calibration():

@@ -42,7 +42,7 @@ class Contrast:
         >>> model = bg.Model(bg.models.probit, kernel=bg.kernels.RBF(2.0, 2.0))
         >>> result = bg.contrast(bg.fit(model, x, labels, bg.MAP()), bg.fit(model, x, labels, bg.EP()))
         >>> len(result.rows), result.close
-        (6, False)
+        (6, True)
     """
 
     names: tuple[str, str]

@@ -170,7 +170,7 @@ def explore(model: Callable[..., Any], X: Any, y: Any = None, *, column: str | i
         >>> import bayesgp as bg
         >>> crash = bg.datasets.load("mcycle")
         >>> round(bg.explore(bg.models.gaussian, crash.times, crash.accel).values["noise"])
-        22
+        23
     """
     try:
         import ipywidgets

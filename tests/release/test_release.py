@@ -57,6 +57,13 @@ def check_answers(path, released):
     case = cases.CASES[released.stem]
     found = cases.answers(bg.load(path, case.model if case.is_code else None), case)
     saved = json.loads((released.parent / "answers.json").read_text())[released.stem]
+    if names := saved["words"].get("names"):  # a table may have gained rows, and columns after those that it had
+        table, width = (
+            zip(found["words"]["names"], found["numbers"]["coefficients"]),
+            len(saved["numbers"]["coefficients"][0]),
+        )
+        found["numbers"]["coefficients"] = [row[:width] for name, row in table if name in names]
+        found["words"]["names"] = [name for name in found["words"]["names"] if name in names]
     assert found["words"] == saved["words"]
     for name, values in saved["numbers"].items():
         np.testing.assert_allclose(found["numbers"][name], values, rtol=1e-6, atol=1e-7, err_msg=name)

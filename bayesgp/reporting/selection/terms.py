@@ -72,6 +72,7 @@ class CandidateTerm:
                     else f"levels of {inputs}"
                 )
             case "surface" | "joint":
+                rough = rough or "smooth " * (self.kind == "surface")
                 return f"a {rough}joint effect of {inputs}" + (", each at its own scale" if self.stretch else "")
             case "season":
                 period = period_in_words(self.period, self.variables[0].is_date)

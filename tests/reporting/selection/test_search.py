@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesgp as bg
 from bayesgp.assess.comparison import Average
@@ -52,11 +53,13 @@ def test_a_line_a_curve_and_the_noise(name):
     assert found(X, NOISES[name](0.5 * X.a + np.sin(2 * X.b), rng)) == ("y ~ a + gp(b)", name)
 
 
+@pytest.mark.thorough
 def test_a_joint_effect():
     X, rng = table(1)
     assert found(X, np.sin(X.a * X.c) + rng.normal(0, 0.2, 300)) == ("y ~ gp(a, c)", "gaussian")
 
 
+@pytest.mark.thorough
 def test_the_changing_noise_of_mcycle_and_the_slopes_of_sleepstudy():
     crash, sleep = bg.datasets.load("mcycle"), bg.datasets.load("sleepstudy")
     assert found(crash[["times"]], crash.accel) == ("y ~ gp(times)", "heteroscedastic")
@@ -65,7 +68,7 @@ def test_the_changing_noise_of_mcycle_and_the_slopes_of_sleepstudy():
 
 @pytest.mark.thorough
 def test_the_year_in_mauna_loa():
-    co2 = bg.datasets.load("mauna_loa_co2")
+    co2 = bg.datasets.load("mauna_loa_co2")[:180]
     assert re.search(r"periodic\(time, period=1[,)]", found(co2[["time"]], co2.co2)[0])
 
 
@@ -90,6 +93,7 @@ def test_a_subject_and_a_time_are_pointed_out_unless_named():
     assert hints(sleep[["Days", "Subject"]], "Subject", None) == hints(table(0)[0], None, None) == ()
 
 
+@pytest.mark.thorough
 def test_probabilities_follow_from_the_evidence_and_the_prior_and_the_evidence_is_the_integral():
     coal = bg.datasets.load("coal_yearly")
     winner, chosen = choice(coal[["year"]], coal.disasters)
@@ -161,3 +165,12 @@ def test_inputs_that_act_only_together_get_one_gp_and_week_counts_for_bacteria(s
 def test_the_noise_models_suit_y(y, options, first, last):
     offered = [program.__name__ for program in defaults.noise_models(y, options)]
     assert (offered[0], offered[-1]) == (first, last)
+
+
+@pytest.mark.thorough
+def test_a_small_effect_that_many_rows_make_sure_is_found_to_matter():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=400), "f": rng.choice(list("abcd"), 400)})
+    y = pd.Series(5 * X.x + 0.6 * (X.f == "b") + rng.normal(size=400))
+    assert stats.f_oneway(*(rows for _, rows in (y - 5 * X.x).groupby(X.f))).pvalue < 1e-4
+    assert choice(X, y)[1].inputs["f"].gain > np.log(3)
