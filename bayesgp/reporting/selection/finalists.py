@@ -96,14 +96,19 @@ class Contest:
         base = next((each.recipe for each in screened.candidates if not each.recipe.noise_terms), self.noises[0])
         structures = [*recipes.full_models(self.space, found)][::-1]  # the slowest first, as they run side by side
         structures += [*recipes.trends(self.space, found), *screened.other_ends]
-        self._enter([*(replace(base, terms=terms) for terms in structures), *self.noises])
+        first = self.noises
+        if self.space.is_large and (normal := [each for each in first if each.noise == "gaussian"]):
+            base, first = normal[0], normal  # its closed form is many times as quick
+        self._enter([*(replace(base, terms=terms) for terms in structures), *first])
         leader = max(
             (each for each in self.entered.values() if each.recipe.noise == base.noise),
             key=lambda each: each.score,
             default=self.leader,
         )
         noises = list(self.noises)
-        if leader.recipe.terms != found:  # under other terms the screen's ranking of the noise may not hold
+        if (
+            leader.recipe.terms != found and not self.space.is_large
+        ):  # under other terms the screen's ranking of the noise may not hold
             noises += [each.recipe for each in screened.candidates if not each.recipe.noise_terms]
         self._enter((replace(noise, terms=leader.recipe.terms) for noise in noises), leader)
         for remaining in reversed(range(ROUNDS)):

@@ -17,6 +17,7 @@ from bayesgp.reporting.selection.variables import Variable
 
 MOST_PAIRED = 8  # inputs among which pairs are tried: those in the model first
 LEAST_FOR_A_CURVE = 5  # distinct values
+CROWDING = 7.5  # nats that each smooth term of a large table pays: all share one basis, and too many leave it coarse
 ANYTHING = 2.0  # nats that the first term pays unless one was asked for, so that noise alone seldom gets one
 # A term pays for being harder to read, and to sample.
 COSTS = {"line": 0.0, "trend": 0.0, "level": 0.5, "lines": 0.5, "own curve": 8.0}  # nats, if not 2
@@ -83,6 +84,8 @@ class Space:
         before: Counter[str] = Counter()
         for term in (term for term in terms if term not in self.start()):
             cost += COSTS.get(term.kind, 2.0)
+            if self.is_large and term.kind in ("curve", "surface", "season", "own curve"):
+                cost += CROWDING * (1 + term.rough + bool(term.stretch))
             if term.kind in ("lines", "joint"):
                 cost += _cost_of_subset(len(self.plain_forms()), len(term.variables))
             elif term.kind == "surface" and len(term.variables) > 2:

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesgp.reporting.selection import variables
 from bayesgp.reporting.selection.families import Family
 from bayesgp.reporting.selection.moves import Space
+from bayesgp.reporting.selection.recipes import noise_in_words
 from bayesgp.reporting.selection.screening import Candidate, Screened, Screening
 from bayesgp.tables.encoding.rows import ROLES
 from bayesgp.utilities.parallel import one_blas_thread
@@ -28,19 +29,29 @@ class Proposal:
     screened: Screened
     plain: str  # the name of the noise model that is believed beforehand; empty if the user named them all
 
+    def _is_feasible(self, candidate: Candidate) -> bool:
+        """On a large table, a second GP for the noise's spread makes each step of a fit eight times as long."""
+        return not (self.space.is_large and self.plain and candidate.recipe.noise_terms)
+
     @property
     def finalists(self) -> list[Candidate]:
         """The screen's choice, two more noise models if they are close, and the plain one; or all that were named."""
         if not self.plain:
             return list(self.screened.candidates)
-        best, *others = self.screened.candidates
+        best, *others = filter(self._is_feasible, self.screened.candidates)
         close = [each for each in others if each.score > best.score - CLOSE][:2]
         return [best, *(each for each in others if each in close or each.recipe.noise == self.plain)]
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Where a budget of work cut the search short."""
-        return () if self.screened.is_complete else ("The screen reached its budget of work before it had ended.",)
+        found = [] if self.screened.is_complete else ["The screen reached its budget of work before it had ended."]
+        if not self._is_feasible(leader := self.screened.candidates[0]):
+            found.append(
+                f"The screen favours {noise_in_words(leader.recipe)}, which a report does not fit to over {LARGE:,} "
+                f"rows unasked. To fit it all the same, give --model {leader.recipe.noise}."
+            )
+        return tuple(found)
 
 
 def row_columns(options: Mapping[str, Any]) -> dict[str, str]:

@@ -55,7 +55,7 @@ class Screening:
         full = self._ranked(simple, full)[0].model if simple else full
         asked = [Step("terms", f"{term.words}, as asked", None, True) for term in self.space.start()]
         ends = [self._search(self._with(full.family, self.space.start()), WORK, asked)]
-        if set(full.terms) != set(self.space.start()):
+        if set(full.terms) != set(self.space.start()) and not self.space.is_large:
             ends.append(self._search(full, WORK / 2, [Step("terms", "every input, as a start", None, True)]))
         ends.sort(key=lambda end: -self._candidate(end[0]).score)
         model, search = ends[0]
